@@ -1,0 +1,33 @@
+"""The exceptions that users meet."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from compliance.model import Report
+
+
+class UsageError(ValueError):
+    """An argument, target or configuration file is wrong. The command exits with status 2."""
+
+
+class ComplianceError(AssertionError):
+    """The gate failed. The message holds the diagnostics, and `report` the results."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """Says that `name` is not one of `known`, with the nearest spelling or else the choices."""
+    choices = list(known)
+    problem = f"unknown {kind} {name!r}"
+    if nearest := difflib.get_close_matches(str(name), choices, n=1):
+        return f"{problem}; did you mean {nearest[0]!r}?"
+    if 0 < len(choices) <= 20:
+        return f"{problem}; choose from {', '.join(choices)}"
+    return problem

@@ -1,0 +1,91 @@
+"""Findings, results and reports: the frozen records that every writer reads."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal
+
+FORMAT = 1
+
+Severity = Literal["error", "warning"]
+Status = Literal["passed", "xfailed", "skipped", "failed", "xpassed", "error", "crashed"]
+PASSING: frozenset[Status] = frozenset({"passed", "xfailed", "skipped"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One cause of trouble, however many samples and runs hit it."""
+
+    rule: str
+    severity: Severity = "error"
+    expected: bool = False
+    operator: str | None = None
+    wrapped: tuple[str, ...] = ()  # the smallest set of subclass arguments that triggers it
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
+    message: str
+    source: str | None = None  # the text of that line
+    columns: tuple[int, int] | None = None  # a slice of `source`
+    when: str | None = None  # the arguments and the sample, in words
+    sample: int | None = None  # counted from 1
+    notes: tuple[str, ...] = ()
+    help: str | None = None
+    rerun: str | None = None
+    reason: str | None = None  # why it is expected
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The verdict of one check on one op, device and dtype."""
+
+    op: str
+    check: str
+    device: str
+    dtype: str
+    status: Status
+    reason: str | None = None
+    samples: int = 0
+    runs: int = 0
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.status in PASSING
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """The results of a run."""
+
+    torch: str
+    seed: int
+    complete: bool = True  # false when the run was interrupted
+    results: tuple[Result, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the gate passes."""
+        return self.complete and bool(self.results) and all(r.ok for r in self.results)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(finding for result in self.results for finding in result.findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as JSON data."""
+        return {"format": FORMAT, **_as_data(self)}
+
+    def __str__(self) -> str:
+        from compliance.writers import text
+
+        return text.render(self)
+
+
+def _as_data(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {f.name: _as_data(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if isinstance(value, tuple):
+        return [_as_data(item) for item in value]
+    return value

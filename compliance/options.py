@@ -1,0 +1,78 @@
+"""The options that decide what the checks find. Every entry point builds one `Options`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from compliance.checks import CHECKS
+from compliance.errors import UsageError, unknown
+from compliance.model import Severity
+
+MIXINGS = ("guided", "exhaustive")
+DTYPES = (
+    *("float32", "float64", "float16", "bfloat16", "complex64", "complex128"),
+    *("bool", "uint8", "int8", "int16", "int32", "int64"),
+)
+_DTYPE_ALIASES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "cfloat": "complex64",
+    "cdouble": "complex128",
+    "long": "int64",
+}
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    device: str = "cpu"
+    dtype: str = "float32"
+    seed: int = 0
+    sample: int | None = None  # run only this sample, counted from 1
+    search: int = 0  # examples to draw from each op's strategy
+    mixing: str = "guided"
+    severity: Mapping[str, Severity] = field(default_factory=dict)  # by rule
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)  # by dtype
+
+    def __post_init__(self) -> None:
+        if self.mixing not in MIXINGS:
+            raise UsageError(unknown("mixing", self.mixing, MIXINGS))
+        for name, lowest in (("seed", 0), ("search", 0), ("sample", 1)):
+            value = getattr(self, name)
+            if (name, value) != ("sample", None) and (type(value) is not int or value < lowest):
+                raise UsageError(f"{name} must be a whole number from {lowest} up, not {value!r}")
+
+
+def check_name(typed: str) -> str:
+    """The check that a person means by `typed`."""
+    name = str(typed).strip().lower().replace("-", "_")
+    if name not in CHECKS:
+        raise UsageError(unknown("check", typed, CHECKS))
+    return name
+
+
+def check_names(typed: str | Iterable[str]) -> tuple[str, ...]:
+    """The checks named by a list or by "a,b", in the table's order. "all" names every one."""
+    words = typed.split(",") if isinstance(typed, str) else [str(word) for word in typed]
+    words = [word.strip() for word in words if word.strip()]
+    if not words:
+        raise UsageError("no check is selected")
+    names = {check_name(word) for word in words if word.lower() != "all"}
+    everything = any(word.lower() == "all" for word in words)
+    return tuple(name for name in CHECKS if everything or name in names)
+
+
+def dtype_name(typed: object) -> str:
+    """The canonical name of a `torch.dtype`, or of one as a person types it."""
+    name = str(typed).strip().lower().removeprefix("torch.")
+    name = _DTYPE_ALIASES.get(name, name)
+    if name not in DTYPES:
+        raise UsageError(unknown("dtype", str(typed), DTYPES))
+    return name

@@ -1,0 +1,5 @@
+"""The exception for a mistake in a descriptor."""
+
+
+class DescriptorError(ValueError):
+    """A descriptor is wrong. The message names the op and the field."""

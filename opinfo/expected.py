@@ -1,0 +1,47 @@
+"""A known fault, declared on a descriptor."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+
+@dataclass(frozen=True)
+class ExpectedFailure:
+    """Expects `count` findings of `rule` in `check`. The keywords narrow what it covers.
+
+    The `OpInfo` that holds it validates it, so that a mistake is reported with the op's name.
+    """
+
+    check: str = ""
+    rule: str = ""
+    reason: str = ""
+    _: KW_ONLY
+    torch: str | None = None  # a version range, such as ">=2.13,<2.15"
+    operator: str | None = None
+    function: str | None = None
+    count: int = 1
+    device: str | None = None
+    dtype: str | None = None
+
+
+def mistake_in(entry: ExpectedFailure) -> str | None:
+    """What is wrong with the entry's form, if anything."""
+    for name in ("check", "rule", "reason"):
+        value = getattr(entry, name)
+        if not isinstance(value, str):
+            return f"`{name}` must be text, not {value!r}"
+        if not value.strip():
+            return f"`{name}` is required"
+    for name in ("torch", "operator", "function", "device", "dtype"):
+        value = getattr(entry, name)
+        if value is not None and not isinstance(value, str):
+            return f"`{name}` must be text, not {value!r}"
+    if type(entry.count) is not int or entry.count < 1:
+        return f"`count` must be a whole number from 1 up, not {entry.count!r}"
+    try:
+        SpecifierSet(entry.torch or "")
+    except InvalidSpecifier:
+        return f'`torch` must be a version range such as ">=2.13,<2.15", not {entry.torch!r}'
+    return None

@@ -1,0 +1,68 @@
+"""One call of an op, and the `make` function that sample generators build tensors with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+_SHORT_DTYPES = {"bfloat": "bf", "float": "f", "complex": "c", "uint": "u", "int": "i"}
+_LONGEST_SUMMARY = 40
+_ITEMS_SHOWN = 4
+
+
+class SampleInput:
+    """The arguments of one call, written as the call would be."""
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        self.args = args
+        self.kwargs = kwargs
+
+    def __repr__(self) -> str:
+        keywords = [f"{name}={summarize(value)}" for name, value in self.kwargs.items()]
+        return f"SampleInput({', '.join([*map(summarize, self.args), *keywords])})"
+
+
+def summarize(value: object) -> str:
+    """A value in a few characters, with tensors as dtype and shape: `f32[3, 4]`."""
+    if isinstance(value, torch.Tensor):
+        dtype = str(value.dtype).removeprefix("torch.")
+        for long, short in _SHORT_DTYPES.items():
+            dtype = dtype.replace(long, short)
+        return f"{dtype}[nested]" if value.is_nested else f"{dtype}{list(value.shape)}"
+    if isinstance(value, list | tuple):
+        items = _first_few([summarize(item) for item in value])
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if isinstance(value, dict):
+        return "{" + _first_few([f"{key!r}: {summarize(v)}" for key, v in value.items()]) + "}"
+    if value is None or isinstance(value, int | float | complex | str | slice | torch.dtype):
+        text = repr(value)
+        return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}..."
+    # Other reprs can be long, or hold an address that differs from run to run.
+    return f"<{type(value).__name__}>"
+
+
+def _first_few(items: list[str]) -> str:
+    hidden = len(items) - _ITEMS_SHOWN
+    return ", ".join(items if hidden <= 1 else [*items[:_ITEMS_SHOWN], f"{hidden} more"])
+
+
+@dataclass(frozen=True)
+class Make:
+    """`torch.testing.make_tensor`, bound to the device and dtype under test.
+
+    It draws from torch's global generator, which is seeded before a sample generator starts, so
+    that the generator's own calls to `torch.randn` are seeded too.
+    """
+
+    device: torch.device
+    dtype: torch.dtype
+
+    def __call__(self, *shape: int | Sequence[int], **options: Any) -> torch.Tensor:
+        options.setdefault("device", self.device)
+        dtype = options.setdefault("dtype", self.dtype)
+        options.setdefault("requires_grad", dtype.is_floating_point or dtype.is_complex)
+        sizes: Any = shape[0] if len(shape) == 1 and not isinstance(shape[0], int) else shape
+        return torch.testing.make_tensor(tuple(sizes), **options)
