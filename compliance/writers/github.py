@@ -1,0 +1,85 @@
+"""Annotations and the step summary of GitHub Actions."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from compliance.model import Finding, Report, Result
+from compliance.writers import markdown, repository, text, wording
+from compliance.writers.escaping import visible
+
+_SHOWN = 10  # GitHub drops a step's annotations past this many of one level
+_SUMMARY_BYTES = 1024 * 1024  # and the whole summary past this size
+_CUT = "**The summary is cut short here.** `--markdown` and `--html` write the whole report.\n\n"
+
+
+def publish(report: Report) -> None:
+    for line in annotations(report):
+        print(line, flush=True)
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with Path(path).open("ab") as file:
+                file.write(step_summary(report, _SUMMARY_BYTES - file.tell()))
+        except OSError as error:
+            # The verdict stands without it.
+            print(f"warning: cannot write the step summary: {error}", file=sys.stderr)
+
+
+def annotations(report: Report) -> Iterator[str]:
+    """One workflow command for each thing to act on, as far as GitHub would show them."""
+    commands: dict[str, list[str]] = {"error": [], "warning": []}
+    if caveat := wording.caveat(report):
+        commands["error"].append(_command("error", caveat, title="compliance"))
+    for result in report.results:
+        for finding in result.findings:
+            if not finding.expected:
+                commands[finding.severity].append(_annotation(result, finding))
+        if wording.needs_reason(result):
+            verdict = text.render_result(dataclasses.replace(result, findings=()))
+            title = f"{result.status}: {wording.case_name(result)}"
+            commands["error"].append(_command("error", verdict, title=title))
+    for level, lines in commands.items():
+        if len(lines) > _SHOWN:
+            rest = f"{len(lines) - _SHOWN + 1:,} more {level}s are in the log and the summary"
+            lines[_SHOWN - 1 :] = [_command(level, rest, title="compliance")]
+        yield from lines
+
+
+def step_summary(report: Report, room: int) -> bytes:
+    """As much of the Markdown report as fits in `room` bytes."""
+    content = bytearray(b"\n")  # ends whatever the step wrote before
+    for block in markdown.blocks(report):
+        data = f"{block}\n\n".encode()
+        if len(content) + len(data) + len(_CUT) > room:
+            content += _CUT.encode()
+            break
+        content += data
+    return bytes(content) if len(content) <= room else b""
+
+
+def _annotation(result: Result, finding: Finding) -> str:
+    place: dict[str, object] = {}
+    if finding.file and (file := repository.relative_path(finding.file)):
+        place["file"] = visible(file)
+        if finding.line:
+            place["line"] = finding.line
+            if finding.columns:
+                place.update(col=finding.columns[0] + 1, endColumn=finding.columns[1])
+    title = f"{visible(finding.rule)}: {wording.case_name(result)}"
+    return _command(finding.severity, text.render_finding(result, finding), **place, title=title)
+
+
+def _command(level: str, message: str, **properties: object) -> str:
+    listed = ",".join(
+        f"{name}={_escape(str(value)).replace(':', '%3A').replace(',', '%2C')}"
+        for name, value in properties.items()
+    )
+    return f"::{level} {listed}::{_escape(message)}"
+
+
+def _escape(value: str) -> str:
+    return value.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")

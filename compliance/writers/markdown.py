@@ -1,0 +1,109 @@
+"""The Markdown report. Equal results give equal bytes, in whatever order they finished."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from compliance.model import Report, Result, Status
+from compliance.writers import text, wording
+from compliance.writers.escaping import visible, visible_block
+
+_FINDING_SECTIONS = {"error": "Failures", "warning": "Warnings", "expected": "Expected failures"}
+_REASON_SECTIONS: dict[Status, str] = {
+    "skipped": "Skipped",
+    "passed": "Passed, with a note",
+    "xfailed": "Failed as expected, with a note",
+}
+# An underscore inside a word is never emphasis.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def render(report: Report) -> str:
+    return "\n\n".join(blocks(report)) + "\n"
+
+
+def blocks(report: Report) -> Iterator[str]:
+    """The report in pieces, the most urgent first. It can be cut short after any of them."""
+    results = sorted(report.results, key=lambda r: (r.op, r.check, r.device, r.dtype))
+    ops = wording.plural(len({result.op for result in results}), "op")
+    yield "# Composite compliance"
+    yield (
+        f"**The gate {'passes' if report.ok else 'fails'}:** {wording.tally(report)} "
+        f"({ops}, torch {_prose(visible(report.torch))}, seed {report.seed})."
+    )
+    if caveat := wording.caveat(report):
+        yield f"> **Warning:** {caveat}."
+    if results:
+        yield _counts(results)
+    yield from _section("Errors, crashes and stale entries", _verdicts(results))
+    for level, title in _FINDING_SECTIONS.items():
+        yield from _section(title, _findings(results, level))
+    for status, title in _REASON_SECTIONS.items():
+        yield from _section(title, _reasons(results, status))
+
+
+def _section(title: str, content: Iterator[str]) -> Iterator[str]:
+    if first := next(content, None):
+        yield f"## {title}\n\n{first}"
+        yield from content
+
+
+def _counts(results: list[Result]) -> str:
+    counts = Counter((result.check, result.status) for result in results)
+    totals = Counter(result.status for result in results)
+    statuses = [status for status in wording.STATUSES if totals[status]]
+    rows = [["check", *statuses], ["---", *("---:" for _ in statuses)]]
+    for check in sorted({result.check for result in results}):
+        rows.append([_prose(visible(check)), *(f"{counts[check, s]:,}" for s in statuses)])
+    rows.append(["**total**", *(f"{totals[status]:,}" for status in statuses)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _verdicts(results: list[Result]) -> Iterator[str]:
+    for result in filter(wording.needs_reason, results):
+        reason = visible_block(result.reason or wording.NO_REASON)
+        yield f"{_heading(result, result.status)}\n\n{_fenced(reason)}"
+
+
+def _findings(results: list[Result], level: str) -> Iterator[str]:
+    for result in results:
+        for finding in result.findings:
+            if wording.level(finding) == level:
+                diagnostic = text.render_finding(result, finding)
+                yield f"{_heading(result, finding.rule)}\n\n{_fenced(diagnostic)}"
+
+
+def _reasons(results: list[Result], status: Status) -> Iterator[str]:
+    for reason, group in wording.by_reason(results, status):
+        lines = [f"**{wording.plural(len(group), 'result')}:** {_prose(visible(reason))}", ""]
+        for check, ops in wording.ops_by_check(group).items():
+            lines.append(f"- {_code(check)}: {', '.join(map(_code, ops))}")
+        yield "\n".join(lines)
+
+
+def _heading(result: Result, label: str) -> str:
+    rest = f"{visible(result.check)}{wording.setting(result)}: {visible(label)}"
+    return f"### {_code(visible(result.op))}, {_prose(rest)}"
+
+
+def _prose(line: str) -> str:
+    """Escapes text that never begins a line, so only inline markup matters."""
+    return _MARKUP.sub(r"\\\g<0>", line).replace("&", "&amp;").replace("<", "&lt;")
+
+
+def _code(line: str) -> str:
+    ticks = _ticks(line, 1)
+    padding = " " if "`" in line or not line else ""
+    return f"{ticks}{padding}{line}{padding}{ticks}"
+
+
+def _fenced(block: str) -> str:
+    ticks = _ticks(block, 3)
+    return f"{ticks}text\n{block}\n{ticks}"
+
+
+def _ticks(content: str, least: int) -> str:
+    """A run of backticks that `content` cannot close."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", content))])

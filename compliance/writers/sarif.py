@@ -1,0 +1,128 @@
+"""SARIF 2.1.0 for code scanning. Expected findings are left out: GitHub ignores suppressions."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections import Counter
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from compliance.model import Finding, Report, Result
+from compliance.rules import RULES
+from compliance.writers import repository, wording
+from compliance.writers.escaping import visible, visible_block
+
+_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
+_TOOL = "composite-compliance"
+_DESCRIPTION_LENGTH = 1024  # GitHub's limit
+# GitHub refuses the whole file if one result has no location.
+_NO_FILE = "no-source-file"
+
+
+def render(report: Report) -> str:
+    found = [(r, finding) for r in report.results for finding in r.findings if not finding.expected]
+    examples = {finding.rule: finding for _, finding in found}
+    names = sorted(examples)
+    seen: Counter[str] = Counter()
+    results = []
+    for result, finding in found:
+        identity = _identity(result, finding)
+        seen[identity] += 1
+        results.append(
+            {
+                "ruleId": visible(finding.rule),
+                "ruleIndex": names.index(finding.rule),
+                "level": finding.severity,
+                "message": _message(_explanation(result, finding)),
+                "locations": [_location(finding)],
+                "partialFingerprints": {"compliance/v1": f"{identity}:{seen[identity]}"},
+            }
+        )
+    run = {
+        "tool": {"driver": {**_driver(), "rules": [_rule(examples[name]) for name in names]}},
+        "invocations": [_invocation(report)],
+        "columnKind": "unicodeCodePoints",
+        "results": results,
+        "properties": {"torch": report.torch, "seed": report.seed},
+    }
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _driver() -> dict[str, str]:
+    try:
+        return {"name": _TOOL, "version": metadata.version(_TOOL)}
+    except metadata.PackageNotFoundError:  # run from a checkout that is not installed
+        return {"name": _TOOL}
+
+
+def _rule(finding: Finding) -> dict[str, Any]:
+    name = visible(finding.rule)
+    # A report from a newer version may name a rule that this one lacks.
+    rule = RULES.get(finding.rule)
+    return {
+        "id": name,
+        "shortDescription": {"text": (rule.summary if rule else name)[:_DESCRIPTION_LENGTH]},
+        "fullDescription": {"text": (rule.explanation if rule else name)[:_DESCRIPTION_LENGTH]},
+        "help": {"text": rule.help if rule else visible_block(finding.help or finding.message)},
+        "defaultConfiguration": {"level": (rule or finding).severity},
+    }
+
+
+def _invocation(report: Report) -> dict[str, Any]:
+    """What fails the gate without being a finding."""
+    problems = [
+        f"{result.status}: {wording.case_name(result)}: {result.reason or wording.NO_REASON}"
+        for result in filter(wording.needs_reason, report.results)
+    ]
+    if caveat := wording.caveat(report):
+        problems.append(caveat)
+    unchecked = any(result.status in ("error", "crashed") for result in report.results)
+    return {
+        "executionSuccessful": not (caveat or unchecked),
+        "toolExecutionNotifications": [
+            {"level": "error", "message": _message(problem)} for problem in problems
+        ],
+    }
+
+
+def _explanation(result: Result, finding: Finding) -> str:
+    remarks = [f"{label}: {text}" for label, text in wording.remarks(finding)]
+    return "\n".join([f"{wording.case_name(result)}: {finding.message}", *remarks])
+
+
+def _message(text: str) -> dict[str, str]:
+    # Even in a plain-text message, SARIF reads [label](target) as a link.
+    return {"text": re.sub(r"\[([^\[\]]*)\](?=\()", r"\\[\1\\]", visible_block(text))}
+
+
+def _location(finding: Finding) -> dict[str, Any]:
+    region = {"startLine": finding.line or 1}
+    if finding.line and finding.columns:
+        region.update(startColumn=finding.columns[0] + 1, endColumn=finding.columns[1] + 1)
+    location: dict[str, Any] = {
+        "physicalLocation": {"artifactLocation": {"uri": _uri(finding.file)}, "region": region}
+    }
+    if finding.function:
+        name = visible(finding.function)
+        location["logicalLocations"] = [{"fullyQualifiedName": name, "kind": "function"}]
+    return location
+
+
+def _uri(file: str | None) -> str:
+    if not file:
+        return _NO_FILE
+    if relative := repository.relative_path(file):
+        return quote(os.fsencode(relative))
+    return Path(os.path.abspath(file)).as_uri()
+
+
+def _identity(result: Result, finding: Finding) -> str:
+    """A key that survives moved lines and reworded messages."""
+    case = (result.op, result.check, result.device, result.dtype)
+    cause = (finding.rule, finding.operator, finding.function, (finding.source or "").strip())
+    return hashlib.sha256(json.dumps([case, cause]).encode()).hexdigest()[:32]

@@ -1,0 +1,144 @@
+"""Diagnostics for people, plain or in colour."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from compliance.model import Finding, Report, Result, Status
+from compliance.writers import wording
+from compliance.writers.escaping import split_source, visible, visible_lines
+
+_STYLES = {
+    "warning": "bold yellow",
+    "expected": "yellow",
+    "xfailed": "yellow",
+    "skipped": "cyan",
+    "passed": "green",
+}
+_FAILING = "bold red"
+_FRAME = "bold blue"
+_OPS_NAMED = 6  # in a group of results with one reason
+_QUIET: tuple[Status, ...] = ("skipped", "passed", "xfailed")
+
+
+def render(report: Report) -> str:
+    """The whole report. What fails the gate comes last, next to the summary."""
+    return styled(report).plain
+
+
+def render_result(result: Result) -> str:
+    """The diagnostics and the reason of one result; empty if it has neither."""
+    return styled_result(result).plain
+
+
+def render_finding(result: Result, finding: Finding) -> str:
+    """The full diagnostic, even of an expected finding."""
+    return _diagnostic(result, finding).plain
+
+
+def summary(report: Report) -> str:
+    """One line with the counts."""
+    ops = wording.plural(len({result.op for result in report.results}), "op")
+    line = f"{wording.tally(report)} ({ops}, torch {visible(report.torch)}, seed {report.seed})"
+    return line if report.complete else f"incomplete: {line}"
+
+
+def styled(report: Report) -> Text:
+    """`render` in colour."""
+    blocks = [
+        _lines(_group(status, *group) for group in wording.by_reason(report.results, status))
+        for status in _QUIET
+    ]
+    found = [(result, finding) for result in report.results for finding in result.findings]
+    blocks += [_brief(result, finding) for result, finding in found if finding.expected]
+    for result in sorted(report.results, key=lambda result: not result.ok):
+        blocks += [_diagnostic(result, f) for f in result.findings if not f.expected]
+        if wording.needs_reason(result):
+            blocks.append(_verdict(result))
+    if caveat := wording.caveat(report):
+        blocks.append(Text.assemble(("error", _FAILING), f": {caveat}"))
+    blocks.append(Text(summary(report), "bold green" if report.ok else _FAILING))
+    return _paragraphs(blocks)
+
+
+def styled_result(result: Result) -> Text:
+    """`render_result` in colour."""
+    blocks = [(_brief if f.expected else _diagnostic)(result, f) for f in result.findings]
+    if result.reason or result.status == "skipped" or wording.needs_reason(result):
+        blocks.append(_verdict(result))
+    return _paragraphs(blocks)
+
+
+def _diagnostic(result: Result, finding: Finding) -> Text:
+    number = "" if finding.line is None else str(finding.line)
+    margin = " " * max(len(number), 2)
+    lines = [_header(result, finding), *_pointer(margin, finding)]
+    before, marked, after = split_source(finding.source or "", finding.columns)
+    if before or marked or after:
+        gutter = (f"{margin} |", _FRAME)
+        lines.append(Text.assemble(gutter))
+        lines.append(Text.assemble((f"{number:>2} |", _FRAME), f"     {before}{marked}{after}"))
+        if marked:
+            carets = ("^" * max(cell_len(marked), 1), _style(wording.level(finding)))
+            lines.append(Text.assemble(gutter, " " * (5 + cell_len(before)), carets))
+    lines += [_remark(margin, label, text) for label, text in wording.remarks(finding)]
+    return _lines(lines)
+
+
+def _brief(result: Result, finding: Finding) -> Text:
+    reason = _remark("  ", "reason", finding.reason or wording.NO_REASON)
+    return _lines([_header(result, finding), *_pointer("  ", finding), reason])
+
+
+def _header(result: Result, finding: Finding) -> Text:
+    level = wording.level(finding)
+    message = f": {wording.case_name(result)}: {_hanging(finding.message, 4)}"
+    label = (f"{level}[{visible(finding.rule)}]", _style(level))
+    return Text.assemble(label, (message, "" if finding.expected else "bold"))
+
+
+def _pointer(margin: str, finding: Finding) -> Iterator[Text]:
+    if location := wording.location(finding):
+        yield Text.assemble((f"{margin}--> ", _FRAME), location)
+
+
+def _remark(margin: str, label: str, text: str) -> Text:
+    body = _hanging(text, len(f"{margin} = {label}: "))
+    return Text.assemble((f"{margin} = ", _FRAME), (f"{label}: ", "bold"), body)
+
+
+def _verdict(result: Result) -> Text:
+    reason = _hanging(result.reason or wording.NO_REASON, 4)
+    label = (result.status, _style(result.status))
+    return Text.assemble(label, f": {wording.case_name(result)}: {reason}")
+
+
+def _group(status: Status, reason: str, results: list[Result]) -> Text:
+    if len(results) == 1:
+        return _verdict(results[0])
+    label = (f"{status} ({len(results):,})", _style(status))
+    lines = [Text.assemble(label, f": {_hanging(reason, 4)}")]
+    for check, ops in wording.ops_by_check(results).items():
+        rest = f" and {len(ops) - _OPS_NAMED:,} more" if len(ops) > _OPS_NAMED else ""
+        lines.append(Text(f"   - {check}: {', '.join(ops[:_OPS_NAMED])}{rest}", "dim"))
+    return _lines(lines)
+
+
+def _style(label: str) -> str:
+    return _STYLES.get(label, _FAILING)
+
+
+def _hanging(text: str, indent: int) -> str:
+    first, *rest = visible_lines(text)
+    return "\n".join([first, *(" " * indent + line if line else "" for line in rest)])
+
+
+def _lines(lines: Iterable[Text]) -> Text:
+    return Text("\n").join(lines)
+
+
+def _paragraphs(blocks: Iterable[Text]) -> Text:
+    return Text("\n\n").join(block for block in blocks if block)

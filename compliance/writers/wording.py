@@ -1,0 +1,110 @@
+"""The phrases and groupings that the formats share."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from compliance.model import Finding, Report, Result, Status
+from compliance.writers.escaping import visible
+
+# Worst first.
+STATUSES: tuple[Status, ...] = (
+    "failed",
+    "crashed",
+    "error",
+    "xpassed",
+    "xfailed",
+    "skipped",
+    "passed",
+)
+NO_REASON = "no reason given"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def setting(result: Result) -> str:
+    """The device and dtype as a suffix, which is empty for the defaults."""
+    if (result.device, result.dtype) == ("cpu", "float32"):
+        return ""
+    return f" ({visible(result.device)}, {visible(result.dtype)})"
+
+
+def case_name(result: Result) -> str:
+    return f"{visible(result.op)}, {visible(result.check)}{setting(result)}"
+
+
+def level(finding: Finding) -> str:
+    return "expected" if finding.expected else finding.severity
+
+
+def location(finding: Finding) -> str:
+    """As much of "file:line in function" as is known."""
+    place = finding.file or ""
+    if finding.line is not None:
+        place = f"{place}:{finding.line}" if place else f"line {finding.line}"
+    if finding.function:
+        place = f"{place} in {finding.function}" if place else finding.function
+    return visible(place)
+
+
+def remarks(finding: Finding) -> list[tuple[str, str]]:
+    """The labelled lines under a finding's source. Their text is raw: it may hold line breaks."""
+    labelled = [
+        ("when", finding.when),
+        *(("note", note) for note in finding.notes),
+        ("help", finding.help),
+        ("rerun", finding.rerun),
+        ("reason", finding.reason),
+    ]
+    return [(label, text) for label, text in labelled if text]
+
+
+def needs_reason(result: Result) -> bool:
+    """Whether the findings alone do not explain why the result fails the gate."""
+    if result.ok:
+        return False
+    explained = result.status == "failed" and any(level(f) == "error" for f in result.findings)
+    return bool(result.reason) or not explained
+
+
+def caveat(report: Report) -> str | None:
+    """Why the gate fails whatever the results say."""
+    if not report.complete:
+        return "the report is incomplete: the run stopped before every check had finished"
+    return None if report.results else "nothing was checked"
+
+
+def tally(report: Report) -> str:
+    """Such as "1 failed, 5 passed, 2 warnings"."""
+    counts = Counter(result.status for result in report.results)
+    parts = [
+        plural(counts[status], "error") if status == "error" else f"{counts[status]:,} {status}"
+        for status in STATUSES
+        if counts[status]
+    ]
+    if warnings := sum(level(finding) == "warning" for finding in report.findings):
+        parts.append(plural(warnings, "warning"))
+    return ", ".join(parts) or "no results"
+
+
+def by_reason(results: Iterable[Result], status: Status) -> list[tuple[str, list[Result]]]:
+    """The results of one status under their raw reasons, the largest group first.
+
+    A skip is listed even without a reason; any other result only with one.
+    """
+    groups: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        if result.status == status and (result.reason or status == "skipped"):
+            groups[result.reason or NO_REASON].append(result)
+    return sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
+
+
+def ops_by_check(results: Iterable[Result]) -> dict[str, list[str]]:
+    """The names of the ops under each check, device and dtype."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for result in results:
+        groups[visible(result.check) + setting(result)].append(visible(result.op))
+    return groups
