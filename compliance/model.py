@@ -62,6 +62,8 @@ class Report:
     torch: str
     seed: int
     complete: bool = True  # false when the run was interrupted
+    shard: str | None = None  # "2/3" for one part of a split run
+    selection: str | None = None  # a digest of the ops and options, equal in all shards of a run
     results: tuple[Result, ...]
 
     @property
