@@ -76,6 +76,71 @@ _TABLE = (
         "look for a branch on the tensor's type, and make both sides compute the same thing",
     ),
     Rule(
+        "wrong-gradient",
+        "error",
+        "a derivative disagrees with finite differences or a pinned value",
+        "Training follows the formula, not the function, and nothing raises when they part. At a "
+        "kink any slope between the two sides is right, but a NaN is not: it spreads to every "
+        "gradient upstream.",
+        "derive the formula again for the element shown, and look for a branch or a 0/0 there",
+    ),
+    Rule(
+        "variant-mismatch",
+        "error",
+        "a variant differs from the op in value, derivative or by raising",
+        "Users and compilers swap the in-place, out= and method forms for the op freely. An "
+        "in-place form must also return the tensor that it wrote, and often has its own backward "
+        "formula, since the input is gone by then.",
+        "make the variant compute what the op does, or declare its refusal in `error_inputs`",
+    ),
+    Rule(
+        "wrong-error",
+        "error",
+        "a declared error is not raised, or has another type, message or phase",
+        "An input check that is skipped, for plain tensors or only for subclasses, turns a clear "
+        "refusal into a wrong result.",
+        "restore the check, or bring the `ErrorInput` up to date",
+    ),
+    Rule(
+        "reference-mismatch",
+        "error",
+        "the op disagrees with its reference",
+        "The op and `ref` differ in shape, in the kind of number, in a value beyond the dtype's "
+        "tolerance, in where the NaNs are, or in the sign of a zero.",
+        "work out the element shown from the definition, and repair the side that is wrong",
+    ),
+    Rule(
+        "inert-argument",
+        "error",
+        "an optional argument is passed, but never changes an output or a gradient",
+        "Either the op ignores the argument, or the samples pass only values that make no "
+        "difference, such as a weight of ones. No check can then tell whether it is handled.",
+        "use the argument in the op, or pass a value that makes a difference",
+    ),
+    Rule(
+        "undeclared-mutation",
+        "error",
+        "the op or its backward changes an input or a cotangent",
+        "The caller still holds the input, and autograd may hand the same cotangent to other "
+        "nodes, which then compute with the changed values.",
+        "work on a copy; if the op is meant to write the argument, name it in `mutates`",
+    ),
+    Rule(
+        "view-replay",
+        "error",
+        "an output that is a view does not replay onto a new base",
+        "Autograd replays a view after an in-place write, and so does torch.compile, to rebuild it "
+        "from another base. The replay must give the same sizes, strides, offset, dtype and bits.",
+        "build the view from view operators alone, and leave its metadata as they set it",
+    ),
+    Rule(
+        "untested-argument",
+        "warning",
+        "no sample passes an optional argument",
+        "The branch that handles the argument never runs, so no check has looked at it.",
+        "add a sample that passes a value other than the default",
+    ),
+    Rule(
         "out-call",
         "warning",
         "an operator writes through out= into a subclass",

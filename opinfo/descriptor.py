@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from opinfo.declared import ErrorInput, Subgradient
 from opinfo.errors import DescriptorError
 from opinfo.expected import ExpectedFailure, mistake_in
 from opinfo.samples import Make, SampleInput
@@ -34,8 +35,8 @@ class OpInfo:
     out_variant: Function | None
     method_variant: Function | None
     ref: Function | None
-    error_inputs: Callable[[Make], Iterable[Any]] | None
-    subgradients: Callable[[Make], Iterable[Any]] | None
+    error_inputs: Callable[[Make], Iterable[ErrorInput]] | None
+    subgradients: Callable[[Make], Iterable[Subgradient]] | None
     strategy: Any
 
     def __init__(
@@ -51,8 +52,8 @@ class OpInfo:
         out_variant: Function | None = None,
         method_variant: Function | None = None,
         ref: Function | None = None,
-        error_inputs: Callable[[Make], Iterable[Any]] | None = None,
-        subgradients: Callable[[Make], Iterable[Any]] | None = None,
+        error_inputs: Callable[[Make], Iterable[ErrorInput]] | None = None,
+        subgradients: Callable[[Make], Iterable[Subgradient]] | None = None,
         strategy: Any = None,
         **misspelled: NoReturn,
     ) -> None:
@@ -61,8 +62,12 @@ class OpInfo:
         self.name = name
         for field in misspelled:
             nearest = difflib.get_close_matches(field, OpInfo.__annotations__, n=1)
-            self.reject(field, "is not a field" + "".join(f"; did you mean `{n}`?" for n in nearest))
+            self.reject(
+                field, "is not a field" + "".join(f"; did you mean `{n}`?" for n in nearest)
+            )
         self.op = self._required("op", op)
+        if sample_inputs is None and strategy is not None:
+            sample_inputs = _no_samples
         self.sample_inputs = self._required("sample_inputs", sample_inputs)
         self.dtypes = None if dtypes is None else self._tuple_of("dtypes", dtypes, torch.dtype)
         if self.dtypes == ():
@@ -76,6 +81,8 @@ class OpInfo:
         self.ref = self._optional("ref", ref)
         self.error_inputs = self._optional("error_inputs", error_inputs)
         self.subgradients = self._optional("subgradients", subgradients)
+        if not (strategy is None or callable(strategy) or _is_strategy(strategy)):
+            self._reject_strategy(strategy)
         self.strategy = strategy
         self.defined_in: str | None = sys._getframe(1).f_globals.get("__name__")
 
@@ -97,7 +104,16 @@ class OpInfo:
         for item in items:
             if not isinstance(item, kind):
                 self.reject(field, f"must yield {kind.__name__}s, not {type(item).__name__}")
+            if isinstance(item, ErrorInput | Subgradient) and (mistake := item.mistake()):
+                self.reject(field, f"yields a wrong {kind.__name__}: {mistake}")
             yield item
+
+    def search_strategy(self, make: Make) -> Any:
+        """The Hypothesis strategy of samples on this device and dtype."""
+        strategy = self.strategy if _is_strategy(self.strategy) else self.strategy(make)
+        if not _is_strategy(strategy):
+            self._reject_strategy(strategy)
+        return strategy
 
     def skip_reason(self, check: str, make: Make) -> str | None:
         """Why `check` does not apply on this device and dtype."""
@@ -112,6 +128,10 @@ class OpInfo:
     def tolerance(self, make: Make) -> tuple[float, float] | None:
         """The least (rtol, atol) that this op needs."""
         return None
+
+    def _reject_strategy(self, value: object) -> NoReturn:
+        wanted = "a Hypothesis strategy of SampleInputs, or a function of `make` that returns one"
+        self.reject("strategy", f"must be {wanted}, not {type(value).__name__}")
 
     def _required(self, field: str, value: Function | None) -> Function:
         if value is None:
@@ -143,3 +163,13 @@ class OpInfo:
         if mistake := mistake_in(entry):
             self.reject(field, f"is wrong: {mistake}")
         return entry
+
+
+def _no_samples(make: Make) -> Iterable[SampleInput]:
+    return ()
+
+
+def _is_strategy(value: object) -> bool:
+    # Hypothesis is slow to import, and whoever holds a strategy has imported it already.
+    strategies = sys.modules.get("hypothesis.strategies")
+    return strategies is not None and isinstance(value, strategies.SearchStrategy)

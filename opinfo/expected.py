@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -34,14 +35,21 @@ def mistake_in(entry: ExpectedFailure) -> str | None:
             return f"`{name}` must be text, not {value!r}"
         if not value.strip():
             return f"`{name}` is required"
-    for name in ("torch", "operator", "function", "device", "dtype"):
+    for name in ("operator", "function", "device", "dtype"):
         value = getattr(entry, name)
         if value is not None and not isinstance(value, str):
             return f"`{name}` must be text, not {value!r}"
     if type(entry.count) is not int or entry.count < 1:
         return f"`count` must be a whole number from 1 up, not {entry.count!r}"
-    try:
-        SpecifierSet(entry.torch or "")
-    except InvalidSpecifier:
-        return f'`torch` must be a version range such as ">=2.13,<2.15", not {entry.torch!r}'
-    return None
+    return mistake_in_range(entry.torch)
+
+
+def mistake_in_range(versions: object) -> str | None:
+    """What is wrong with the value of a `torch` field, if anything."""
+    if versions is None:
+        return None
+    if isinstance(versions, str):
+        with suppress(InvalidSpecifier):
+            SpecifierSet(versions)
+            return None
+    return f'`torch` must be a version range such as ">=2.13,<2.15", not {versions!r}'

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+LAYOUTS = ("contiguous", "transposed", "strided")
+
 _SHORT_DTYPES = {"bfloat": "bf", "float": "f", "complex": "c", "uint": "u", "int": "i"}
 _LONGEST_SUMMARY = 40
 _ITEMS_SHOWN = 4
@@ -61,8 +63,29 @@ class Make:
     dtype: torch.dtype
 
     def __call__(self, *shape: int | Sequence[int], **options: Any) -> torch.Tensor:
-        options.setdefault("device", self.device)
-        dtype = options.setdefault("dtype", self.dtype)
-        options.setdefault("requires_grad", dtype.is_floating_point or dtype.is_complex)
         sizes: Any = shape[0] if len(shape) == 1 and not isinstance(shape[0], int) else shape
-        return torch.testing.make_tensor(tuple(sizes), **options)
+        return torch.testing.make_tensor(tuple(sizes), **self._with_defaults(options))
+
+    def tensor(self, values: Any, *, layout: str = "contiguous", **options: Any) -> torch.Tensor:
+        """A tensor of exactly these values, laid out in memory in one of the `LAYOUTS`."""
+        options = self._with_defaults(options)
+        requires_grad = options.pop("requires_grad")
+        tensor = torch.as_tensor(values, **options).detach()
+        return _lay_out(tensor, layout).requires_grad_(requires_grad)
+
+    def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
+        dtype = options.get("dtype", self.dtype)
+        differentiable = dtype.is_floating_point or dtype.is_complex
+        return {"device": self.device, "dtype": dtype, "requires_grad": differentiable, **options}
+
+
+def _lay_out(values: torch.Tensor, layout: str) -> torch.Tensor:
+    if layout == "contiguous":
+        memory = values.new_empty(values.shape)
+    elif layout == "transposed":
+        memory = values.new_empty(values.shape[::-1]).permute(tuple(range(values.ndim))[::-1])
+    elif layout == "strided":
+        memory = values.new_zeros((*values.shape, 2))[..., 1]
+    else:
+        raise ValueError(f"`layout` must be one of {LAYOUTS}, not {layout!r}")
+    return memory.copy_(values).detach()

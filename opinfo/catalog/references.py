@@ -1,0 +1,172 @@
+"""The catalog's ops in NumPy, from their definitions. Half types are computed in double."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Reference = Callable[..., Any]
+
+_SELU_ALPHA = 1.6732632423543772
+_SELU_SCALE = 1.0507009873554805
+_LOWEST_LOG = -100  # where binary_cross_entropy clamps its logarithms
+_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+
+
+def _in_double(reference: Reference) -> Reference:
+    def widen(value: Any) -> Any:
+        return value.astype(np.float64) if isinstance(value, np.ndarray) else value
+
+    @functools.wraps(reference)
+    def widened(*args: Any, **kwargs: Any) -> Any:
+        return reference(*map(widen, args), **{name: widen(v) for name, v in kwargs.items()})
+
+    return widened
+
+
+def _log_sigmoid(x: Array) -> Any:
+    return -np.logaddexp(0, -x)
+
+
+def _sigmoid(x: Array) -> Any:
+    return np.exp(_log_sigmoid(x))
+
+
+def _normal_cdf(x: Array) -> Any:
+    return _erfc(-x / math.sqrt(2)) / 2
+
+
+def _reduce(losses: Array, reduction: str) -> Any:
+    if reduction == "none":
+        return losses
+    return losses.sum() / (losses.size if reduction == "mean" else 1)
+
+
+@_in_double
+def binary_cross_entropy(x: Array, target: Array, weight: Any = 1, reduction: str = "mean") -> Any:
+    log_yes, log_no = np.maximum(np.log(x), _LOWEST_LOG), np.maximum(np.log1p(-x), _LOWEST_LOG)
+    return _reduce(-weight * (target * log_yes + (1 - target) * log_no), reduction)
+
+
+@_in_double
+def binary_cross_entropy_with_logits(
+    x: Array, target: Array, weight: Any = 1, reduction: str = "mean", pos_weight: Any = 1
+) -> Any:
+    likelihood = pos_weight * target * _log_sigmoid(x) + (1 - target) * _log_sigmoid(-x)
+    return _reduce(-weight * likelihood, reduction)
+
+
+def copysign(a: Array, b: Any) -> Any:
+    # Integers and bools promote to float before the sign is set.
+    return np.copysign(np.asarray(a, np.float64), np.asarray(b, np.float64))
+
+
+@_in_double
+def threshold(x: Array, threshold: float, value: float) -> Any:
+    return np.where(x <= threshold, value, x)
+
+
+@_in_double
+def relu(x: Array) -> Any:
+    return np.where(x < 0, 0, x)
+
+
+@_in_double
+def hardtanh(x: Array, min_val: float = -1, max_val: float = 1) -> Any:
+    return np.where(x < min_val, min_val, np.where(x > max_val, max_val, x))
+
+
+def relu6(x: Array) -> Any:
+    return hardtanh(x, 0, 6)
+
+
+@_in_double
+def leaky_relu(x: Array, negative_slope: Any = 0.01) -> Any:
+    return np.where(x > 0, x, x * negative_slope)
+
+
+def rrelu(x: Array, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False) -> Any:
+    if training and lower != upper:
+        return NotImplemented  # the slopes are random
+    return leaky_relu(x, (lower + upper) / 2)
+
+
+def rrelu_with_noise(x: Array, noise: Array, generator: object = None, **options: Any) -> Any:
+    return rrelu(x, **options)
+
+
+def prelu(x: Array, weight: Array) -> Any:
+    by_channel = (-1, *[1] * (x.ndim - 2)) if x.ndim > 1 else ()
+    return leaky_relu(x, weight.reshape(by_channel))
+
+
+@_in_double
+def elu(x: Array, alpha: float = 1) -> Any:
+    return np.where(x > 0, x, alpha * np.expm1(x))
+
+
+def selu(x: Array) -> Any:
+    return _SELU_SCALE * elu(x, _SELU_ALPHA)
+
+
+@_in_double
+def celu(x: Array, alpha: float = 1) -> Any:
+    return np.where(x > 0, x, alpha * np.expm1(x / alpha))
+
+
+@_in_double
+def gelu(x: Array, approximate: str = "none") -> Any:
+    if approximate == "tanh":
+        return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return x * _normal_cdf(x)
+
+
+@_in_double
+def gelu_backward(grad: Array, x: Array) -> Any:
+    return grad * (_normal_cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi))
+
+
+@_in_double
+def silu(x: Array) -> Any:
+    return x * _sigmoid(x)
+
+
+@_in_double
+def mish(x: Array) -> Any:
+    return x * np.tanh(np.logaddexp(0, x))
+
+
+@_in_double
+def softplus(x: Array, beta: float = 1, threshold: float = 20) -> Any:
+    return np.where(x * beta > threshold, x, np.logaddexp(0, x * beta) / beta)
+
+
+logsigmoid = _in_double(_log_sigmoid)
+
+
+@_in_double
+def hardsigmoid(x: Array) -> Any:
+    return np.clip(x + 3, 0, 6) / 6
+
+
+@_in_double
+def hardswish(x: Array) -> Any:
+    return x * hardsigmoid(x)
+
+
+@_in_double
+def hardshrink(x: Array, lambd: float = 0.5) -> Any:
+    return np.where(np.abs(x) <= lambd, 0, x)
+
+
+@_in_double
+def softshrink(x: Array, lambd: float = 0.5) -> Any:
+    # Between the limits torch gives 0.0 or -0.0, by kernel and release. The least positive
+    # number is within tolerance of both, where an exact zero would pin the sign.
+    return np.where(np.abs(x) <= lambd, math.ulp(0), x - np.copysign(lambd, x))
