@@ -1,0 +1,43 @@
+"""Checks that a PyTorch op still works when some of its tensors are subclasses.
+
+pytest imports this package in every project where it is installed, so names load on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from compliance.api import assert_compliant, check, run
+    from compliance.errors import ComplianceError, UsageError
+    from compliance.model import Finding, Report, Result
+    from compliance.plugin.parametrize import parametrize
+
+__all__ = [
+    "ComplianceError",
+    "Finding",
+    "Report",
+    "Result",
+    "UsageError",
+    "assert_compliant",
+    "check",
+    "parametrize",
+    "run",
+]
+
+_HOMES = {
+    **dict.fromkeys(("assert_compliant", "check", "run"), "api"),
+    **dict.fromkeys(("ComplianceError", "UsageError"), "errors"),
+    **dict.fromkeys(("Finding", "Report", "Result"), "model"),
+    "parametrize": "plugin.parametrize",
+}
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelled name
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

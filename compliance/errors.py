@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -31,3 +32,12 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     if 0 < len(choices) <= 20:
         return f"{problem}; choose from {', '.join(choices)}"
     return problem
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Starts the message of a UsageError raised inside with the place that it is about."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from None

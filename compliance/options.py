@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 from compliance.checks import CHECKS
 from compliance.errors import UsageError, unknown
 from compliance.model import Severity
+from compliance.rules import RULES
 
+DEFAULT_DEVICE = "cpu"
+DEFAULT_DTYPE = "float32"
 MIXINGS = ("guided", "exhaustive")
 DTYPES = (
     *("float32", "float64", "float16", "bfloat16", "complex64", "complex128"),
@@ -32,8 +35,8 @@ class Tolerance:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    device: str = "cpu"
-    dtype: str = "float32"
+    device: str = DEFAULT_DEVICE
+    dtype: str = DEFAULT_DTYPE
     seed: int = 0
     sample: int | None = None  # run only this sample, counted from 1
     search: int = 0  # examples to draw from each op's strategy
@@ -52,7 +55,7 @@ class Options:
 
 def check_name(typed: str) -> str:
     """The check that a person means by `typed`."""
-    name = str(typed).strip().lower().replace("-", "_")
+    name = "_".join(str(typed).lower().replace("-", " ").split())
     if name not in CHECKS:
         raise UsageError(unknown("check", typed, CHECKS))
     return name
@@ -60,6 +63,8 @@ def check_name(typed: str) -> str:
 
 def check_names(typed: str | Iterable[str]) -> tuple[str, ...]:
     """The checks named by a list or by "a,b", in the table's order. "all" names every one."""
+    if not isinstance(typed, Iterable):
+        raise UsageError(f"checks must be a list of names, not {typed!r}")
     words = typed.split(",") if isinstance(typed, str) else [str(word) for word in typed]
     words = [word.strip() for word in words if word.strip()]
     if not words:
@@ -75,4 +80,12 @@ def dtype_name(typed: object) -> str:
     name = _DTYPE_ALIASES.get(name, name)
     if name not in DTYPES:
         raise UsageError(unknown("dtype", str(typed), DTYPES))
+    return name
+
+
+def rule_name(typed: str) -> str:
+    """The rule that a person means by `typed`."""
+    name = "-".join(str(typed).lower().replace("_", " ").split())
+    if name not in RULES:
+        raise UsageError(unknown("rule", typed, RULES))
     return name

@@ -1,0 +1,6 @@
+"""`python -m compliance`."""
+
+from compliance.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="compliance")

@@ -1,0 +1,34 @@
+"""`compliance list`."""
+
+from __future__ import annotations
+
+import click
+
+from compliance.cli.check import keyword_option
+from compliance.gate.config import find_config
+from compliance.running.importing import refuse_shadowing
+from compliance.writers.escaping import visible
+
+
+@click.command("list")
+@click.argument("targets", nargs=-1, metavar="[TARGET]...")
+@keyword_option
+def list_ops(targets: tuple[str, ...], keyword: str | None) -> None:
+    """List ops, each with its target and the checks that it gets."""
+    config = find_config()
+    refuse_shadowing()
+
+    from compliance.engine.execute import checks_for
+    from compliance.running.devices import require_supported_torch
+    from compliance.running.plan import matching
+    from compliance.running.targets import load_targets
+
+    require_supported_torch()
+    ops = matching(load_targets(targets, config).ops, keyword)
+    rows = [
+        (visible(each.op.name), visible(each.target), ",".join(checks_for(each.op, config.checks)))
+        for each in ops
+    ]
+    name_width, target_width = (max(len(row[column]) for row in rows) for column in (0, 1))
+    for name, target, checks in rows:
+        click.echo(f"{name:{name_width}}  {target:{target_width}}  {checks}")

@@ -1,0 +1,108 @@
+"""`[tool.compliance]` in pyproject.toml."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_args
+
+from compliance.errors import UsageError, located, unknown
+from compliance.gate import typed
+from compliance.model import Severity
+from compliance.options import Options, Tolerance, check_names, dtype_name, rule_name
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Config:
+    root: Path  # the folder of pyproject.toml, or the working directory if there is none
+    targets: tuple[str, ...] = ()  # as typed: paths are relative to `root`
+    checks: tuple[str, ...] | None = None
+    severity: Mapping[str, Severity] = field(default_factory=dict)
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
+
+    @property
+    def expected_failures(self) -> Path:
+        return self.root / "expected-failures.toml"
+
+    def options(self, **chosen: Any) -> Options:
+        """The options of one run, with this project's severities and tolerances."""
+        return Options(severity=self.severity, tolerances=self.tolerances, **chosen)
+
+
+def find_config(start: Path | None = None) -> Config:
+    """The settings in the nearest pyproject.toml at or above `start` (the working directory)."""
+    start = (start or Path.cwd()).absolute()
+    for folder in (start, *start.parents):
+        if (folder / "pyproject.toml").is_file():
+            return _read(folder / "pyproject.toml")
+    return Config(start)
+
+
+def _read(path: Path) -> Config:
+    with located(typed.shown(path)):
+        document = typed.parse(typed.read_text(path))
+        sections = [
+            section for tools in _named("tool", document) for section in _named("compliance", tools)
+        ]
+        if len(sections) > 1:
+            raise UsageError("[tool.compliance] is given twice")
+        with located("[tool.compliance]"):
+            settings = typed.table(sections[0] if sections else {}, _READERS)
+            for key, value in settings.items():
+                with located(key):
+                    settings[key] = _READERS[key](value)
+    return Config(path.parent, **settings)
+
+
+def _named(name: str, table: object) -> list[object]:
+    """The values under any spelling of `name`. Other tools' keys are not ours to judge."""
+    items = table.items() if isinstance(table, Mapping) else ()
+    return [value for key, value in items if typed.clean(key) == name]
+
+
+def _words(value: object) -> tuple[str, ...]:
+    words = [value] if isinstance(value, str) else value
+    if not isinstance(words, list) or not all(isinstance(w, str) and w.strip() for w in words):
+        raise UsageError(f"must be a list of names in quotes, not {value!r}")
+    return tuple(word.strip() for word in words)
+
+
+def _severity(value: object) -> Severity:
+    if (level := typed.clean(str(value))) not in get_args(Severity):
+        raise UsageError(unknown("severity", value, get_args(Severity)))
+    return cast(Severity, level)
+
+
+def _tolerance(value: object) -> Tolerance:
+    bounds = typed.table(value, ("rtol", "atol"))
+    for name in ("rtol", "atol"):
+        if name not in bounds:
+            raise UsageError(f"`{name}` is required")
+        if type(bounds[name]) not in (int, float) or not 0 <= bounds[name] < math.inf:
+            raise UsageError(f"`{name}` must be a number from 0 up, not {bounds[name]!r}")
+    return Tolerance(float(bounds["rtol"]), float(bounds["atol"]))
+
+
+def _by_name(
+    value: object, name_of: Callable[[str], str], read: Callable[[object], Value]
+) -> dict[str, Value]:
+    values: dict[str, Value] = {}
+    for key, item in typed.table(value).items():
+        name = name_of(key)
+        if name in values:
+            raise UsageError(f"`{name}` is given twice")
+        with located(name):
+            values[name] = read(item)
+    return values
+
+
+_READERS: dict[str, Callable[[object], object]] = {
+    "targets": _words,
+    "checks": lambda value: check_names(",".join(_words(value))),
+    "severity": lambda value: _by_name(value, rule_name, _severity),
+    "tolerances": lambda value: _by_name(value, dtype_name, _tolerance),
+}

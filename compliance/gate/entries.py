@@ -1,0 +1,131 @@
+"""Expected failures, from descriptors and from the file, in one clean form."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from compliance.errors import UsageError, located
+from compliance.gate import typed
+from compliance.model import Finding, Result
+from compliance.options import check_name, dtype_name, rule_name
+from compliance.running.devices import device_name
+from opinfo import ExpectedFailure, OpInfo
+from opinfo.expected import mistake_in
+
+FORMAT = 1
+_KEYS = ("op", *(field.name for field in dataclasses.fields(ExpectedFailure)))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Entry:
+    op: str
+    check: str
+    rule: str
+    operator: str | None = None
+    function: str | None = None
+    count: int = 1
+    device: str | None = None
+    dtype: str | None = None
+    torch: str | None = None
+    reason: str
+    where: str = ""  # how a message names it
+
+    @property
+    def narrowness(self) -> tuple[int, int]:
+        """Narrower entries claim their findings first."""
+        place = (self.operator, self.function)
+        setting = (self.device, self.dtype, self.torch)
+        return sum(map(bool, place)), sum(map(bool, setting))
+
+    def applies_to(self, result: Result) -> bool:
+        """Whether it speaks of this result, under the installed torch."""
+        return (
+            (self.op, self.check) == (result.op, result.check)
+            and self.device in (None, result.device, result.device.partition(":")[0])
+            and self.dtype in (None, result.dtype)
+            and (self.torch is None or _release() in SpecifierSet(self.torch))
+        )
+
+    def matches(self, finding: Finding) -> bool:
+        return (
+            self.rule == finding.rule
+            and (not self.function or self.function.lower() == (finding.function or "").lower())
+            and (not self.operator or _plain(self.operator) in _spellings(finding.operator or ""))
+        )
+
+
+def _release() -> str:
+    """torch's version without its build: 2.14.0.dev20260101+cpu counts as 2.14.0."""
+    return Version(str(torch.__version__)).base_version
+
+
+def _plain(operator: str) -> str:
+    return operator.lower().removeprefix("torch.ops.").replace("::", ".")
+
+
+def _spellings(operator: str) -> set[str]:
+    """`aten.mul_.Tensor`, with and without its namespace and overload."""
+    parts = _plain(operator).split(".")
+    return {".".join(parts[start:stop]) for start in (0, 1) for stop in (2, None)}
+
+
+def declared_by(op: OpInfo) -> list[Entry]:
+    entries = []
+    for index, expected in enumerate(op.expected_failures):
+        with located(f"OpInfo {op.name!r}: `expected_failures[{index}]`"):
+            where = f"expected_failures[{index}] of OpInfo {op.name!r}"
+            entries.append(_cleaned(op.name, expected, where))
+    return entries
+
+
+def parse_entries(text: str, path: Path) -> list[Entry]:
+    """The entries in the text of an expected-failures file, in its order."""
+    document = typed.parse(text)
+    version = typed.table(document).get("format", FORMAT)
+    if type(version) is not int or version < 1:
+        raise UsageError(f"`format` must be the number {FORMAT}, not {version!r}")
+    if version > FORMAT:
+        raise UsageError(
+            f"format {version} is newer than this version reads ({FORMAT}); "
+            "upgrade composite-compliance"
+        )
+    tables = typed.table(document, ("format", "expected")).get("expected", [])
+    if not isinstance(tables, list):
+        raise UsageError("each entry must start with [[expected]], in double brackets")
+    entries, name = [], typed.shown(path)
+    for number, table in enumerate(tables, 1):
+        op = table.get("op") if isinstance(table, Mapping) else None
+        with located(f"entry {number}" + (f" (op {op!r})" if op else "")):
+            entries.append(_from_table(typed.table(table, _KEYS), f"entry {number} of {name}"))
+    return entries
+
+
+def _from_table(fields: dict[str, Any], where: str) -> Entry:
+    op = fields.pop("op", "")
+    if not isinstance(op, str):
+        raise UsageError(f"`op` must be text, not {op!r}")
+    if not op.strip():
+        raise UsageError("`op` is required")
+    expected = ExpectedFailure(**fields)
+    if mistake := mistake_in(expected):
+        raise UsageError(mistake)
+    return _cleaned(op.strip(), expected, where)
+
+
+def _cleaned(op: str, expected: ExpectedFailure, where: str) -> Entry:
+    fields = {key: getattr(expected, key) for key in _KEYS[1:]}
+    readers = {"check": check_name, "rule": rule_name, "dtype": dtype_name, "device": device_name}
+    for key, value in fields.items():
+        if isinstance(value, str):
+            if not value.strip():  # it would cover more than was meant
+                raise UsageError(f"`{key}` is empty; give it a value or leave it out")
+            fields[key] = readers.get(key, str.strip)(value)
+    return Entry(op=op, where=where, **fields)

@@ -1,0 +1,123 @@
+"""Editing the expected-failures file without losing what people wrote in it.
+
+tomlkit counts the comment above an entry as part of the entry before, so sorting or deleting
+through it moves comments to the wrong entry. The file is cut into blocks of lines instead.
+"""
+
+from __future__ import annotations
+
+import codecs
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from compliance.errors import UsageError
+from compliance.gate import typed
+from compliance.gate.entries import FORMAT, Entry
+from compliance.writers.files import write_atomically
+
+_HEADER = re.compile(r"""^[ \t]*\[\[[ \t"']*expected[ \t"']*\]\]""", re.IGNORECASE | re.MULTILINE)
+
+
+@dataclass
+class _Block:
+    heading: str  # comments further above, set off by a blank line: they outlive the entry
+    text: str  # the entry, with the comments that touch it
+
+
+def rewrite(
+    path: Path,
+    text: str,
+    listed: Sequence[Entry],
+    counts: Mapping[Entry, int],
+    added: Sequence[Entry],
+) -> None:
+    """Saves `text`, which holds `listed`, with those changes and its entries sorted."""
+    preamble, blocks, footer = split(text)
+    if "format" not in typed.table(typed.parse(preamble)):
+        preamble = f"{preamble}\nformat = {FORMAT}"
+    for entry, block in zip(listed, blocks, strict=True):
+        if entry in counts:
+            block.text = _with_count(block.text, counts[entry]) if counts[entry] else ""
+    header = match[0].strip() if (match := _HEADER.search(text)) else "[[expected]]"
+    blocks += [_Block("", f"{header}\n{_keys_of(entry)}") for entry in added]
+    ordered = sorted(
+        zip([*listed, *added], blocks, strict=True),
+        key=lambda pair: (pair[0].op, pair[0].check, pair[0].rule),
+    )
+    parts = [preamble, *(part for _, b in ordered for part in (b.heading, b.text)), footer]
+    _save(path, "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n")
+
+
+def split(text: str) -> tuple[str, list[_Block], str]:
+    """What precedes the entries, the entries, and the comments after them."""
+    pieces, start = [], 0
+    for match in _HEADER.finditer(text):
+        if _is_whole(text[start : match.start()]):  # else it is inside a multi-line string
+            pieces.append(text[start : match.start()])
+            start = match.start()
+    pieces.append(text[start:])
+
+    bodies, gaps = zip(*map(_cut_trailing_comments, pieces), strict=True)
+    preamble, footer = bodies[0], ""
+    blocks: list[_Block] = []
+    if "expected" in typed.table(typed.parse(preamble)):
+        raise UsageError("--accept edits [[expected]] tables; remove or rewrite `expected = [...]`")
+    for index, gap in enumerate(gaps):
+        last = index == len(gaps) - 1
+        paragraphs = re.split(r"^[ \t]*\n", gap, flags=re.MULTILINE)
+        above = "" if last else paragraphs.pop()
+        if not blocks:
+            preamble += "\n".join(paragraphs)
+            loose = ""
+        else:
+            blocks[-1].text += paragraphs.pop(0) if paragraphs else ""
+            loose = "\n".join(paragraphs)
+        if last:
+            footer = loose
+        else:
+            blocks.append(_Block(loose, above + bodies[index + 1]))
+    return preamble.rstrip(), blocks, footer
+
+
+def _cut_trailing_comments(piece: str) -> tuple[str, str]:
+    lines = piece.split("\n")
+    end = len(lines)
+    while end and lines[end - 1].strip()[:1] in ("", "#"):
+        end -= 1
+    while end < len(lines) and not _is_whole("\n".join(lines[:end])):
+        end += 1  # that was the last line of a multi-line string
+    return "".join(f"{line}\n" for line in lines[:end]), "\n".join(lines[end:])
+
+
+def _is_whole(piece: str) -> bool:
+    try:
+        typed.parse(piece)
+    except UsageError:
+        return False
+    return True
+
+
+def _with_count(text: str, count: int) -> str:
+    document = tomlkit.parse(text)
+    tables: Any = next(iter(document.values()))
+    key = next(key for key in tables[0] if typed.clean(key) == "count")
+    tables[0][key] = count
+    return tomlkit.dumps(document)
+
+
+def _keys_of(entry: Entry) -> str:
+    fields = dataclasses.asdict(entry)
+    return tomlkit.dumps({key: value for key, value in fields.items() if value})
+
+
+def _save(path: Path, text: str) -> None:
+    """Keeps the BOM and line ends that the file had, so that a diff shows only the changes."""
+    before = path.read_bytes() if path.exists() else b""
+    bom = "\ufeff" if before.startswith(codecs.BOM_UTF8) else ""
+    write_atomically(path, bom + (text.replace("\n", "\r\n") if b"\r\n" in before else text))

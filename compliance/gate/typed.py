@@ -1,0 +1,58 @@
+"""Reading the TOML files that people type."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from compliance.errors import UsageError, unknown
+
+
+def shown(path: Path) -> str:
+    """A path as messages print it: relative, if it is in or just above the working directory."""
+    here = Path.cwd()
+    nearby = path.is_relative_to(here) or here.is_relative_to(path.parent)
+    return Path(os.path.relpath(path) if nearby else path).as_posix()
+
+
+def read_text(path: Path) -> str:
+    """The file's text, without a BOM and with plain newlines."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise UsageError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    except OSError as error:
+        raise UsageError(f"cannot be read: {error.strerror}") from None
+
+
+@functools.lru_cache(maxsize=8)  # the API reads both files on every call
+def parse(text: str) -> Mapping[str, Any]:
+    try:
+        return tomlkit.parse(text).unwrap()
+    except TOMLKitError as error:
+        raise UsageError(f"not valid TOML: {error}") from None
+
+
+def clean(word: str) -> str:
+    return word.strip().lower()
+
+
+def table(value: object, known: Iterable[str] | None = None) -> dict[str, Any]:
+    """A table with its keys cleaned. With `known`, any other key is refused."""
+    if not isinstance(value, Mapping):
+        raise UsageError(f"must be a table, not {value!r}")
+    cleaned: dict[str, Any] = {}
+    for key, item in value.items():
+        if known is not None and clean(key) not in known:
+            raise UsageError(unknown("key", key, known))
+        if clean(key) in cleaned:
+            raise UsageError(f"`{clean(key)}` is given twice")
+        cleaned[clean(key)] = item
+    return cleaned

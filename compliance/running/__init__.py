@@ -1,0 +1,1 @@
+"""From targets to results: loading descriptors, selecting among them, and worker processes."""

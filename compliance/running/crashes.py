@@ -1,0 +1,56 @@
+"""Saying how a worker died, and where."""
+
+from __future__ import annotations
+
+import linecache
+import re
+import signal
+from pathlib import Path
+
+from compliance.gate.typed import shown
+from compliance.running.importing import is_users
+
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_FRAMES_SHOWN = 12
+
+
+def crash_reason(exit_code: int, dump: str, timeout: float | None, *, overdue: bool) -> str:
+    """`dump` is what faulthandler wrote; `overdue` says that the parent had to kill the worker."""
+    if overdue or dump.startswith("Timeout"):
+        cause = f"timed out after {timeout:g} s (--timeout)"
+    elif exit_code < 0:
+        cause = f"the process was killed by {_signal_name(-exit_code)}"
+    else:
+        cause = f"the process exited with status {exit_code}"
+    frames = _frames(dump)
+    return "\n".join(
+        [cause, *(["Python stack, most recent call last:"] if frames else []), *frames]
+    )
+
+
+def _signal_name(number: int) -> str:
+    names = {known.value: known.name for known in signal.Signals}
+    hint = "; is memory short?" if names.get(number) == "SIGKILL" else ""
+    return f"{names.get(number, f'signal {number}')} ({signal.strsignal(number)}{hint})"
+
+
+def _frames(dump: str) -> list[str]:
+    """The frames above the worker's own, of the threads that were running the op."""
+    lines: list[str] = []
+    for thread in reversed(dump.split("\n\n")):
+        frames = [(_unescaped(file), *rest) for file, *rest in _FRAME.findall(thread)]
+        names = [name for _, _, name in frames]
+        if "follow_parent" in names:
+            continue
+        above = frames[: names.index("_serve")] if "_serve" in names else frames
+        for file, line, name in reversed([f for f in above if is_users(f[0])][:_FRAMES_SHOWN]):
+            lines.append(f'  File "{shown(Path(file))}", line {line}, in {_unescaped(name)}')
+            if source := linecache.getline(file, int(line)).strip():
+                lines.append(f"    {source}")
+    return lines
+
+
+def _unescaped(text: str) -> str:
+    """faulthandler writes only ASCII."""
+    escape = r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})"
+    return re.sub(escape, lambda match: chr(int(match[0][2:], 16)), text)

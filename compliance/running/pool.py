@@ -1,0 +1,178 @@
+"""Running tasks in worker processes, so that a crash or a hang costs one op and check.
+
+Each worker has a pipe of its own and sends a result after every check. A general pool knows only
+whole tasks: it could neither time one check nor keep the results from before a crash.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from compliance.errors import UsageError
+from compliance.model import Result
+from compliance.running.crashes import crash_reason
+from compliance.running.worker import Failed, Ready, Task, serve
+from opinfo import OpInfo
+
+Load = Callable[[], Mapping[str, OpInfo]]
+_GRACE = 5.0  # seconds past the timeout, for a worker whose own watchdog fails
+_TICK = 0.25
+
+
+def usable_cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def run_tasks(
+    tasks: Sequence[Task],
+    ops: Mapping[str, OpInfo],
+    reload: Load,
+    *,
+    jobs: int,
+    timeout: float | None,
+    on_result: Callable[[Result], None],
+    on_tick: Callable[[Sequence[Task]], None] = lambda running: None,
+) -> None:
+    """Gives `on_result` one result for every check. No worker outlives the call.
+
+    Forked workers inherit `ops`. Spawned ones call `reload`, which must be picklable.
+    """
+    forking = (
+        sys.platform == "linux"
+        and all(task.options.device == "cpu" for task in tasks)
+        and not torch.cuda.is_initialized()
+    )
+    pending = deque(tasks)
+    workers: list[_Worker] = []
+    with tempfile.TemporaryDirectory(prefix="compliance-") as folder, _shared_with_forks():
+        try:
+            while pending or any(worker.task for worker in workers):
+                while len(workers) < min(jobs, len(pending) + sum(bool(w.task) for w in workers)):
+                    load = functools.partial(dict, ops) if forking else reload
+                    with _signals_held():
+                        workers.append(_Worker(forking, load, Path(folder), timeout))
+                for worker in workers:
+                    if worker.ready and not worker.task and pending:
+                        worker.assign(pending.popleft())
+                on_tick([worker.task for worker in workers if worker.task])
+                wait([worker.pipe for worker in workers], _TICK)
+                for worker in list(workers):
+                    failure = worker.receive(on_result)
+                    if failure is None:
+                        continue
+                    workers.remove(worker)
+                    if task := worker.task:
+                        on_result(task.unfinished(failure.status, failure.reason))
+                        if task.checks[1:]:
+                            pending.appendleft(replace(task, checks=task.checks[1:]))
+                    elif not worker.ready:
+                        if not worker.forked:
+                            raise UsageError(f"a worker process cannot start: {failure.reason}")
+                        forking = False
+        finally:
+            with _signals_held():
+                for worker in workers:
+                    worker.kill()
+
+
+class _Worker:
+    def __init__(self, forked: bool, load: Load, folder: Path, timeout: float | None) -> None:
+        self.forked = forked
+        self.ready = False
+        self.task: Task | None = None  # with the checks that are still to come
+        self._timeout = timeout
+        self._deadline = math.inf
+        self._stack_file = Path(tempfile.mkdtemp(dir=folder), "stack")
+        self._stack_file.touch()
+        context: Any = multiprocessing.get_context("fork" if forked else "spawn")
+        self.pipe, theirs = context.Pipe()
+        arguments = (theirs, load, self._stack_file, timeout)
+        self._process = context.Process(target=serve, args=arguments)
+        self._process.start()
+        theirs.close()
+
+    def assign(self, task: Task) -> None:
+        self._await(task)
+        with contextlib.suppress(OSError):  # it has died, which `receive` reports
+            self.pipe.send(task)
+
+    def _await(self, task: Task) -> None:
+        self.task = task if task.checks else None
+        timed = self.task and self._timeout
+        self._deadline = time.monotonic() + timed + _GRACE if timed else math.inf
+
+    def receive(self, on_result: Callable[[Result], None]) -> Failed | None:
+        """Passes on the results that have come. If the worker is lost, ends it and says why."""
+        # A process that the op started may keep a dead worker's pipe open.
+        alive = self._process.is_alive()
+        while self.pipe.poll():
+            try:
+                message = self.pipe.recv()
+            except (EOFError, OSError):
+                self._process.join(_GRACE)
+                alive = False
+                break
+            if isinstance(message, Failed):
+                self.kill()
+                return message
+            if isinstance(message, Ready):
+                self.ready = True
+            elif self.task:
+                self._await(replace(self.task, checks=self.task.checks[1:]))
+                on_result(message)
+        if alive and time.monotonic() < self._deadline:
+            return None
+        self.kill()
+        dump = self._stack_file.read_text(errors="replace")
+        reason = crash_reason(self._process.exitcode, dump, self._timeout, overdue=alive)
+        return Failed("crashed", reason)
+
+    def kill(self) -> None:
+        if sys.platform != "win32" and not self.pipe.closed:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.join()
+        self.pipe.close()
+
+
+@contextlib.contextmanager
+def _shared_with_forks() -> Iterator[None]:
+    """A fork's garbage collector would walk, and so copy, every page of objects it inherits."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """Delays Ctrl-C, which must not come between starting a worker and knowing of it."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,157 @@
+"""From targets to descriptors."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from opinfo.adapter import as_opinfo
+
+from compliance.errors import UsageError, located, unknown
+from compliance.gate.config import Config
+from compliance.gate.typed import shown
+from compliance.running.importing import Importer, python_files
+from opinfo import DescriptorError, OpInfo
+
+DEFAULT_TARGET = "opinfo.catalog"
+# An op's name may hold colons (mylib::add), and so may a Windows drive.
+_TARGET = re.compile(r"((?:[A-Za-z]:[\\/])?[^:]*)(?::(.*))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class LoadedOp:
+    op: OpInfo
+    target: str  # selects just this op, from the working directory
+
+
+@dataclass(frozen=True)
+class Loaded:
+    ops: tuple[LoadedOp, ...]  # what the targets name, in the order found
+    known: tuple[OpInfo, ...]  # those, and the others that a `:name` left out
+    all_targets: bool  # whether that is every op of the project
+
+
+def load_targets(targets: Sequence[str], config: Config) -> Loaded:
+    """The ops of `targets`; with none, those of the project's targets, or else the catalog."""
+    configured = [_Target.parse(target, config.root) for target in config.targets]
+    given = [_Target.parse(target, Path.cwd()) for target in targets]
+    chosen = given or configured or [_Target(DEFAULT_TARGET, None)]
+    loader = _Loader(config.root)
+    with _prints_to_stderr():
+        for target in chosen:
+            loader.load(target)
+    require_distinct_names([(loaded.op, loaded.target) for loaded in loader.ops.values()])
+    covered = all(any(target.covers(other) for target in given) for other in configured)
+    ops = tuple(loader.ops.values())
+    # Selected ops come last, so that they win over a namesake that was left out.
+    known = (*(op for op in loader.seen if op not in loader.ops), *loader.ops)
+    return Loaded(ops, known, all_targets=not given or (bool(configured) and covered))
+
+
+def require_distinct_names(ops: Iterable[tuple[OpInfo, str]]) -> None:
+    """Results and expected failures are keyed by name. Each op comes with where it was found."""
+    places: dict[str, str] = {}
+    for op, place in ops:
+        if op.name in places:
+            where = " and ".join(dict.fromkeys([places[op.name], place]))
+            raise UsageError(f"two ops are named {op.name!r} ({where}); give each its own name")
+        places[op.name] = place
+
+
+@dataclass(frozen=True)
+class _Target:
+    source: Path | str  # a file or folder, or the name of a module
+    name: str | None
+
+    @classmethod
+    def parse(cls, typed: str, base: Path) -> _Target:
+        match = _TARGET.fullmatch(typed.strip())
+        assert match
+        source, name = match[1].strip(), match[2] and match[2].strip()
+        if not source or name == "":
+            raise UsageError(f"target {typed!r} is not FILE, FOLDER or MODULE, with optional :NAME")
+        path = (base / source).resolve()
+        is_module = all(map(str.isidentifier, source.split("."))) and not source.endswith(".py")
+        return cls(source if is_module and not path.is_dir() else path, name)
+
+    def covers(self, other: _Target) -> bool:
+        if isinstance(self.source, Path) and isinstance(other.source, Path):
+            return self.name in (None, other.name) and other.source.is_relative_to(self.source)
+        return self.name in (None, other.name) and self.source == other.source
+
+
+class _Loader:
+    def __init__(self, root: Path) -> None:
+        self._importer = Importer(root)
+        self._adapted: dict[int, OpInfo] = {}  # by id, so that an object gives one op
+        self.ops: dict[OpInfo, LoadedOp] = {}
+
+    @property
+    def seen(self) -> Iterable[OpInfo]:
+        return self._adapted.values()
+
+    def load(self, target: _Target) -> None:
+        label = shown(target.source) if isinstance(target.source, Path) else target.source
+        names: dict[str, None] = {}
+        found = False
+        for source, module in self._modules(target.source):
+            for variable, value in list(vars(module).items()):
+                with located(source):
+                    ops = [] if variable.startswith("__") else list(self._ops_in(value, set()))
+                for op in ops:
+                    names |= dict.fromkeys([op.name, variable])
+                    if target.name in (None, op.name, variable):
+                        self.ops.setdefault(op, LoadedOp(op, f"{source}:{op.name}"))
+                        found = True
+        if not names:
+            raise UsageError(
+                f"{label} holds no descriptor: expected an opinfo.OpInfo, or a list of them, "
+                "at module level"
+            )
+        if not found:
+            raise UsageError(f"{label}: {unknown('op or variable', target.name, names)}")
+
+    def _modules(self, source: Path | str) -> Iterator[tuple[str, ModuleType]]:
+        if isinstance(source, str):
+            yield source, self._importer.module(source)
+        elif not source.exists():
+            raise UsageError(f"{shown(source)}: no such file or folder")
+        elif source.is_file() and source.suffix != ".py":
+            raise UsageError(f"{shown(source)} is not a Python file")
+        else:
+            for path in python_files(source) if source.is_dir() else [source]:
+                yield shown(path), self._importer.file(path)
+
+    def _ops_in(self, value: object, visited: set[int]) -> Iterator[OpInfo]:
+        if isinstance(value, list | tuple | dict):
+            if id(value) not in visited:
+                visited.add(id(value))
+                for item in list(value.values() if isinstance(value, dict) else value):
+                    yield from self._ops_in(item, visited)
+            return
+        try:
+            op = self._adapted.get(id(value)) or as_opinfo(value)
+        except DescriptorError as error:
+            raise UsageError(str(error)) from None
+        if op is not None:
+            yield self._adapted.setdefault(id(value), op)
+
+
+@contextlib.contextmanager
+def _prints_to_stderr() -> Iterator[None]:
+    """Keeps what a module prints on import, from Python or from C, out of our output."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

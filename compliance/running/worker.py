@@ -1,0 +1,145 @@
+"""The inside of a worker process. It imports torch only once it is tied to its parent."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn, TextIO
+
+from compliance.errors import UsageError
+from compliance.model import Result, Status
+from compliance.options import Options
+from compliance.running.importing import users_traceback
+
+if TYPE_CHECKING:
+    from opinfo import OpInfo
+
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Task:
+    """The checks of one op on one device and dtype. They run together, as they share work."""
+
+    op: str
+    checks: tuple[str, ...]  # in the order they run
+    options: Options
+    target: str
+
+    def unfinished(self, status: Status, reason: str) -> Result:
+        """The result of its first check, which did not get to give one."""
+        return Result(
+            op=self.op,
+            check=self.checks[0],
+            device=self.options.device,
+            dtype=self.options.dtype,
+            status=status,
+            reason=reason,
+        )
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A worker's first message. A Result follows for each check, unless it sends Failed."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A worker's last message: something was raised, and its state can no longer be trusted."""
+
+    status: Status
+    reason: str
+
+
+def serve(
+    parent: Connection,
+    load: Callable[[], Mapping[str, OpInfo]],
+    stack_file: Path,
+    timeout: float | None,
+) -> NoReturn:
+    """Runs tasks until it is killed. If it dies or hangs, its stack is left in `stack_file`."""
+    exit_now = os._exit
+    _tie_to_parent()
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    stacks = stack_file.open("w")
+    faulthandler.enable(stacks)
+    _leave_stack_on_exit(stacks)
+    try:
+        _serve(parent, load(), stacks, timeout)
+    except BaseException as error:
+        reason = str(error) if isinstance(error, UsageError) else users_traceback(error)
+        sys.stderr.flush()
+        parent.send(Failed("error" if isinstance(error, Exception) else "crashed", reason))
+    finally:
+        exit_now(1)
+
+
+def _serve(
+    parent: Connection, ops: Mapping[str, OpInfo], stacks: TextIO, timeout: float | None
+) -> NoReturn:
+    import torch
+
+    from compliance.engine.execute import run_checks
+
+    torch.set_num_threads(1)
+    # This raises in a fork of a process whose autograd threads had started.
+    torch.autograd.backward(torch.zeros((), device="cpu", requires_grad=True).clone())
+    folder = os.getcwd()
+    parent.send(Ready())
+    while True:
+        task: Task = parent.recv()
+        os.chdir(folder)
+        results = run_checks(ops[task.op], task.checks, task.options, task.target)
+        for _ in task.checks:
+            if timeout:
+                # Its watchdog is a C thread, so it fires even while the op holds the GIL.
+                faulthandler.dump_traceback_later(timeout, exit=True, file=stacks)
+            result = next(results)
+            if task.options.device.startswith("cuda"):
+                # A device-side assert surfaces late, and would fail every op that follows.
+                torch.cuda.synchronize(task.options.device)
+            faulthandler.cancel_dump_traceback_later()
+            sys.stderr.flush()
+            parent.send(result)
+        next(results, None)
+
+
+def _tie_to_parent() -> None:
+    """Leaves Ctrl-C to the parent, and ends this process when the parent ends, however it does."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if sys.platform != "win32":
+        os.setsid()  # so that the parent can end the processes that an op starts, too
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def follow_parent(exit_now: Callable[[int], object] = os._exit) -> None:
+        parent.join()
+        exit_now(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def _leave_stack_on_exit(stacks: TextIO) -> None:
+    """os._exit raises no signal, so faulthandler would not see it."""
+    exit_now, worker = os._exit, os.getpid()
+
+    def exit_with_stack(status: int) -> NoReturn:
+        if os.getpid() == worker:
+            faulthandler.dump_traceback(stacks)
+        exit_now(status)
+
+    os._exit = exit_with_stack
