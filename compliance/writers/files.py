@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import shutil
@@ -40,6 +41,8 @@ def probe(path: Path) -> None:
         draft = _draft_for(Path(os.path.realpath(path)))
         draft.touch(exist_ok=False)
         draft.unlink()
+        with contextlib.suppress(FileNotFoundError):
+            path.stat()  # the name itself may be too long, or a loop of links
 
 
 def is_stream(path: Path) -> bool:

@@ -18,18 +18,18 @@ _CUT = "**The summary is cut short here.** `--markdown` and `--html` write the w
 
 
 def publish(report: Report) -> None:
-    for line in annotations(report):
+    for line in _annotations(report):
         print(line, flush=True)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(path).open("ab") as file:
-                file.write(step_summary(report, _SUMMARY_BYTES - file.tell()))
+                file.write(_step_summary(report, _SUMMARY_BYTES - file.tell()))
         except OSError as error:
             # The verdict stands without it.
             print(f"warning: cannot write the step summary: {error}", file=sys.stderr)
 
 
-def annotations(report: Report) -> Iterator[str]:
+def _annotations(report: Report) -> Iterator[str]:
     """One workflow command for each thing to act on, as far as GitHub would show them."""
     commands: dict[str, list[str]] = {"error": [], "warning": []}
     if caveat := wording.caveat(report):
@@ -49,7 +49,7 @@ def annotations(report: Report) -> Iterator[str]:
         yield from lines
 
 
-def step_summary(report: Report, room: int) -> bytes:
+def _step_summary(report: Report, room: int) -> bytes:
     """As much of the Markdown report as fits in `room` bytes."""
     content = bytearray(b"\n")  # ends whatever the step wrote before
     for block in markdown.blocks(report):

@@ -27,11 +27,10 @@ def render(report: Report) -> str:
 def blocks(report: Report) -> Iterator[str]:
     """The report in pieces, the most urgent first. It can be cut short after any of them."""
     results = sorted(report.results, key=lambda r: (r.op, r.check, r.device, r.dtype))
-    ops = wording.plural(len({result.op for result in results}), "op")
     yield "# Composite compliance"
     yield (
         f"**The gate {'passes' if report.ok else 'fails'}:** {wording.tally(report)} "
-        f"({ops}, torch {_prose(visible(report.torch))}, seed {report.seed})."
+        f"({_prose(wording.scope(report))})."
     )
     if caveat := wording.caveat(report):
         yield f"> **Warning:** {caveat}."

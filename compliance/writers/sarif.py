@@ -116,8 +116,9 @@ def _location(finding: Finding) -> dict[str, Any]:
 def _uri(file: str | None) -> str:
     if not file:
         return _NO_FILE
+    file = visible(file)
     if relative := repository.relative_path(file):
-        return quote(os.fsencode(relative))
+        return quote(relative)
     return Path(os.path.abspath(file)).as_uri()
 
 

@@ -41,8 +41,7 @@ def render_finding(result: Result, finding: Finding) -> str:
 
 def summary(report: Report) -> str:
     """One line with the counts."""
-    ops = wording.plural(len({result.op for result in report.results}), "op")
-    line = f"{wording.tally(report)} ({ops}, torch {visible(report.torch)}, seed {report.seed})"
+    line = f"{wording.tally(report)} ({wording.scope(report)})"
     return line if report.complete else f"incomplete: {line}"
 
 

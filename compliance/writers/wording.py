@@ -74,7 +74,7 @@ def caveat(report: Report) -> str | None:
     """Why the gate fails whatever the results say."""
     if not report.complete:
         return "the report is incomplete: the run stopped before every check had finished"
-    return None if report.results else "nothing was checked"
+    return None if report.results or report.ok else "nothing was checked"
 
 
 def tally(report: Report) -> str:
@@ -88,6 +88,13 @@ def tally(report: Report) -> str:
     if warnings := sum(level(finding) == "warning" for finding in report.findings):
         parts.append(plural(warnings, "warning"))
     return ", ".join(parts) or "no results"
+
+
+def scope(report: Report) -> str:
+    """Such as "3 ops, torch 2.13.0, seed 0"."""
+    ops = plural(len({result.op for result in report.results}), "op")
+    shard = f", shard {report.shard}" if report.shard else ""
+    return visible(f"{ops}, torch {report.torch}, seed {report.seed}{shard}")
 
 
 def by_reason(results: Iterable[Result], status: Status) -> list[tuple[str, list[Result]]]:

@@ -1,0 +1,69 @@
+"""One self-contained page. The script in page/ draws it from JSON, with no markup from users."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import html
+import json
+from importlib import resources
+from string import Template
+from typing import Any
+
+from compliance.model import Finding, Report, Result
+from compliance.rules import RULES
+from compliance.writers import text, wording
+from compliance.writers.escaping import split_source, visible, visible_block
+
+
+def render(report: Report) -> str:
+    style, script = _asset("report.css"), _asset("report.js")
+    data = {"statuses": wording.STATUSES, "results": [_result(r) for r in report.results]}
+    return Template(_asset("report.html")).substitute(
+        policy=f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}",
+        style=style,
+        script=script,
+        verdict="passes" if report.ok else "fails",
+        facts=html.escape(wording.scope(report)),
+        caveat=wording.caveat(report) or "",
+        plain=html.escape(text.render(report)),
+        # With no "<" in it, nothing can end the element that holds it.
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+    )
+
+
+def _result(result: Result) -> dict[str, Any]:
+    return {
+        "op": visible(result.op),
+        "check": visible(result.check),
+        "setting": visible(f"{result.device} {result.dtype}"),
+        "status": result.status,
+        "reason": visible_block(result.reason or ""),
+        "effort": f"{wording.plural(result.samples, 'sample')}, "
+        f"{wording.plural(result.runs, 'run')}",
+        "findings": [_finding(finding) for finding in result.findings],
+    }
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    rule = RULES.get(finding.rule)
+    return {
+        "rule": visible(finding.rule),
+        "level": wording.level(finding),
+        "message": visible_block(finding.message),
+        "operator": visible(finding.operator or ""),
+        "location": wording.location(finding),
+        "line": finding.line,
+        "source": split_source(finding.source or "", finding.columns),
+        "remarks": [(label, visible_block(body)) for label, body in wording.remarks(finding)],
+        "explanation": rule.explanation if rule else "",
+    }
+
+
+def _asset(name: str) -> str:
+    return (resources.files("compliance.writers") / "page" / name).read_text(encoding="utf-8")
+
+
+def _digest(content: str) -> str:
+    """The content security policy's name for an inline style or script."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(content.encode()).digest()).decode()}'"
