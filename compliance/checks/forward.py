@@ -1,0 +1,155 @@
+"""The `forward` check: the op itself, with and without grad."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from compliance.checks.base import PlainFailure, Skip
+from compliance.checks.mixed import MixedCheck
+from compliance.engine import private, wording
+from compliance.engine.branch import Branch, leave_one_out_and_alone
+from compliance.engine.comparison import leaves
+from compliance.engine.sample import Sample, bits, mask_of
+from subclasses.recorder import Log, Recorder
+from subclasses.scratch import ScratchMode
+
+NO_GRAD = None  # in place of the mask of tensors that require grad: grad mode is off
+
+
+@dataclass(slots=True)
+class Pass:
+    """A finished forward pass, which backward can go through."""
+
+    recorder: Recorder = field(default_factory=Recorder)
+    leaves: list[torch.Tensor] = field(default_factory=list)
+    log: Log = field(default_factory=Log)
+
+
+class ForwardBranch(Branch):
+    def __init__(self, sample: Sample, requires_grad: int | None, function: Any = None) -> None:
+        main = requires_grad in (NO_GRAD, sample.requires_grad)
+        super().__init__(sample, sample.everything, main)
+        self.requires_grad = requires_grad
+        self.function = function
+        self.observations = sample.shared.setdefault((requires_grad, function), {})
+        self._passes: dict[int, Pass] = {}
+
+    @property
+    def label(self) -> Any:
+        return self.requires_grad
+
+    def describe(self) -> str | None:
+        if self.requires_grad is None:
+            return "grad mode is off"
+        return grad_condition(self.sample, self.requires_grad, "requires grad", "require grad")
+
+    def run(self, mix: int, *, scratch: bool = False, alone: bool = False) -> Log:
+        return self._start(mix, scratch).log if scratch or alone else self.shared_pass(mix).log
+
+    def value_name(self, index: int) -> str:
+        return output_name(self.sample, index, len(self.reference.value))
+
+    def shared_pass(self, mix: int) -> Pass:
+        """The plain and the all-wrapped pass serve many backward runs, so they are kept."""
+        if mix in self._passes:
+            return self._passes[mix]
+        made = self._start(mix)
+        if made.log.error is None and mix in (0, self.sources):
+            self._passes[mix] = made
+        return made
+
+    def judged_pass(self, mix: int, alone: bool) -> Pass:
+        """A pass for a later phase. What it shows is kept for the `forward` check."""
+        made = self._start(mix) if alone else self.shared_pass(mix)
+        if mix and not alone and (mix, False) not in self.observations:
+            self.observations[mix, False] = self.judge(mix, made.log)
+        return made
+
+    def _start(self, mix: int, scratch: bool = False) -> Pass:
+        made = Pass()
+        private.set_grad_enabled(self.requires_grad is not NO_GRAD)
+        try:
+            made.log = made.recorder.record(self._forward, made, mix, scratch)
+        finally:
+            private.set_grad_enabled(True)
+        if not mix and made.log.error and self._allow_writes_to_leaves(made.log.error):
+            return self._start(mix, scratch)
+        return made
+
+    def _forward(self, made: Pass, mix: int, scratch: bool) -> list[Any]:
+        sample = self.sample
+        copies = self.mixed(sample.copies(), mix, made.recorder)
+        made.leaves = sample.dress(copies, self.requires_grad or 0)
+        return call(sample, sample.writable(made.leaves), self.function, made.recorder, scratch)
+
+    def _allow_writes_to_leaves(self, error: Exception) -> bool:
+        sample = self.sample
+        if sample.not_leaves == sample.everything or "leaf Variable" not in str(error):
+            return False
+        sample.not_leaves = sample.everything
+        return True
+
+
+def call(
+    sample: Sample, tensors: list[torch.Tensor], function: Any, recorder: Recorder, scratch: bool
+) -> list[Any]:
+    """The op's outputs, then the arguments that it is meant to write."""
+    recorder.inputs = tensors
+    if scratch:
+        with ScratchMode(recorder):
+            outputs = leaves(sample.call(tensors, function))
+    else:
+        outputs = leaves(sample.call(tensors, function))
+    recorder.inputs = ()
+    if sample.mutated:
+        outputs += [tensors[i] for i in bits(sample.mutated)]
+    return outputs
+
+
+def output_name(sample: Sample, index: int, count: int) -> str:
+    """The name of one of the `count` values that `call` gave."""
+    written = list(bits(sample.mutated))
+    outputs = count - len(written)
+    if index >= outputs:
+        return f"`{sample.names[written[index - outputs]]}`"
+    return "the output" if outputs == 1 else f"output {index}"
+
+
+def grad_condition(sample: Sample, mask: int, singular: str, plural: str) -> str | None:
+    """How `mask` departs from the tensors that require grad in the sample."""
+    if mask == sample.requires_grad:
+        return None
+    if not mask:
+        return f"no input {singular}"
+    names = [sample.names[i] for i in bits(mask)]
+    return f"only {wording.listed(names)} {singular if len(names) == 1 else plural}"
+
+
+def forward_branches(sample: Sample) -> list[ForwardBranch]:
+    given = sample.requires_grad
+    inexact = (t.is_floating_point() or t.is_complex() for t in sample.tensors)
+    opposite = 0 if given else mask_of(i for i, is_inexact in enumerate(inexact) if is_inexact)
+    masks = dict.fromkeys([given, NO_GRAD, opposite, *leave_one_out_and_alone(given)])
+    return [ForwardBranch(sample, mask) for mask in masks]
+
+
+class Forward(MixedCheck):
+    def branches(self, sample: Sample) -> Iterator[Branch]:
+        as_given, without_grad, *others = forward_branches(sample)
+        if error := as_given.plain_error:
+            if without_grad.plain_error or not sample.requires_grad:
+                raise PlainFailure("the op", error)
+            self.tally.note(f"checked without grad only: with it, {wording.first_line(error)}")
+        yield as_given
+        yield without_grad
+        while others:
+            yield others.pop(0)
+        if not sample.tensors:
+            raise Skip("there is no tensor among the arguments")
+
+
+CHECK = Forward

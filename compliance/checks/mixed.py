@@ -1,0 +1,109 @@
+"""What the checks that mix plain and wrapped tensors have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from compliance.checks.base import Check
+from compliance.engine import diagnosis, wording
+from compliance.engine.branch import Branch, Mismatch, Observation
+from compliance.engine.mixing import Mixer, smallest_mix
+from compliance.engine.sample import Sample, bits
+from compliance.engine.subject import Subject
+from compliance.engine.tally import Tally
+from subclasses.location import Site
+from subclasses.recorder import Event
+
+
+class MixedCheck(Check):
+    def __init__(self, subject: Subject, tally: Tally) -> None:
+        super().__init__(subject, tally)
+        self.mixer = Mixer(exhaustive=subject.options.mixing == "exhaustive")
+
+    def branches(self, sample: Sample) -> Iterator[Branch]:
+        """The main branch, then the others. It may raise `Skip` or `PlainFailure`."""
+        raise NotImplementedError
+
+    def is_earlier(self, event: Event, branch: Branch, mix: int) -> bool:
+        """Whether the event belongs to an earlier phase, which this one has to repeat."""
+        return False
+
+    def formula_site(self, branch: Branch) -> Site | None:
+        """Where to point for a wrong value, if not at the op."""
+        return None
+
+    def examine(self, sample: Sample) -> None:
+        for branch in self.branches(sample):
+            if branch.plain_error:  # an op need not support every side branch
+                continue
+            seen = self.mixer.explore(branch)
+            self.tally.runs += 1 + len(seen)
+            # Mixed runs first: what the scratch run adds to them needs no subclass at all.
+            for (mix, scratch), observation in sorted(seen.items(), key=lambda run: run[0][1]):
+                if observation.unseen:
+                    self.tally.note(observation.unseen)
+                for event in observation.events:
+                    self._report_event(event, branch, mix, scratch)
+                if observation.mismatch:
+                    self._report_mismatch(observation.mismatch, branch, mix)
+
+    def conclude(self) -> None:
+        findings = self.tally.findings
+        # Where out= is a fault, the warning about using out= at all adds nothing.
+        for rule, cause in list(findings):
+            if rule in ("mixed-out", "resize"):
+                findings.pop(("out-call", cause), None)
+
+    def _report_event(self, event: Event, branch: Branch, mix: int, scratch: bool) -> None:
+        cause = diagnosis.cause_of(event)
+        if (event.rule, cause) in self.tally.findings or self.is_earlier(event, branch, mix):
+            return
+
+        def same(observation: Observation) -> list[Event]:
+            events = observation.events
+            return [e for e in events if e.rule == event.rule and diagnosis.cause_of(e) == cause]
+
+        mix = 0 if scratch else smallest_mix(branch, mix, lambda seen: bool(same(seen)))
+        event = same(branch.observe(mix))[0] if mix else event
+        details = diagnosis.details_of(event, branch.sample)
+        message = diagnosis.message_of(event)
+        self._report_mix(branch, mix, event.rule, message, cause, cause.site, **details)
+
+    def _report_mismatch(self, mismatch: Mismatch, branch: Branch, mix: int) -> None:
+        cause = mismatch.raised_at
+        if ("mismatch", cause) in self.tally.findings:
+            return
+
+        def same(observation: Observation) -> bool:
+            return observation.mismatch is not None and observation.mismatch.raised_at == cause
+
+        mix = smallest_mix(branch, mix, same)
+        message = (branch.observe(mix).mismatch or mismatch).message
+        site = (cause.site if cause else None) or self.formula_site(branch)
+        self._report_mix(branch, mix, "mismatch", message, cause, site)
+
+    def _report_mix(
+        self,
+        branch: Branch,
+        mix: int,
+        rule: str,
+        message: str,
+        cause: Hashable,
+        site: Site | None,
+        **details: object,
+    ) -> None:
+        wrapped = [branch.source_name(index) for index in bits(mix)]
+        plain = [branch.source_name(index) for index in bits(branch.sources & ~mix)]
+        conditions = ["the resized tensor is plain"] if not wrapped else []
+        if wrapped:
+            are = "is a subclass" if len(wrapped) == 1 else "are subclasses"
+            conditions.append(f"{wording.listed(wrapped)} {are}")
+        if wrapped and plain:
+            conditions[0] += (
+                f" and {wording.listed(plain)} {'is' if len(plain) == 1 else 'are'} plain"
+            )
+        if condition := branch.describe():
+            conditions.append(condition)
+        when = f"{', and '.join(conditions)} ({branch.sample.describe()})"
+        details |= {"wrapped": tuple(wrapped), "when": when}
+        self.report(branch.sample, rule, message, cause=cause, site=site, **details)

@@ -1,0 +1,117 @@
+"""Puts an event into words: its cause, message, notes and help."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from compliance.engine import wording
+from compliance.engine.sample import Sample
+from compliance.rules import RULES
+from subclasses.location import Site
+from subclasses.recorder import Event
+from subclasses.symbols import cpp_caller
+
+_MESSAGES = {
+    "mixed-inplace": "{} writes a subclass into a plain tensor",
+    "mixed-out": "{} writes a subclass into a plain tensor through out=",
+    "item": "{} reads a subclass's value as a Python number",
+    "data-access": "{} reads a subclass's memory directly",
+    "resize": "{} changes a tensor's size or storage in place",
+    "metadata": "assigning to .data swaps a tensor's contents without a dispatch",
+    "out-call": "{} writes into a subclass through out=",
+    "data-dependent": "the result of {} depends on a subclass's values",
+}
+_AS_WRITTEN = {
+    "_local_scalar_dense": ".item()",
+    "__bool__": "a truth test",
+    "__int__": "int()",
+    "__index__": "its use as an index or size",
+    "__float__": "float()",
+    "__complex__": "complex()",
+    "__format__": "a format specification",
+    "__array__": "conversion to a NumPy array",
+    "__dlpack__": "DLPack export",
+    "__reduce_ex__": "pickling",
+    None: "native code",
+}
+_ASSEMBLERS = ("copy_", "fill_", "index_put_")
+
+
+class Cause(NamedTuple):
+    """Events with the same rule and cause are one finding."""
+
+    operator: str | None
+    site: Site | None
+    node: str | None
+
+
+def cause_of(event: Event) -> Cause:
+    in_user_code = event.place.user is not None
+    return Cause(_short_name(event.operator), site_of(event), None if in_user_code else event.node)
+
+
+def site_of(event: Event) -> Site | None:
+    origin = event.node_origin
+    if event.place.user or not origin:
+        return event.place.site
+    return origin.user or event.place.in_torch or origin.in_torch
+
+
+def message_of(event: Event) -> str:
+    name = _short_name(event.operator)
+    return _MESSAGES[event.rule].format(_AS_WRITTEN.get(name, name))
+
+
+def details_of(event: Event, sample: Sample) -> dict[str, Any]:
+    """The finding's fields that depend on the event."""
+    site = site_of(event)
+    notes = []
+    in_torch_formula = event.node is not None and event.place.user is None
+    if in_torch_formula:
+        made_here = ", the backward of this line" if site and site != event.place.in_torch else ""
+        notes.append(f"in the autograd node {event.node}{made_here}")
+    if event.place.in_torch not in (None, site):
+        notes.append(f"inside torch, at {wording.shown_site(event.place.in_torch)}")  # type: ignore[arg-type]
+    caller = None
+    if event.cpp_stack is not None and not _is_called_by_name(event):
+        caller = cpp_caller(event.cpp_stack)
+    if caller:
+        notes.append(f"called from the C++ function {caller}")
+    details: dict[str, Any] = {"operator": event.operator, "notes": tuple(notes)}
+    details["help"] = _help(event, sample)
+    if site is None and (event.node or caller):
+        details["function"] = event.node
+    return details
+
+
+def _is_called_by_name(event: Event) -> bool:
+    """Whether Python made the call itself. Reading C++ symbols takes a second, so it matters."""
+    name = _short_name(event.operator)
+    site = event.place.in_torch or event.place.user
+    spelled = ".item(" if name == "_local_scalar_dense" else f".{name}("
+    return str(event.operator).startswith("Tensor.") or spelled in ((site and site.source) or "")
+
+
+def _help(event: Event, sample: Sample) -> str:
+    name = _short_name(event.operator) or ""
+    advice = RULES[event.rule].help
+    if event.rule != "mixed-inplace":
+        return advice
+    if name in _ASSEMBLERS:
+        advice = (
+            "build the result out of place (`cat`, `stack`, `where`, `index_put`), or make the "
+            "target from the subclass, as in `x.new_zeros(...)`"
+        )
+    elif name.endswith("_") and hasattr(torch.ops.aten, name[:-1]):
+        advice = f"use the out-of-place `{name[:-1]}`"
+    if event.written_input is not None:
+        target = sample.names[event.written_input]
+        advice += f"; if the op is meant to write `{target}`, list it in `mutates`"
+    return advice
+
+
+def _short_name(operator: str | None) -> str | None:
+    """`mul_` for "aten.mul_.Tensor": the overload is no part of a cause."""
+    return operator.split(".")[1] if operator else None

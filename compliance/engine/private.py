@@ -1,0 +1,116 @@
+"""Every private torch API that this package uses."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.utils.deterministic
+
+_C: Any = torch._C
+_torch: Any = torch
+_determinism: Any = torch.utils.deterministic
+
+set_grad_enabled = _C._set_grad_enabled
+# Where a module keeps what users know as its attributes.
+MODULE_REGISTRIES = ("_parameters", "_buffers", "_modules")
+
+
+def gradients(
+    outputs: Sequence[torch.Tensor],
+    inputs: Sequence[torch.Tensor],
+    cotangents: Sequence[torch.Tensor],
+    *,
+    retain_graph: bool = True,
+    create_graph: bool = False,
+) -> tuple[torch.Tensor | None, ...]:
+    """`torch.autograd.grad` with `allow_unused`, minus its slow checks and its import of sympy."""
+    result: tuple[torch.Tensor | None, ...] = _torch.autograd.graph._engine_run_backward(
+        tuple(outputs),
+        tuple(cotangents),
+        retain_graph or create_graph,
+        create_graph,
+        tuple(inputs),
+        allow_unreachable=True,
+        accumulate_grad=False,
+    )
+    return result
+
+
+def make_dual(primal: torch.Tensor, tangent: torch.Tensor) -> torch.Tensor:
+    """`forward_ad.make_dual`, minus `load_jvp_decompositions`."""
+    dual: torch.Tensor = _torch._make_dual(primal, tangent, level=0)
+    return dual
+
+
+def unpack_dual(dual: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+    primal, tangent = _torch._unpack_dual(dual, level=0)
+    return primal, tangent
+
+
+def lacks_jvp_decomposition(error: Exception | None) -> bool:
+    """Whether `load_jvp_decompositions` might cure the error."""
+    return isinstance(error, NotImplementedError) and "Trying to use forward AD" in str(error)
+
+
+def load_jvp_decompositions() -> None:
+    """A few operators have no jvp until these load, which takes about a second."""
+    importlib.import_module("torch._decomp.decompositions_for_jvp")
+
+
+def determinism() -> tuple[bool, bool, bool]:
+    return (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+        _determinism.fill_uninitialized_memory,
+    )
+
+
+def set_determinism(enabled: bool, warn_only: bool, fill: bool) -> None:
+    """`torch.use_deterministic_algorithms`, minus its import of the compiler."""
+    _C._set_deterministic_algorithms(enabled, warn_only=warn_only)
+    _determinism.fill_uninitialized_memory = fill
+
+
+@contextlib.contextmanager
+def deterministic() -> Iterator[None]:
+    """Picks deterministic kernels, and fills what `empty` returns."""
+    before = determinism()
+    set_determinism(True, True, True)
+    try:
+        yield
+    finally:
+        set_determinism(*before)
+
+
+def as_parameter(tensor: torch.Tensor) -> torch.Tensor:
+    """Makes `isinstance(tensor, nn.Parameter)` true, leaving a subclass the type it has."""
+    if type(tensor) is torch.Tensor:
+        return torch.nn.Parameter(tensor, requires_grad=False)
+    tensor._is_param = True  # type: ignore[attr-defined]
+    return tensor
+
+
+def copy_math_bits(source: torch.Tensor, target: torch.Tensor) -> None:
+    _C._set_conj(target, source.is_conj())
+    _C._set_neg(target, source.is_neg())
+
+
+def schemas_of(function: Any) -> list[Any]:
+    """The schemas of a `torch.ops` operator, a custom op, or a torch builtin named after one."""
+    function = getattr(function, "_opoverload", function)
+    if type(function).__name__ in ("builtin_function_or_method", "method_descriptor"):
+        function = getattr(torch.ops.aten, function.__name__, None)
+    if isinstance(function, _torch._ops.OpOverload):
+        return [function._schema]
+    if isinstance(function, _torch._ops.OpOverloadPacket):
+        return list(function._schemas.values())
+    return []
+
+
+def function_class_of(node: Any) -> Any:
+    """The custom `autograd.Function` behind an autograd node, if it has one."""
+    return getattr(node, "_forward_cls", None)

@@ -1,0 +1,151 @@
+"""One sample of an op, ready to be run many times on fresh copies of its tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from compliance.engine import layouts, private, signatures
+from compliance.engine.isolation import reseed
+from compliance.engine.structure import Structure
+from opinfo import SampleInput
+from opinfo.samples import summarize
+
+if TYPE_CHECKING:
+    from compliance.engine.subject import Subject
+
+_THE_OP = object()  # the root of a module's own parameters
+
+
+def bits(mask: int) -> Iterator[int]:
+    """The positions of the ones in `mask`. A set of tensors is a mask of their indices."""
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest
+
+
+def mask_of(indices: Iterable[int]) -> int:
+    return sum({1 << index for index in indices})
+
+
+class Sample:
+    """A private snapshot of a call. Its tensors are numbered in the order they occur.
+
+    `function` and `mutates` stand in for the descriptor's, as for an in-place variant.
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        given: SampleInput,
+        number: int | None = None,
+        *,
+        function: Callable[..., Any] | None = None,
+        mutates: Iterable[int | str] = (),
+    ) -> None:
+        self.subject = subject
+        self.given = given
+        self.number = number
+        self.function = subject.op.op if function is None else function
+        form = subject.op.differentiable_form(given) if function is None else function
+        # What the derivative checks call, where that is not the op itself.
+        self.differentiable_form = None if form is self.function else form
+        self.shared: dict[Any, Any] = {}  # work that one check leaves for another
+
+        structure = Structure()
+        self._args = [(i, structure.add(arg, i)) for i, arg in enumerate(given.args)]
+        self._kwargs = [(key, structure.add(arg, key)) for key, arg in given.kwargs.items()]
+        self._function = structure.add(self.function, _THE_OP)
+        self._paths = structure.paths
+        self.tensors = tensors = structure.tensors  # the caller's own: never write to them
+        self.everything = (1 << len(tensors)) - 1
+        self.requires_grad = mask_of(i for i, t in enumerate(tensors) if t.requires_grad)
+        self.copies = layouts.copier(tensors)
+        self._parameters = [i for i, t in enumerate(tensors) if isinstance(t, torch.nn.Parameter)]
+        self._attributes = [(i, vars(t)) for i, t in enumerate(tensors) if vars(t)]
+        declared = subject.writes if function is None else signatures.declared_writes(function)
+        self.mutated = self.select([*declared, *mutates, *subject.op.mutates])
+        # Autograd refuses writes to a leaf, so these are passed as copies of their leaves.
+        self.not_leaves = self.mutated | mask_of(i for i, t in enumerate(tensors) if not t.is_leaf)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """Each tensor's name, as the user would write it."""
+        names = [
+            path.lstrip(".") if root is _THE_OP else self._root_name(root) + path
+            for root, path in self._paths
+        ]
+        return [
+            f"self.{name}" if root is _THE_OP and names.count(name) > 1 else name
+            for name, (root, _) in zip(names, self._paths, strict=True)
+        ]
+
+    def select(self, arguments: Iterable[int | str]) -> int:
+        """The tensors in the arguments with these positions or names."""
+        wanted = set(arguments)
+        selected = mask_of(i for i, (root, _) in enumerate(self._paths) if root in wanted)
+        for name in wanted - {"out"}:
+            if isinstance(name, str):
+                inside = (name + ".", name + "[")
+                names = enumerate(self.names)
+                selected |= mask_of(i for i, n in names if n == name or n.startswith(inside))
+        return selected
+
+    def fresh(self, requires_grad: int | None = None) -> list[torch.Tensor]:
+        """Plain copies to `call` with. Those in the mask require grad; by default, as given."""
+        return self.dress(
+            self.copies(), self.requires_grad if requires_grad is None else requires_grad
+        )
+
+    def dress(self, tensors: list[torch.Tensor], requires_grad: int) -> list[torch.Tensor]:
+        """Makes copies, plain or wrapped, into parameters and leaves as the originals are."""
+        for i in self._parameters:
+            tensors[i] = private.as_parameter(tensors[i])
+        for i, attributes in self._attributes:
+            vars(tensors[i]).update({**attributes, **vars(tensors[i])})
+        for i in bits(requires_grad):
+            tensors[i].requires_grad = True
+        return tensors
+
+    def writable(self, leaves: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """The same tensors, with a copy for each leaf that the op may write."""
+        tensors = list(leaves)
+        for i in bits(self.not_leaves):
+            if tensors[i].requires_grad:
+                tensors[i] = tensors[i].clone()
+        return tensors
+
+    def bind(self, tensors: Sequence[torch.Tensor]) -> tuple[Any, list[Any], dict[str, Any]]:
+        """The function, args and kwargs of the call, built around `tensors`."""
+        made: dict[int, Any] = {}
+        args, kwargs = self.given.args, self.given.kwargs
+        return (
+            self._function(tensors, made) if self._function else self.function,
+            [build(tensors, made) if build else args[i] for i, build in self._args],
+            {key: build(tensors, made) if build else kwargs[key] for key, build in self._kwargs},
+        )
+
+    def call(self, tensors: Sequence[torch.Tensor], function: Any = None) -> Any:
+        """Calls the op, or `function` in its place, with the same random state every time."""
+        own, args, kwargs = self.bind(tensors)
+        reseed(self.subject.seed)
+        return (own if function is None else function)(*args, **kwargs)
+
+    def describe(self) -> str:
+        """Such as "sample 3 of 12: input=f32[3], target=f32[3]"."""
+        arguments = [*enumerate(self.given.args), *self.given.kwargs.items()]
+        shown = ", ".join(f"{self._root_name(key)}={summarize(arg)}" for key, arg in arguments)
+        if self.number is None:
+            return shown
+        return f"sample {self.number} of {self.subject.sample_count}: {shown or 'no arguments'}"
+
+    def _root_name(self, root: int | str) -> str:
+        return root if isinstance(root, str) else self._positional_names[root]
+
+    @functools.cached_property
+    def _positional_names(self) -> list[str]:
+        return signatures.positional_names(self.function, len(self.given.args))

@@ -1,0 +1,97 @@
+"""What a callable calls its arguments, which of them it declares written, and where it is."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from compliance.engine import private
+from subclasses.location import Site
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def body_of(function: Any, method: str = "forward") -> Any:
+    """The Python function that does the work of a module or of `Function.apply`."""
+    owner = _function_class(function)
+    if owner is not None:
+        return getattr(owner, method)
+    return function.forward if isinstance(function, torch.nn.Module) else function
+
+
+def positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    """A name for each of the first `count` positional arguments."""
+    names, rest = _declared_names(function, count)
+    first_extra = len(names) if rest else 0
+    extra = [f"{rest or 'args'}[{i - first_extra}]" for i in range(len(names), count)]
+    return [*names[:count], *extra]
+
+
+def declared_writes(function: Callable[..., Any]) -> set[int | str]:
+    """The positions and names that an operator's schemas all mark as written, and any out=."""
+    positional: list[set[int | str]] = []
+    outs: set[int | str] = {"out"}
+    for schema in private.schemas_of(function):
+        written = [
+            (position, argument)
+            for position, argument in enumerate(schema.arguments)
+            if argument.alias_info is not None and argument.alias_info.is_write
+        ]
+        outs |= {argument.name for _, argument in written if argument.kwarg_only}
+        positional.append({key for i, a in written if not a.kwarg_only for key in (i, a.name)})
+    return outs | (set.intersection(*positional) if positional else set())
+
+
+def definition_of(function: Any) -> Site | None:
+    """The first line of a Python function."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    code = getattr(inspect.unwrap(body_of(function)), "__code__", None)
+    if code is None:
+        return None
+    site = Site(code.co_filename, code.co_firstlineno, code.co_name, code)
+    while (site.source or "").lstrip().startswith("@"):
+        site = Site(site.file, site.line + 1, site.name, code)
+    return site
+
+
+def name_of(function: Any) -> str:
+    """A name for an op that has no descriptor."""
+    if isinstance(function, functools.partial):
+        return name_of(function.func)
+    name = getattr(_function_class(function) or function, "__name__", None)
+    schemas = private.schemas_of(function)
+    if schemas and not inspect.isroutine(function):
+        return str(schemas[0].name).replace("::", ".")
+    return name if isinstance(name, str) else type(function).__name__
+
+
+def _function_class(function: Any) -> Any:
+    owner = getattr(function, "__self__", None)
+    is_function = isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
+    return owner if is_function and function.__name__ == "apply" else None
+
+
+def _declared_names(function: Callable[..., Any], count: int) -> tuple[list[str], str | None]:
+    """The names of the positional parameters, and of `*args`."""
+    overloads = [
+        [argument.name for argument in schema.arguments if not argument.kwarg_only]
+        for schema in private.schemas_of(function)
+    ]
+    if overloads:
+        names = next((names for names in overloads if len(names) >= count), overloads[0])
+        renames_self = inspect.isbuiltin(function) and "input" not in names
+        return ["input" if renames_self and name == "self" else name for name in names], None
+    try:
+        parameters = list(inspect.signature(body_of(function)).parameters.values())
+    except (TypeError, ValueError):
+        return [], None
+    names = [p.name for p in parameters if p.kind in _POSITIONAL]
+    owner = _function_class(function)
+    if owner is not None and owner.setup_context is torch.autograd.Function.setup_context:
+        names = names[1:]  # ctx
+    return names, next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)

@@ -1,0 +1,176 @@
+"""Finds the tensors inside a value, and rebuilds the value around other tensors."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import enum
+import functools
+import logging
+import operator
+import random
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from compliance.engine import private
+
+# Takes the tensors, and the copies made so far by the id of their originals.
+Builder = Callable[[Sequence[torch.Tensor], dict[int, Any]], Any]
+
+ATOMS = frozenset({int, float, bool, complex, str, type(None), torch.dtype, torch.Size})
+_STATEFUL = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random, set)
+_OPAQUE = (
+    *(type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger),
+    torch.jit.ScriptModule,  # its tensors live in C++
+)
+# Unknown objects can lead anywhere in the heap, so the search through them is kept shallow.
+_DEEPEST_UNKNOWN_OBJECT = 3
+
+
+class Structure:
+    """The tensors in lists, tuples, dicts, dataclasses, modules and other objects.
+
+    A tensor that occurs twice is one tensor, so tied weights stay tied.
+    """
+
+    def __init__(self) -> None:
+        self.tensors: list[torch.Tensor] = []
+        self.paths: list[tuple[Any, str]] = []  # a root, and the way from it: `[0].weight`
+        self._builders: dict[int, Builder | None] = {}
+        self._seen: list[Any] = []  # keeps ids from being reused
+        self._tensor_visits = 0
+        self._unknown_depth = 0
+
+    def add(self, value: Any, root: Any, path: str = "") -> Builder | None:
+        """Takes in `value`'s tensors. None means that the value itself serves for every run."""
+        if type(value) in ATOMS:
+            return None
+        if id(value) in self._builders:
+            self._tensor_visits += self._builders[id(value)] is not None
+        else:
+            self._seen.append(value)
+            key = id(value)
+            self._builders[key] = lambda tensors, made: made.get(key, value)  # for cycles
+            self._builders[key] = self._builder_for(value, root, path)
+        return self._builders[id(value)]
+
+    def _builder_for(self, value: Any, root: Any, path: str) -> Builder | None:
+        if isinstance(value, torch.Tensor):
+            index = len(self.tensors)
+            self.tensors.append(value)
+            self.paths.append((root, path))
+            self._tensor_visits += 1
+            return lambda tensors, made: tensors[index]
+        if isinstance(value, tuple):
+            return self._tuple(value, root, path)
+        if isinstance(value, list | dict):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            parts = {key: self.add(item, root, f"{path}[{key!r}]") for key, item in items}
+            return _filler(value, copy.copy, operator.setitem, parts)
+        if isinstance(value, torch.Generator):
+            return _filler(value, torch.Generator.clone_state, setattr, {})
+        if isinstance(value, _STATEFUL):
+            return _filler(value, copy.copy if type(value) is set else copy.deepcopy, setattr, {})
+        if isinstance(value, types.MethodType):
+            owner = self.add(value.__self__, root, path)
+            return owner and (lambda *given: types.MethodType(value.__func__, owner(*given)))
+        if isinstance(value, functools.partial):
+            return self._partial(value, root, path)
+        if isinstance(value, _OPAQUE) or type(value).__module__.startswith("torch._"):
+            return None
+        if isinstance(value, torch.nn.Module):
+            return self._module(value, root, path)
+        return self._object(value, root, path)
+
+    def _tuple(self, value: Any, root: Any, path: str) -> Builder | None:
+        names = getattr(value, "_fields", None)
+        parts = [
+            self.add(item, root, f"{path}.{names[i]}" if names else f"{path}[{i}]")
+            for i, item in enumerate(value)
+        ]
+        if not any(parts):
+            return None
+        make = getattr(value, "_make", type(value))
+        pairs = list(zip(parts, value, strict=True))
+        return lambda *given: make([part(*given) if part else item for part, item in pairs])
+
+    def _partial(self, value: Any, root: Any, path: str) -> Builder:
+        def whole(part: Any, suffix: str) -> Builder:
+            return self.add(part, root, path + suffix) or (lambda tensors, made: part)
+
+        function = whole(value.func, "")
+        args, keywords = whole(value.args, ".args"), whole(value.keywords, ".keywords")
+        return lambda *given: functools.partial(function(*given), *args(*given), **keywords(*given))
+
+    def _module(self, module: torch.nn.Module, root: Any, path: str) -> Builder:
+        parts = {}
+        for registry in private.MODULE_REGISTRIES:
+            members = vars(module)[registry]
+            inner = {key: self.add(item, root, f"{path}.{key}") for key, item in members.items()}
+            parts[registry] = _filler(members, copy.copy, operator.setitem, inner)
+        others = {
+            key: self.add(item, root, f"{path}.{key}")
+            for key, item in vars(module).items()
+            if key not in parts
+        }
+        return _filler(module, _bare_copy, _set_in_dict, {**parts, **others})
+
+    def _object(self, value: Any, root: Any, path: str) -> Builder | None:
+        is_unknown = not dataclasses.is_dataclass(value)
+        if is_unknown and self._unknown_depth >= _DEEPEST_UNKNOWN_OBJECT:
+            return None
+        visits = self._tensor_visits
+        self._unknown_depth += is_unknown
+        parts = {key: self.add(item, root, f"{path}.{key}") for key, item in attributes(value)}
+        self._unknown_depth -= is_unknown
+        if self._tensor_visits == visits:
+            return None
+        return _filler(value, copy.copy, object.__setattr__, parts)
+
+
+def attributes(value: Any) -> list[tuple[str, Any]]:
+    """What an object keeps in its `__dict__` and its slots."""
+    slots = [
+        name
+        for kind in type(value).__mro__
+        if "__slots__" in vars(kind)
+        for name, member in vars(kind).items()
+        if isinstance(member, types.MemberDescriptorType) and hasattr(value, name)
+    ]
+    return [*getattr(value, "__dict__", {}).items(), *((s, getattr(value, s)) for s in slots)]
+
+
+def _filler(
+    original: Any,
+    duplicate: Callable[[Any], Any],
+    put: Callable[[Any, Any, Any], None],
+    parts: dict[Any, Builder | None],
+) -> Builder:
+    """Builds a copy of `original`, as it is now, with its parts rebuilt."""
+    key = id(original)
+    snapshot = duplicate(original)
+    changing = [(name, part) for name, part in parts.items() if part is not None]
+
+    def build(tensors: Sequence[torch.Tensor], made: dict[int, Any]) -> Any:
+        if key not in made:
+            built = made[key] = duplicate(snapshot)
+            for name, part in changing:
+                put(built, name, part(tensors, made))
+        return made[key]
+
+    return build
+
+
+def _bare_copy(module: torch.nn.Module) -> torch.nn.Module:
+    """`copy.copy` goes through pickling hooks, which parametrized modules refuse."""
+    duplicate = object.__new__(type(module))
+    vars(duplicate).update(vars(module))
+    return duplicate
+
+
+def _set_in_dict(target: Any, name: str, value: Any) -> None:
+    vars(target)[name] = value

@@ -1,0 +1,59 @@
+"""Gathers what one check sees over an op's samples into a result."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable
+
+from compliance.engine.subject import Subject
+from compliance.model import Finding, Result, Status
+from compliance.rules import RULES
+
+
+class Tally:
+    def __init__(self, subject: Subject, check: str) -> None:
+        self.subject = subject
+        self.check = check
+        self.samples = 0
+        self.runs = 0
+        self.findings: dict[tuple[str, Hashable], Finding] = {}  # by rule and cause
+        self.skips: list[str] = []  # one reason for each sample that was skipped
+        self.errors: list[str] = []
+        self.notes: dict[str, None] = {}
+
+    def note(self, text: str) -> None:
+        """Says, in the result's reason, what the check could not look at."""
+        self.notes[text] = None
+
+    def result(self) -> Result:
+        severities = self.subject.options.severity
+        findings = tuple(
+            dataclasses.replace(f, severity=severities.get(f.rule, RULES[f.rule].severity))
+            for f in self.findings.values()
+        )
+        status: Status = "passed"
+        remarks = list(self.notes)
+        skipped = "; ".join(dict.fromkeys(self.skips))
+        if self.errors:
+            status = "error"
+            more = len(self.errors) - 1
+            remarks = [self.errors[0] + (f"\n(and {more} more)" if more else "")]
+        elif self.skips and len(self.skips) >= self.samples and not findings:
+            status = "skipped"
+            remarks.insert(0, skipped)
+        else:
+            if any(finding.severity == "error" for finding in findings):
+                status = "failed"
+            if self.skips:
+                remarks.insert(0, f"{len(self.skips)} of {self.samples} samples skipped: {skipped}")
+        return Result(
+            op=self.subject.op.name,
+            check=self.check,
+            device=self.subject.options.device,
+            dtype=self.subject.options.dtype,
+            status=status,
+            reason="; ".join(remarks) or None,
+            samples=self.samples,
+            runs=self.runs,
+            findings=findings,
+        )

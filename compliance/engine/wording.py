@@ -1,0 +1,51 @@
+"""Paths, exceptions and lists of names as diagnostics show them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+import opinfo
+from subclasses import location
+from subclasses.location import Site
+
+_LIBRARIES = [Path(package.__file__).parent for package in (torch, opinfo)]
+_LONGEST_MESSAGE = 300
+_NAMES_SHOWN = 4
+
+
+def shown_path(file: str) -> str:
+    """Relative to the working folder. Files of torch and of the catalog start at their package."""
+    path = Path(os.path.abspath(file))
+    for library in _LIBRARIES:
+        if path.is_relative_to(library):
+            return path.relative_to(library.parent).as_posix()
+    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else file
+
+
+def shown_site(site: Site) -> str:
+    return f"{shown_path(site.file)}:{site.line} in {site.function}"
+
+
+def first_line(error: BaseException) -> str:
+    """Such as "RuntimeError: shapes differ"."""
+    message = next(iter(str(error).strip().splitlines()), "")
+    if len(message) > _LONGEST_MESSAGE:
+        message = message[:_LONGEST_MESSAGE] + "..."
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def error_and_site(error: BaseException) -> str:
+    site = location.where_raised(error).site
+    return first_line(error) + (f"\nat {shown_site(site)}" if site else "")
+
+
+def listed(names: Sequence[str]) -> str:
+    """Such as "`a`, `b` and `c`"."""
+    items = [f"`{name}`" for name in names]
+    if len(items) > _NAMES_SHOWN:
+        items[_NAMES_SHOWN - 1 :] = [f"{len(items) - _NAMES_SHOWN + 1} others"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

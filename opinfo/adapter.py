@@ -1,0 +1,102 @@
+"""Reads torch's own `OpInfo` objects as descriptors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from opinfo import private
+from opinfo.descriptor import Function, OpInfo
+from opinfo.expected import ExpectedFailure
+from opinfo.samples import Make, SampleInput
+
+# The flag that each derivative check needs, after `supports_autograd`.
+_NEEDED_FLAGS = {
+    "backward": "supports_autograd",
+    "gradcheck": "supports_autograd",
+    "forward_ad": "supports_forward_ad",
+    "double_backward": "supports_gradgrad",
+    "gradgradcheck": "supports_gradgrad",
+}
+# Tolerances for other tests, such as the compiler's, allow for errors that we never meet.
+_COMPARABLE_TESTS = (None, "TestCompositeCompliance")
+
+
+def as_opinfo(value: object) -> OpInfo | None:
+    """Our descriptor as it is, torch's adapted, and None for anything else."""
+    if isinstance(value, OpInfo):
+        return value
+    return TorchOpInfo(value) if private.is_torch_opinfo(value) else None
+
+
+class _TorchSample(SampleInput):
+    def __init__(self, sample: Any) -> None:
+        super().__init__(sample.input, *sample.args, **sample.kwargs)
+        self.process_output = sample.output_process_fn_grad
+
+
+class TorchOpInfo(OpInfo):
+    """It keeps torch's samples, dtypes, autograd flags and tolerances, but none of its skips."""
+
+    def __init__(self, theirs: Any, expected_failures: Iterable[ExpectedFailure] = ()) -> None:
+        name = ".".join(filter(None, [theirs.name, theirs.variant_test_name]))
+        super().__init__(name, theirs.op, self._samples, expected_failures=expected_failures)
+        self.theirs = theirs
+        self.defined_in = None
+
+    def skip_reason(self, check: str, make: Make) -> str | None:
+        device = make.device.type
+        if not self.theirs.supported_dtypes(device):
+            return f"torch lists no dtype for it on {device}"
+        if make.dtype not in self.theirs.supported_dtypes(device):
+            return f"torch does not list {make.dtype} for it on {device}"
+        flag = _NEEDED_FLAGS.get(check)
+        if flag is None:
+            return None
+        for needed in ("supports_autograd", flag):
+            if not getattr(self.theirs, needed):
+                return f"torch's descriptor has {needed}=False"
+        if not self._is_differentiable(make):
+            return f"torch lists no derivative for {make.dtype} on {device}"
+        return None
+
+    def differentiable_form(self, sample: SampleInput) -> Function:
+        wrapper = self.theirs.gradcheck_wrapper
+        process = getattr(sample, "process_output", None)
+        if private.is_default(wrapper) and private.is_default(process):
+            return self.op
+
+        def form(*args: Any, **kwargs: Any) -> Any:
+            output = wrapper(self.op, *args, **kwargs)
+            return output if process is None else process(output)
+
+        return form
+
+    def tolerance(self, make: Make) -> tuple[float, float] | None:
+        found = [
+            private.tolerance_overrides(decorator).get(make.dtype)
+            for entry in self.theirs.decorators
+            if self._applies(entry, make)
+            for decorator in getattr(entry, "decorators", [entry])
+        ]
+        pairs = [pair for pair in found if pair is not None]
+        return (max(p[0] for p in pairs), max(p[1] for p in pairs)) if pairs else None
+
+    def _samples(self, make: Make) -> Iterator[SampleInput]:
+        requires_grad = self.theirs.supports_autograd and self._is_differentiable(make)
+        samples = self.theirs.sample_inputs(
+            str(make.device), make.dtype, requires_grad=requires_grad
+        )
+        return map(_TorchSample, samples)
+
+    def _is_differentiable(self, make: Make) -> bool:
+        return make.dtype in self.theirs.supported_backward_dtypes(make.device.type)
+
+    @staticmethod
+    def _applies(entry: Any, make: Make) -> bool:
+        return (
+            getattr(entry, "active_if", True) is not False
+            and getattr(entry, "cls_name", None) in _COMPARABLE_TESTS
+            and getattr(entry, "device_type", None) in (None, make.device.type)
+            and make.dtype in (getattr(entry, "dtypes", None) or [make.dtype])
+        )

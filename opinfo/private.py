@@ -1,0 +1,35 @@
+"""Every private torch API that this package uses: the classes and list of torch's op database."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+_CORE = "torch.testing._internal.opinfo.core"
+
+
+def is_torch_opinfo(value: object) -> bool:
+    # Nobody holds one before its module is imported, and importing it takes seconds.
+    core = sys.modules.get(_CORE)
+    return core is not None and isinstance(value, core.OpInfo)
+
+
+def torch_database() -> list[Any]:
+    module = importlib.import_module("torch.testing._internal.common_methods_invocations")
+    return list(module.op_db)
+
+
+def is_default(function: Any) -> bool:
+    """Whether a gradcheck wrapper or an output processor is the do-nothing one of torch's class."""
+    return function is None or (function.__module__, function.__name__) == (_CORE, "<lambda>")
+
+
+def tolerance_overrides(decorator: Any) -> dict[Any, tuple[float, float]]:
+    """The (rtol, atol) by dtype that a test decorator sets, if it sets any."""
+    kind = type(decorator).__name__
+    if kind == "toleranceOverride":
+        return {dtype: (given.rtol, given.atol) for dtype, given in decorator.d.items()}
+    if kind == "precisionOverride":
+        return {dtype: (0.0, atol) for dtype, atol in decorator.d.items()}
+    return {}

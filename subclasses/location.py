@@ -1,0 +1,187 @@
+"""Where a call came from: the user's line, and the place inside torch below it."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import functools
+import itertools
+import linecache
+import os
+import re
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+
+import torch
+
+_OWN = os.path.dirname(__file__) + os.sep
+_BOUNDARY = _OWN + "recorder.py"  # frames above `Recorder.record` belong to the caller
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_TORCH_PLUMBING = tuple(
+    os.path.join(_TORCH, *path.split("/"))
+    for path in (
+        *("_ops.py", "overrides.py", "_jit_internal.py", "_library/", "utils/_contextlib.py"),
+        *("autograd/__init__.py", "autograd/graph.py", "autograd/function.py", "fx/traceback.py"),
+        "nn/modules/module.py",
+    )
+)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_FORMATTED_FRAME = re.compile(r'\s*File "(.*)", line (\d+), in (.*)')
+_hidden = [_OWN]
+
+
+class Owner(enum.Enum):
+    USER = enum.auto()
+    TORCH = enum.auto()
+    PLUMBING = enum.auto()
+
+
+@dataclass(frozen=True)
+class Site:
+    """A line of Python."""
+
+    file: str
+    line: int
+    name: str
+    code: CodeType | None = field(default=None, compare=False)
+    instruction: int | None = field(default=None, compare=False)
+
+    @property
+    def owner(self) -> Owner:
+        return _owner_of(self.file)
+
+    @property
+    def function(self) -> str:
+        """The qualified name of the function."""
+        qualified: str | None = getattr(self.code, "co_qualname", None)
+        return qualified or _qualified_name(self.file, self.line, self.name)
+
+    @property
+    def source(self) -> str | None:
+        linecache.checkcache(self.file)
+        return linecache.getline(self.file, self.line).rstrip() or None
+
+    @property
+    def columns(self) -> tuple[int, int] | None:
+        """The slice of `source` that was running. Python 3.10 does not know it."""
+        positions = getattr(self.code, "co_positions", None)
+        source = self.source
+        if positions is None or self.instruction is None or source is None:
+            return None
+        first, last, start, end = next(itertools.islice(positions(), self.instruction // 2, None))
+        if start is None or end is None:
+            return None
+        raw = source.encode()  # the offsets count bytes
+        start, end = (len(raw[:offset].decode(errors="ignore")) for offset in (start, end))
+        return start, end if first == last else len(source)
+
+
+@dataclass(frozen=True)
+class Place:
+    """The innermost line of the user's, and the innermost of torch's Python below it."""
+
+    user: Site | None = None
+    in_torch: Site | None = None
+
+    @property
+    def site(self) -> Site | None:
+        return self.user or self.in_torch
+
+
+def hide(path: str) -> None:
+    """Never point at code in this file or folder."""
+    _hidden.append(path)
+    _owner_of.cache_clear()
+
+
+def here() -> Place:
+    """The place of the call that is running."""
+    return _place_in(_sites_from(sys._getframe(1)))
+
+
+def where_raised(error: BaseException) -> Place:
+    sites = []
+    link = error.__traceback__
+    while link is not None:
+        code = link.tb_frame.f_code
+        sites.append(Site(code.co_filename, link.tb_lineno, code.co_name, code, link.tb_lasti))
+        link = link.tb_next
+    return _place_in(reversed(sites))
+
+
+def in_formatted_stack(stack: list[str]) -> Place:
+    matches = filter(None, map(_FORMATTED_FRAME.match, reversed(stack)))
+    return _place_in(Site(match[1], int(match[2]), match[3]) for match in matches)
+
+
+def running_line() -> tuple[CodeType, int] | None:
+    """A cheap identity for the line that called into this package."""
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        if _owner_of(frame.f_code.co_filename) is not Owner.PLUMBING:
+            return frame.f_code, line
+        if _is_boundary(frame.f_code.co_filename, frame.f_code.co_name):
+            break
+    return None
+
+
+def _sites_from(frame: FrameType | None) -> Iterator[Site]:
+    while frame is not None:
+        code = frame.f_code
+        yield Site(code.co_filename, frame.f_lineno, code.co_name, code, frame.f_lasti)
+        frame = frame.f_back
+
+
+def _place_in(innermost_first: Iterable[Site]) -> Place:
+    in_torch = None
+    for site in innermost_first:
+        if _is_boundary(site.file, site.name):
+            break
+        if site.owner is Owner.USER:
+            return Place(site, in_torch)
+        if site.owner is Owner.TORCH:
+            in_torch = in_torch or site
+    return Place(None, in_torch)
+
+
+def _is_boundary(file: str, function: str) -> bool:
+    return function == "record" and file == _BOUNDARY
+
+
+@functools.cache
+def _owner_of(file: str) -> Owner:
+    if file.startswith((*_hidden, *_TORCH_PLUMBING, "<frozen ")):
+        return Owner.PLUMBING
+    if file.startswith(_TORCH):
+        return Owner.TORCH
+    _, installed, within = file.rpartition("-packages" + os.sep)
+    is_plumbing = within.startswith("numpy" + os.sep) if installed else False
+    if is_plumbing or (not installed and file.startswith(_STANDARD_LIBRARY)):
+        return Owner.PLUMBING
+    return Owner.USER
+
+
+def _qualified_name(file: str, line: int, name: str) -> str:
+    """What `co_qualname` would say, for frames that lack it."""
+    try:
+        scope: ast.AST = ast.parse("".join(linecache.getlines(file)))
+    except SyntaxError:
+        return name
+    path: list[str] = []
+    while inner := next(_scopes_around(scope, line), None):
+        path += [inner.name] if isinstance(inner, ast.ClassDef) else [inner.name, "<locals>"]
+        scope = inner
+    return ".".join(path[:-1] if path[-2:] == [name, "<locals>"] else [*path, name])
+
+
+def _scopes_around(
+    node: ast.AST, line: int
+) -> Iterator[ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+            yield from _scopes_around(child, line)
+        elif child.lineno <= line <= (child.end_lineno or line):
+            yield child

@@ -1,0 +1,119 @@
+"""What an operator writes and reveals, read once from its schema and tags."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from subclasses import private
+from subclasses.private import Operator
+
+_RESIZERS = {"aten::resize_", "aten::resize_as_", "aten::set_", "aten::_resize_output_"}
+_TRAINING_FLAGS = ("training", "train", "use_input_stats")
+_STATISTICS = ("running_mean", "running_var")
+
+
+@dataclass(frozen=True)
+class Written:
+    """An argument that the operator may write."""
+
+    name: str
+    is_out: bool
+    flag: str | None  # it is written only while this argument is true
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    operator: Operator
+    name: str
+    kernel: Any
+    arguments: tuple[str, ...]
+    written: tuple[Written, ...]
+    is_builtin: bool
+    is_composite: bool
+    resizes: bool
+    reshapes_in_place: bool
+    reads_item: bool
+    depends_on_data: bool
+    needs_a_look: bool  # false for the many operators that no rule concerns
+
+    def bind(self, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(self.arguments, args, strict=False), **kwargs)
+
+    def writes(self, bound: dict[str, Any]) -> Iterator[Written]:
+        """The arguments that this call writes."""
+        for written in self.written:
+            if bound.get(written.name) is not None and bound.get(written.flag or "", True):
+                yield written
+
+    def sources(self, bound: dict[str, Any], written: Written, position: int) -> Iterator[Any]:
+        """The operands whose values can reach the tensor at `position` of a written argument."""
+        if self.is_builtin and written.name in _STATISTICS:
+            # Statistics come from the input alone, never from the weight or the bias.
+            yield bound[self.arguments[0]]
+            return
+        target = bound[written.name]
+        outs = {other.name for other in self.written if other.is_out}
+        # ATen's foreach and fused operators pair their lists up by position.
+        paired = len(target) if self.is_builtin and isinstance(target, list | tuple) else None
+        for name, value in bound.items():
+            if name not in outs:
+                is_paired = isinstance(value, list | tuple) and len(value) == paired
+                yield from tensors_in(value[position] if is_paired else value)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """The tensors of one operator argument, which is a value or a flat list."""
+    items = value if isinstance(value, list | tuple) else (value,)
+    return [item for item in items if isinstance(item, torch.Tensor)]
+
+
+# Keyed by id, as an operator hashes in Python. Each entry keeps its operator alive.
+known_facts: dict[int, Facts] = {}
+
+
+def facts_of(operator: Operator) -> Facts:
+    if id(operator) not in known_facts:
+        known_facts[id(operator)] = _read_facts(operator)
+    return known_facts[id(operator)]
+
+
+def _read_facts(operator: Operator) -> Facts:
+    schema = private.schema(operator)
+    arguments = tuple(argument.name for argument in schema.arguments)
+    written = tuple(_written_arguments(operator, arguments))
+    tags = set(operator.tags)
+    is_composite = private.is_composite(operator)
+    reads_item = schema.name == "aten::_local_scalar_dense"
+    depends_on_data = not reads_item and bool(
+        tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    )
+    return Facts(
+        operator=operator,
+        name=str(operator),
+        kernel=private.kernel_of(operator),
+        arguments=arguments,
+        written=written,
+        is_builtin=operator.namespace == "aten",
+        is_composite=is_composite,
+        resizes=schema.name in _RESIZERS,
+        reshapes_in_place=torch.Tag.inplace_view in tags,
+        reads_item=reads_item,
+        depends_on_data=depends_on_data,
+        needs_a_look=bool(written) or is_composite or reads_item or depends_on_data,
+    )
+
+
+def _written_arguments(operator: Operator, names: tuple[str, ...]) -> Iterator[Written]:
+    schema = private.schema(operator)
+    flag = next((name for name in _TRAINING_FLAGS if name in names), None)
+    for argument in schema.arguments:
+        if argument.alias_info is not None and argument.alias_info.is_write:
+            yield Written(argument.name, argument.is_out, None)
+        elif flag and private.may_write(operator, argument.name, **{flag: True}):
+            yield Written(argument.name, False, flag)
+        elif schema.name == "aten::batch_norm_update_stats" and argument.name in _STATISTICS:
+            yield Written(argument.name, False, None)  # a write that torch declares nowhere

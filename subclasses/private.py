@@ -1,0 +1,103 @@
+"""Every private torch API that this package uses."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+import torch
+
+_C: Any = torch._C
+_Key = _C.DispatchKey
+_Tensor: Any = torch.Tensor
+
+Operator = Any  # a torch.ops overload
+
+no_torch_function = _C._disabled_torch_function_impl
+make_hollow = _Tensor._make_wrapper_subclass
+make_sharing = _Tensor._make_subclass
+forbid_data_ptr = _C._set_throw_on_mutable_data_ptr
+set_conj = _C._set_conj
+set_neg = _C._set_neg
+current_node = _C._current_autograd_node
+push_mode = _C._push_on_torch_dispatch_stack
+data_attribute = _C.TensorBase.data
+
+# Inside __torch_dispatch__ torch turns off every key above Python, so a kernel that makes a lazy
+# conjugate, or calls vmap, would compute wrong values. A plain call reaches its kernel with only
+# autograd turned off, and autocast already applied.
+_ON = _C.DispatchKeySet(_Key.BackendSelect)
+_OFF = functools.reduce(
+    _C.DispatchKeySet.add,
+    [getattr(_Key, name) for name in dir(_Key) if name.startswith("Autocast")]
+    + [_Key.AutogradFunctionality, _Key.AutogradOther, _Key.AutogradNestedTensor],
+    _C.DispatchKeySet(_Key.ADInplaceOrView),
+)
+as_in_a_kernel = functools.partial(_C._ForceDispatchKeyGuard, _ON, _OFF)
+
+
+def pop_mode() -> None:
+    _C._pop_torch_dispatch_stack(None)
+
+
+def schema(operator: Operator) -> Any:
+    return operator._schema
+
+
+def kernel_of(operator: Operator) -> Any:
+    """The operator without its Python shell."""
+    return operator._op
+
+
+def is_composite(operator: Operator) -> bool:
+    """Whether the operator is only ever run as the operators it is made of."""
+    has_kernel = functools.partial(_C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    own_kernels = ("CPU", "CUDA", "CompositeExplicitAutograd")
+    if not _C._dispatch_has_kernel(operator.name()):  # prim::layout and its like
+        return False
+    return has_kernel("CompositeImplicitAutograd") and not any(map(has_kernel, own_kernels))
+
+
+def decompose(operator: Operator, args: Any, kwargs: Any) -> Any:
+    with as_in_a_kernel():
+        return operator._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def may_write(operator: Operator, argument: str, **values: bool) -> bool:
+    """Whether the operator can write this argument. It knows of writes that a schema omits."""
+    info = _C._SchemaInfo(operator._schema)
+    info.add_argument_values(values)
+    return bool(info.is_mutable(argument))
+
+
+def replace_contents(tensor: torch.Tensor, other: torch.Tensor) -> None:
+    """`tensor.data = other`, unobserved."""
+    with _C._DisableTorchDispatch():
+        data_attribute.__set__(tensor, other)
+
+
+def storage_id(tensor: torch.Tensor) -> int | None:
+    return int(_C._storage_id(tensor)) if _C._has_storage(tensor) else None
+
+
+def node_creation_stack(node: Any) -> list[str]:
+    """The formatted stack that made an autograd node. Only anomaly mode records it."""
+    return list(node.metadata.get("traceback_", ()))
+
+
+def capture_cpp_stack() -> Any:
+    return _C._profiler.gather_traceback(python=False, script=False, cpp=True)
+
+
+def cpp_function_names(stack: Any) -> list[str]:
+    """The functions of a captured stack, innermost first."""
+    # torch reads this once. Its default mode needs addr2line and takes far longer.
+    variable = "TORCH_SYMBOLIZE_MODE"
+    preset = variable in os.environ
+    os.environ.setdefault(variable, "fast")
+    try:
+        return [frame["name"] for frame in _C._profiler.symbolize_tracebacks([stack])[0]]
+    finally:
+        if not preset:
+            del os.environ[variable]

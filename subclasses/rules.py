@@ -1,0 +1,73 @@
+"""The rules that one operator call can break."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from subclasses.operators import Facts, Written, tensors_in
+from subclasses.recorder import Recorder
+
+Origins = Callable[[torch.Tensor], int]
+_MASK_DTYPES = (torch.bool, torch.uint8)
+
+
+@contextlib.contextmanager
+def inspect_call(
+    facts: Facts, bound: dict[str, Any], recorder: Recorder, origins_of: Origins
+) -> Iterator[None]:
+    """Records what the call inside the block does wrong. Some operand is a wrapper."""
+    if facts.reads_item:
+        recorder.note("item", facts.name)
+    elif facts.resizes:
+        recorder.note("resize", facts.name)
+    elif facts.depends_on_data and _reveals_a_wrapper(bound, origins_of):
+        recorder.note("data-dependent", facts.name)
+    if not (facts.resizes or facts.reshapes_in_place):
+        for written in facts.writes(bound):
+            _inspect_write(facts, bound, written, recorder, origins_of)
+    with watch_out_sizes(facts, bound, recorder):
+        yield
+
+
+@contextlib.contextmanager
+def watch_out_sizes(facts: Facts, bound: dict[str, Any], recorder: Recorder) -> Iterator[None]:
+    """Records an out= tensor that the call inside the block resizes."""
+    outs = [t for out in facts.written if out.is_out for t in tensors_in(bound.get(out.name))]
+    shapes = [out.shape for out in outs]
+    yield
+    if shapes != [out.shape for out in outs]:
+        recorder.note("resize", facts.name)
+
+
+def _inspect_write(
+    facts: Facts, bound: dict[str, Any], written: Written, recorder: Recorder, origins_of: Origins
+) -> None:
+    for position, target in enumerate(tensors_in(bound[written.name])):
+        operands = 0
+        for source in facts.sources(bound, written, position):
+            operands |= origins_of(source)
+        origins = origins_of(target)
+        if not origins:
+            if operands:
+                recorder.note(
+                    "mixed-out" if written.is_out else "mixed-inplace", facts.name, target
+                )
+            continue
+        if written.is_out:
+            recorder.note("out-call", facts.name)
+        if operands & ~origins:
+            recorder.lead(facts.name, origins, operands)
+
+
+def _reveals_a_wrapper(bound: dict[str, Any], origins_of: Origins) -> bool:
+    """Whether a wrapper's values, rather than a plain mask's, decide the result or its shape."""
+    if bound.get("output_size") is not None:
+        return False
+    selectors = bound.get("indices", bound.get("mask"))
+    if selectors is None:
+        return True
+    return any(t.dtype in _MASK_DTYPES and origins_of(t) for t in tensors_in(selectors))

@@ -1,0 +1,64 @@
+"""Sees resizes of plain scratch tensors, which never meet a wrapper."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from subclasses import location, private
+from subclasses.operators import facts_of, known_facts
+from subclasses.private import Operator, as_in_a_kernel
+from subclasses.recorder import Recorder
+from subclasses.rules import watch_out_sizes
+from subclasses.wrapper import Wrapper
+
+_ONLY_WRAPPERS = (Wrapper,)
+
+
+class ScratchMode:
+    """A dispatch mode. Under any mode ATen takes every tensor for a subclass and so avoids its
+    mixed writes, which is why this needs a run of its own.
+
+    It is not a `TorchDispatchMode`, whose first use imports the compiler.
+    """
+
+    supports_higher_order_operators = False
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+
+    def __enter__(self) -> None:
+        private.push_mode(self)
+
+    def __exit__(self, *exception: object) -> None:
+        private.pop_mode()
+
+    def __torch_dispatch__(
+        self, operator: Operator, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if types == _ONLY_WRAPPERS:
+            return Wrapper.__torch_dispatch__(operator, types, args, kwargs)
+        if types:
+            return NotImplemented
+        facts = known_facts.get(id(operator)) or facts_of(operator)
+        kwargs = kwargs or {}
+        if not facts.needs_a_look:
+            with as_in_a_kernel():
+                return facts.kernel(*args, **kwargs)
+        if facts.is_composite:
+            private.push_mode(self)
+            try:
+                return private.decompose(operator, args, kwargs)
+            finally:
+                private.pop_mode()
+        if facts.resizes and not _rebuilds_a_constant(args):
+            self.recorder.note("resize", facts.name)
+        with watch_out_sizes(facts, facts.bind(args, kwargs), self.recorder), as_in_a_kernel():
+            return facts.kernel(*args, **kwargs)
+
+
+def _rebuilds_a_constant(args: Any) -> bool:
+    """torch itself copies and unpickles a plain tensor by calling `set_` with a storage."""
+    has_storage = any(isinstance(arg, torch.UntypedStorage | torch.TypedStorage) for arg in args)
+    return has_storage and location.here().in_torch is not None

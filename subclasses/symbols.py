@@ -1,0 +1,46 @@
+"""Names the C++ function that made a call."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from subclasses import private
+
+# Dispatcher, binding and generated glue: never the formula that a person wrote.
+_GLUE = re.compile(
+    r"c10::|std::|pybind11::|at::_ops::|at::Tensor(Base)?::|at::\w+$|at::(impl|detail|indexing)::"
+    r"|at::\(anonymous namespace\)|torch::(ADInplaceOrView|detail|impl|jit|unwind|Captured)"
+    r"|torch::autograd::(THP|dispatch_|impl::|Node::|PyNode|basicAutograd|autogradNot)"
+    r"|at::(compositeimplicitautograd|compositeexplicitautograd|redispatch)"
+    r"|\(anonymous namespace\)::(python|Concrete)|torch::handle_torch|\?\?|_?Py|THP"
+)
+_DISPATCH = re.compile(r"at::_ops::")
+_INTERPRETER = re.compile(r"_?PyEval|torch::autograd::Engine")
+
+
+def cpp_caller(stack: Any) -> str | None:
+    """The C++ function that called the operator, or None if Python did or symbols are missing."""
+    try:
+        names = [_bare(name) for name in private.cpp_function_names(stack)]
+    except RuntimeError:  # torch cannot unwind on every platform
+        return None
+    below_dispatch = False
+    for name in names:
+        below_dispatch = below_dispatch or bool(_DISPATCH.match(name))
+        if below_dispatch and _INTERPRETER.match(name):
+            break
+        if below_dispatch and "::" in name and not _GLUE.match(name):
+            # A generated autograd kernel is the caller only when it holds a jvp formula.
+            if "VariableType" not in name:
+                return name
+    return None
+
+
+def _bare(symbol: str) -> str:
+    """The qualified name, without return type, template arguments and parameters."""
+    anonymous = "(anonymous namespace)"
+    symbol = symbol.replace(anonymous, "\0")
+    while (shorter := re.sub(r"<[^<>]*>", "", symbol)) != symbol:
+        symbol = shorter
+    return symbol.partition("(")[0].strip().rpartition(" ")[2].replace("\0", anonymous)

@@ -1,0 +1,182 @@
+"""The wrapper subclass: it passes every operator through, and tells its recorder what it saw."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from subclasses import private
+from subclasses.operators import Facts, facts_of, known_facts, tensors_in
+from subclasses.private import Operator, as_in_a_kernel, forbid_data_ptr, make_hollow
+from subclasses.recorder import Recorder
+from subclasses.rules import inspect_call
+
+_Tensor = torch.Tensor
+_STRIDED = torch.strided
+_COMMON_DTYPES = frozenset({torch.float32, torch.float64, torch.int64, torch.bool})
+
+
+def _reading(rule: str, method: str) -> Callable[..., Any]:
+    """A method that records the read and then answers from the wrapped tensor."""
+
+    def read(self: Wrapper, *args: Any, **kwargs: Any) -> Any:
+        answer = getattr(self.inner, method)(*args, **kwargs)
+        self.recorder.note(rule, f"Tensor.{method}")
+        return answer
+
+    return read
+
+
+class Wrapper(torch.Tensor):
+    """Like DTensor or a quantized weight, it has sizes and strides but no memory of its own."""
+
+    inner: torch.Tensor
+    origins: int  # the inputs it derives from, as bits
+    recorder: Recorder
+
+    __torch_function__ = private.no_torch_function
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, operator: Operator, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        facts = known_facts.get(id(operator)) or facts_of(operator)
+        wrappers: list[Wrapper] = []
+        plain_args = _unwrap_all(args, wrappers)
+        plain_kwargs = {}
+        if kwargs:
+            plain_kwargs = dict(zip(kwargs, _unwrap_all(kwargs.values(), wrappers), strict=True))
+        origins = 0
+        log = None
+        for wrapper in wrappers:
+            if wrapper.recorder.log is not None:
+                origins |= wrapper.origins
+                recorder = wrapper.recorder
+                log = recorder.log
+        if log is None:
+            with as_in_a_kernel():
+                return facts.kernel(*plain_args, **plain_kwargs)
+        log.trace.append(facts.name)
+        if not facts.needs_a_look:
+            with as_in_a_kernel():
+                result = facts.kernel(*plain_args, **plain_kwargs)
+            if type(result) is _Tensor:
+                return wrap(result, origins, recorder)
+            return _wrap_all(result, origins, recorder, {})
+        if facts.is_composite:  # it arrives whole when autograd is off, as in inference mode
+            return private.decompose(operator, args, kwargs or {})
+        bound = facts.bind(args, kwargs or {})
+        with inspect_call(facts, bound, recorder, origins_of), as_in_a_kernel():
+            result = facts.kernel(*plain_args, **plain_kwargs)
+            written = _catch_up_written(facts, bound)
+        return _wrap_all(result, origins, recorder, written)
+
+    data_ptr = _reading("data-access", "data_ptr")
+    const_data_ptr = _reading("data-access", "const_data_ptr")
+    numpy = _reading("data-access", "numpy")
+    tolist = _reading("data-access", "tolist")
+    storage = _reading("data-access", "storage")
+    untyped_storage = _reading("data-access", "untyped_storage")
+    __array__ = _reading("data-access", "__array__")
+    __dlpack__ = _reading("data-access", "__dlpack__")
+    __reduce_ex__ = _reading("data-access", "__reduce_ex__")
+    # torch.tensor([a, b]) calls these with dispatch turned off.
+    __bool__ = _reading("item", "__bool__")
+    __int__ = _reading("item", "__int__")
+    __index__ = _reading("item", "__index__")
+    __float__ = _reading("item", "__float__")
+    __complex__ = _reading("item", "__complex__")
+
+    @property
+    def __cuda_array_interface__(self) -> Any:
+        interface = self.inner.__cuda_array_interface__
+        self.recorder.note("data-access", "Tensor.__cuda_array_interface__")
+        return interface
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self.inner)
+
+    def __format__(self, specification: str) -> str:
+        if specification:
+            self.recorder.note("item", "Tensor.__format__")
+        return format(self.inner, specification)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        copy = self.detach().clone().requires_grad_(self.requires_grad)
+        vars(copy).update({**vars(self), **vars(copy)})
+        return copy
+
+
+def wrap(tensor: torch.Tensor, origins: int, recorder: Recorder) -> Wrapper:
+    """A wrapper around `tensor`, which must not require grad."""
+    wrapper: Wrapper
+    dtype = tensor.dtype
+    if tensor.layout is not _STRIDED or tensor.is_nested or tensor.is_quantized:
+        # These have a C++ type of their own, which only a real tensor can provide.
+        wrapper = private.make_sharing(Wrapper, tensor)
+    else:
+        size, stride, offset = tensor.shape, tensor.stride(), tensor.storage_offset()
+        wrapper = make_hollow(Wrapper, size, stride, offset, None, dtype, _STRIDED, tensor.device)
+        forbid_data_ptr(wrapper)
+        if tensor.is_neg():
+            private.set_neg(wrapper, True)
+        if dtype not in _COMMON_DTYPES and tensor.is_conj():
+            private.set_conj(wrapper, True)
+    wrapper.inner = tensor
+    wrapper.origins = origins
+    wrapper.recorder = recorder
+    return wrapper
+
+
+def unwrap(value: Any) -> Any:
+    return value.inner if type(value) is Wrapper else value
+
+
+def origins_of(tensor: torch.Tensor) -> int:
+    """The inputs that a wrapper derives from. A plain tensor has none."""
+    return tensor.origins if type(tensor) is Wrapper and tensor.recorder.log is not None else 0
+
+
+def catch_up(wrapper: Wrapper) -> None:
+    """Gives the wrapper the sizes and strides that its tensor has now."""
+    private.replace_contents(wrapper, wrap(wrapper.inner, wrapper.origins, wrapper.recorder))
+
+
+def _unwrap_all(values: Any, found: list[Wrapper]) -> list[Any]:
+    plain = []
+    for value in values:
+        kind = type(value)
+        if kind is Wrapper:
+            found.append(value)
+            value = value.inner
+        elif (kind is list or kind is tuple) and value and type(value[0]) is not int:
+            value = _unwrap_all(value, found)
+        plain.append(value)
+    return plain
+
+
+def _wrap_all(result: Any, origins: int, recorder: Recorder, written: dict[int, Any]) -> Any:
+    if isinstance(result, _Tensor):
+        return written[id(result)] if id(result) in written else wrap(result, origins, recorder)
+    if isinstance(result, list | tuple):
+        return type(result)([_wrap_all(item, origins, recorder, written) for item in result])
+    return result
+
+
+def _catch_up_written(facts: Facts, bound: dict[str, Any]) -> dict[int, torch.Tensor]:
+    """Updates the written wrappers. Maps the id of what the kernel wrote to what was passed."""
+    passed = {}
+    for argument in facts.written:
+        for tensor in tensors_in(bound.get(argument.name)):
+            inner = unwrap(tensor)
+            passed[id(inner)] = tensor
+            if type(tensor) is Wrapper and (
+                facts.reshapes_in_place
+                or facts.resizes
+                or inner.layout is not _STRIDED
+                or (not inner.is_nested and inner.shape != tensor.shape)
+            ):
+                catch_up(tensor)
+    return passed
