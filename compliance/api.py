@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from opinfo.adapter import as_opinfo
 
 from compliance.engine.execute import checks_for, describe_call, run_checks
 from compliance.errors import ComplianceError, UsageError
@@ -16,8 +15,9 @@ from compliance.gate.verdicts import Gate
 from compliance.model import Report
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, check_names, dtype_name
 from compliance.running.devices import available_device, require_supported_torch
-from compliance.running.targets import require_distinct_names
+from compliance.running.targets import require_distinct_names, rerun_targets
 from opinfo import OpInfo
+from opinfo.adapter import as_opinfo
 
 
 def check(
@@ -146,9 +146,10 @@ def _report(
     options = config.options(**chosen)
     selected = config.checks if checks is None else check_names(checks)
     gate = Gate(config, ops, path, partial=partial)
-    results = [
-        gate.judge(result)
-        for op in ops
-        for result in run_checks(op, checks_for(op, selected), options)
-    ]
+    targets = rerun_targets(ops)
+    results = []
+    for op in ops:
+        names = checks_for(op, selected)
+        by_check = {r.check: r for r in run_checks(op, names, options, targets.get(op))}
+        results += [gate.judge(by_check[name]) for name in names]
     return Report(torch=str(torch.__version__), seed=options.seed, results=tuple(results))

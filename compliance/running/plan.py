@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from compliance.checks import CHECKS
 from compliance.engine.execute import checks_for, execution_order
 from compliance.errors import UsageError
 from compliance.gate.config import Config
@@ -23,12 +24,12 @@ class Plan:
     selection: str  # a digest of the whole run, so the same in each of its shards
 
     def in_order(self, results: Iterable[Result]) -> tuple[Result, ...]:
-        """Results as the plan lists them, whichever worker finished first."""
+        """Results in the order of the ops and of the table of checks, whichever worker finished first."""
         by_case = {(r.op, r.check, r.device, r.dtype): r for r in results}
         cases = (
             (task.op, check, task.options.device, task.options.dtype)
             for task in self.tasks
-            for check in task.checks
+            for check in CHECKS
         )
         return tuple(by_case[case] for case in cases if case in by_case)
 

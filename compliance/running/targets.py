@@ -11,13 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from opinfo.adapter import as_opinfo
-
 from compliance.errors import UsageError, located, unknown
 from compliance.gate.config import Config
 from compliance.gate.typed import shown
 from compliance.running.importing import Importer, python_files
 from opinfo import DescriptorError, OpInfo
+from opinfo.adapter import as_opinfo
 
 DEFAULT_TARGET = "opinfo.catalog"
 # An op's name may hold colons (mylib::add), and so may a Windows drive.
@@ -52,6 +51,23 @@ def load_targets(targets: Sequence[str], config: Config) -> Loaded:
     # Selected ops come last, so that they win over a namesake that was left out.
     known = (*(op for op in loader.seen if op not in loader.ops), *loader.ops)
     return Loaded(ops, known, all_targets=not given or (bool(configured) and covered))
+
+
+def rerun_targets(ops: Sequence[OpInfo]) -> dict[OpInfo, str]:
+    """A target for each op that the module which made it holds at module level."""
+    targets = {}
+    for name in {op.defined_in for op in ops}:
+        module = sys.modules.get(name or "")
+        if module is None or not (file := getattr(module, "__file__", None)):
+            continue
+        path = Path(file).absolute()
+        is_installed = "site-packages" in path.parts or not path.is_relative_to(Path.cwd())
+        source = name if is_installed and "." in module.__name__ else shown(path)
+        held = {id(item) for item in _items_in(_variables(module), set())}
+        targets |= {
+            op: f"{source}:{op.name}" for op in ops if id(op) in held and op.defined_in == name
+        }
+    return targets
 
 
 def require_distinct_names(ops: Iterable[tuple[OpInfo, str]]) -> None:
@@ -101,9 +117,9 @@ class _Loader:
         names: dict[str, None] = {}
         found = False
         for source, module in self._modules(target.source):
-            for variable, value in list(vars(module).items()):
+            for variable, value in _variables(module).items():
                 with located(source):
-                    ops = [] if variable.startswith("__") else list(self._ops_in(value, set()))
+                    ops = list(self._ops_in(value))
                 for op in ops:
                     names |= dict.fromkeys([op.name, variable])
                     if target.name in (None, op.name, variable):
@@ -128,19 +144,27 @@ class _Loader:
             for path in python_files(source) if source.is_dir() else [source]:
                 yield shown(path), self._importer.file(path)
 
-    def _ops_in(self, value: object, visited: set[int]) -> Iterator[OpInfo]:
-        if isinstance(value, list | tuple | dict):
-            if id(value) not in visited:
-                visited.add(id(value))
-                for item in list(value.values() if isinstance(value, dict) else value):
-                    yield from self._ops_in(item, visited)
-            return
-        try:
-            op = self._adapted.get(id(value)) or as_opinfo(value)
-        except DescriptorError as error:
-            raise UsageError(str(error)) from None
-        if op is not None:
-            yield self._adapted.setdefault(id(value), op)
+    def _ops_in(self, value: object) -> Iterator[OpInfo]:
+        for item in _items_in(value, set()):
+            try:
+                op = self._adapted.get(id(item)) or as_opinfo(item)
+            except DescriptorError as error:
+                raise UsageError(str(error)) from None
+            if op is not None:
+                yield self._adapted.setdefault(id(item), op)
+
+
+def _variables(module: ModuleType) -> dict[str, object]:
+    return {name: value for name, value in vars(module).items() if not name.startswith("__")}
+
+
+def _items_in(value: object, visited: set[int]) -> Iterator[object]:
+    if not isinstance(value, list | tuple | dict):
+        yield value
+    elif id(value) not in visited:
+        visited.add(id(value))
+        for item in list(value.values() if isinstance(value, dict) else value):
+            yield from _items_in(item, visited)
 
 
 @contextlib.contextmanager

@@ -122,15 +122,17 @@ def _tie_to_parent() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if sys.platform != "win32":
         os.setsid()  # so that the parent can end the processes that an op starts, too
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
     def follow_parent(exit_now: Callable[[int], object] = os._exit) -> None:
         parent.join()
         exit_now(1)
 
-    threading.Thread(target=follow_parent, daemon=True).start()
+    if sys.platform == "linux":  # the kernel can do it even while an op holds the GIL
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent.pid:
+            os._exit(1)
+    else:
+        threading.Thread(target=follow_parent, daemon=True).start()
 
 
 def _leave_stack_on_exit(stacks: TextIO) -> None:

@@ -1,0 +1,153 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals and /proc")
+
+IN_BACKWARD = """
+def in_backward(name, action):
+    class Function(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x, y: x + y)
+        jvp = staticmethod(lambda ctx, x, y: x + y)
+
+        @staticmethod
+        def backward(ctx, grad):
+            action()
+            return grad, grad
+
+    return op(name, Function.apply)
+"""
+HANGS = """
+def hang(x, y):
+    with open("pid.tmp", "w") as file:
+        file.write(str(os.getpid()))
+    os.rename("pid.tmp", "pid")
+    ctypes.PyDLL(None).sleep(600)  # holds the GIL
+
+ops = [op("first"), op("hangs", hang)]
+"""
+
+
+@pytest.mark.parametrize(
+    ("action", "cause"),
+    [
+        ("ctypes.string_at(0)", "killed by SIGSEGV"),
+        ("os.abort()", "killed by SIGABRT"),
+        ("os._exit(0)", "exited with status 0"),
+        ("exec('raise KeyboardInterrupt')", "KeyboardInterrupt"),
+        ("ctypes.PyDLL(None).sleep(600)", "timed out after 3 s"),
+    ],
+)
+def test_a_crash_costs_only_its_op_and_check(project, action, cause):
+    ops = f'ops = [op("before"), in_backward("dies", lambda: {action}), op("after")]'
+    project.ops("ops.py", IN_BACKWARD + ops)
+    limit = "3" if "sleep" in action else "0"
+    code, results = project.check("ops.py", "-j1", "--timeout", limit)
+    lost = results.pop(("dies", "backward"))
+    assert code == 1
+    assert lost["status"] == "crashed"
+    assert cause in lost["reason"]
+    assert action in lost["reason"]
+    assert "worker.py" not in lost["reason"]
+    assert [result["status"] for result in results.values()] == ["passed"] * 8
+
+
+def test_a_crash_is_never_accepted(project):
+    project.ops("ops.py", 'dies = op("dies", lambda x, y: os.kill(os.getpid(), 9))')
+    code, results = project.check("ops.py", "--accept", "--reason", "why")
+    assert code == 1
+    assert all("SIGKILL" in result["reason"] for result in results.values())
+    assert not (project.root / "expected-failures.toml").exists()
+
+
+def test_results_do_not_depend_on_the_number_of_workers(project):
+    ops = "ops = [op(f'op{i}', lambda x, y: (x + torch.rand(3)).mul_(y)) for i in range(6)]"
+    project.ops("ops.py", ops)
+    one, three = (project.check("ops.py", "-j", jobs)[1] for jobs in "13")
+    assert list(one.items()) == list(three.items())
+    assert any(result["findings"] for result in one.values())
+
+
+def test_workers_are_spawned_once_cuda_has_started(project, monkeypatch):
+    project.ops(
+        "ops.py",
+        """
+        loaded_in = os.getpid()
+
+        def fresh(x, y):
+            assert loaded_in == os.getpid() and torch.get_num_threads() == 1
+            return x * y
+
+        ops = [op("fresh", lambda x, y: fresh(x, y))]
+        """,
+    )
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    assert project.check("ops.py", "-j1", "--checks", "forward")[0] == 0
+
+
+def start(*arguments):
+    return subprocess.Popen(
+        [sys.executable, "-m", "compliance", "check", "ops.py", *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+def has_ended(pid):
+    try:
+        return ") Z " in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return True
+
+
+def test_prints_go_to_stderr(project):
+    project.ops(
+        "ops.py",
+        """
+        def noisy(x, y):
+            print("NOISE from Python")
+            os.write(1, b"NOISE from C")
+            return x * y
+
+        print("NOISE on import")
+        ops = [op("noisy", noisy)]
+        """,
+    )
+    out, err = start().communicate(timeout=60)
+    assert "3 passed" in out
+    assert "NOISE" not in out
+    assert all(f"NOISE {source}" in err for source in ("from Python", "from C", "on import"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_worker_outlives_the_command(project, number):
+    project.ops("ops.py", HANGS)
+    with start("-j1", "--json", "report.json", "--accept", "--reason", "why") as command:
+        try:
+            assert eventually(Path("pid").exists)
+            os.killpg(command.pid, number)
+            _, err = command.communicate(timeout=60)
+        finally:
+            command.kill()
+    assert eventually(lambda: has_ended(Path("pid").read_text()))
+    if number != signal.SIGKILL:
+        assert (command.returncode, err) == (130, "")
+        assert json.loads(Path("report.json").read_text())["complete"] is False
+        assert {op for op, _ in project.results()} == {"first"}
