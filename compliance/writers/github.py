@@ -18,8 +18,9 @@ _CUT = "**The summary is cut short here.** `--markdown` and `--html` write the w
 
 
 def publish(report: Report) -> None:
+    encoding = sys.stdout.encoding or "utf-8"  # a Windows runner's lacks most characters
     for line in _annotations(report):
-        print(line, flush=True)
+        print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with Path(path).open("ab") as file:

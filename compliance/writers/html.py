@@ -18,7 +18,11 @@ from compliance.writers.escaping import split_source, visible, visible_block
 
 def render(report: Report) -> str:
     style, script = _asset("report.css"), _asset("report.js")
-    data = {"statuses": wording.STATUSES, "results": [_result(r) for r in report.results]}
+    data = {
+        "statuses": wording.STATUSES,
+        "checks": [visible(check) for check in wording.checks_in(report.results)],
+        "results": [_result(result) for result in report.results],
+    }
     return Template(_asset("report.html")).substitute(
         policy=f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}",
         style=style,

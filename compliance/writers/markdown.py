@@ -54,7 +54,7 @@ def _counts(results: list[Result]) -> str:
     totals = Counter(result.status for result in results)
     statuses = [status for status in wording.STATUSES if totals[status]]
     rows = [["check", *statuses], ["---", *("---:" for _ in statuses)]]
-    for check in sorted({result.check for result in results}):
+    for check in wording.checks_in(results):
         rows.append([_prose(visible(check)), *(f"{counts[check, s]:,}" for s in statuses)])
     rows.append(["**total**", *(f"{totals[status]:,}" for status in statuses)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -8,6 +8,9 @@ from pathlib import Path
 
 def relative_path(file: str) -> str | None:
     """`file`, given from the current folder, from the repository's root. None if it is outside."""
+    if not os.path.isabs(file) and not os.path.exists(file):
+        # Given from a package's root, or by a run in another folder: there is no better name.
+        return Path(file).as_posix()
     path, root = Path(os.path.abspath(file)), _root()
     return path.relative_to(root).as_posix() if path.is_relative_to(root) else None
 

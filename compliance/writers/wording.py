@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from compliance.checks import CHECKS
 from compliance.model import Finding, Report, Result, Status
 from compliance.writers.escaping import visible
 
@@ -74,7 +75,7 @@ def caveat(report: Report) -> str | None:
     """Why the gate fails whatever the results say."""
     if not report.complete:
         return "the report is incomplete: the run stopped before every check had finished"
-    return None if report.results or report.ok else "nothing was checked"
+    return None if report.results else "nothing was checked"
 
 
 def tally(report: Report) -> str:
@@ -95,6 +96,12 @@ def scope(report: Report) -> str:
     ops = plural(len({result.op for result in report.results}), "op")
     shard = f", shard {report.shard}" if report.shard else ""
     return visible(f"{ops}, torch {report.torch}, seed {report.seed}{shard}")
+
+
+def checks_in(results: Iterable[Result]) -> list[str]:
+    """The checks that ran, in the order of their table and not in the order they ran."""
+    ran = {result.check for result in results}
+    return [check for check in CHECKS if check in ran] + sorted(ran.difference(CHECKS))
 
 
 def by_reason(results: Iterable[Result], status: Status) -> list[tuple[str, list[Result]]]:

@@ -22,8 +22,8 @@ def result(op, check="forward", status="passed", device="cpu", **fields):
 
 
 RESULTS = (
-    result("abs"),
     result("abs", "backward", "skipped", reason="nothing to differentiate"),
+    result("abs"),
     result("gelu", "backward", "xfailed", findings=(KNOWN,)),
     result("loss"),
     result("loss", "backward", "failed", findings=(FAULT,)),

@@ -1,3 +1,5 @@
+import contextlib
+import io
 import re
 from pathlib import Path
 
@@ -61,6 +63,12 @@ def test_annotations_past_the_limit_are_counted(publish, build, count, last):
     lines = publish(build.report(*results)).out.splitlines()
     assert len(lines) == 10
     assert last in lines[-1]
+
+
+def test_annotations_survive_a_narrow_encoding(publish, build):
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "cp1252")) as stdout:
+        publish(build.failure(message="损"))
+    assert rb"backward: \u635f" in stdout.buffer.getvalue()
 
 
 def test_the_summary_is_appended(publish, every_status):

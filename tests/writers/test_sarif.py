@@ -48,6 +48,8 @@ def test_other_failures_are_notifications(build, every_status):
 def test_paths_start_at_the_repository(build, tmp_path, monkeypatch):
     Path("my lib").mkdir()
     monkeypatch.chdir("my lib")
+    Path("losses.py").touch()
+    assert place(build.failure(file="pkg/a.py"))["artifactLocation"]["uri"] == "pkg/a.py"
     assert place(build.failure()) == {
         "artifactLocation": {"uri": "my%20lib/losses.py"},
         "region": {"startLine": 17, "startColumn": 16, "endColumn": 50},

@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from expecttest import assert_expected_inline
@@ -135,4 +136,4 @@ def test_writers_do_not_import_torch():
         "from compliance.writers import github, html, json, junit, outputs, sarif\n"
         "assert 'torch' not in sys.modules"
     )
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])

@@ -1,11 +1,10 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
-const { statuses, results } = JSON.parse(byId("data").textContent);
+const { statuses, checks, results } = JSON.parse(byId("data").textContent);
 // "warning" is no status, but people look for it among them: just after what fails the gate.
 const tones = statuses.flatMap((status) => (status === "xfailed" ? ["warning", status] : [status]));
 const distinct = (values) => [...new Set(values)];
-const checks = distinct(results.map((result) => result.check));
 const settings = distinct(results.map((result) => result.setting));
 const chosenTones = new Set();
 const heading = document.querySelector("thead tr");
