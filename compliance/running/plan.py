@@ -24,7 +24,7 @@ class Plan:
     selection: str  # a digest of the whole run, so the same in each of its shards
 
     def in_order(self, results: Iterable[Result]) -> tuple[Result, ...]:
-        """Results in the order of the ops and of the table of checks, whichever worker finished first."""
+        """Results by op, then as in the table of checks, whichever worker finished first."""
         by_case = {(r.op, r.check, r.device, r.dtype): r for r in results}
         cases = (
             (task.op, check, task.options.device, task.options.dtype)

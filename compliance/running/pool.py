@@ -28,6 +28,7 @@ import torch
 from compliance.errors import UsageError
 from compliance.model import Result
 from compliance.running.crashes import crash_reason
+from compliance.running.warm_up import warm_up_for
 from compliance.running.worker import Failed, Ready, Task, serve
 from opinfo import OpInfo
 
@@ -56,6 +57,7 @@ def run_tasks(
 
     Forked workers inherit `ops`. Spawned ones call `reload`, which must be picklable.
     """
+    warm_up_for(timeout)  # here too, so that forks inherit it
     forking = (
         sys.platform == "linux"
         and all(task.options.device == "cpu" for task in tasks)

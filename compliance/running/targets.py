@@ -55,7 +55,7 @@ def load_targets(targets: Sequence[str], config: Config) -> Loaded:
 
 def rerun_targets(ops: Sequence[OpInfo]) -> dict[OpInfo, str]:
     """A target for each op that the module which made it holds at module level."""
-    targets = {}
+    targets: dict[OpInfo, str] = {}
     for name in {op.defined_in for op in ops}:
         module = sys.modules.get(name or "")
         if module is None or not (file := getattr(module, "__file__", None)):

@@ -90,10 +90,12 @@ def _serve(
     import torch
 
     from compliance.engine.execute import run_checks
+    from compliance.running.warm_up import warm_up_for
 
     torch.set_num_threads(1)
     # This raises in a fork of a process whose autograd threads had started.
     torch.autograd.backward(torch.zeros((), device="cpu", requires_grad=True).clone())
+    warm_up_for(timeout)
     folder = os.getcwd()
     parent.send(Ready())
     while True:

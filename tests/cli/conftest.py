@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from compliance.cli import main
+from compliance.running.warm_up import warm_up_for
 
 PRELUDE = """\
 import ctypes, os, sys, time
@@ -67,6 +68,11 @@ class Project:
         outcome = self.run("list", *arguments)
         assert outcome.exit_code == 0, outcome.output
         return {line.split()[0]: line.split()[1] for line in outcome.stdout.splitlines()}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _imports_shared_by_all_workers():
+    warm_up_for(timeout=1)
 
 
 @pytest.fixture

@@ -42,13 +42,13 @@ ops = [op("first"), op("hangs", hang)]
         ("os.abort()", "killed by SIGABRT"),
         ("os._exit(0)", "exited with status 0"),
         ("exec('raise KeyboardInterrupt')", "KeyboardInterrupt"),
-        ("ctypes.PyDLL(None).sleep(600)", "timed out after 3 s"),
+        ("ctypes.PyDLL(None).sleep(600)", "timed out after 2 s"),
     ],
 )
 def test_a_crash_costs_only_its_op_and_check(project, action, cause):
     ops = f'ops = [op("before"), in_backward("dies", lambda: {action}), op("after")]'
     project.ops("ops.py", IN_BACKWARD + ops)
-    limit = "3" if "sleep" in action else "0"
+    limit = "2" if "sleep" in action else "0"
     code, results = project.check("ops.py", "-j1", "--timeout", limit)
     lost = results.pop(("dies", "backward"))
     assert code == 1
@@ -92,6 +92,15 @@ def test_workers_are_spawned_once_cuda_has_started(project, monkeypatch):
     assert project.check("ops.py", "-j1", "--checks", "forward")[0] == 0
 
 
+def test_workers_are_spawned_when_a_fork_cannot_run_backward(project, monkeypatch):
+    def refuse(*args):
+        raise RuntimeError("Unable to handle autograd's threading in combination with fork")
+
+    project.ops("ops.py", 'ops = [op("a")]')
+    monkeypatch.setattr(torch.autograd, "backward", refuse)
+    assert project.check("ops.py", "-j1", "--checks", "forward")[0] == 0
+
+
 def start(*arguments):
     return subprocess.Popen(
         [sys.executable, "-m", "compliance", "check", "ops.py", *arguments],
@@ -130,8 +139,8 @@ def test_prints_go_to_stderr(project):
         ops = [op("noisy", noisy)]
         """,
     )
-    out, err = start().communicate(timeout=60)
-    assert "3 passed" in out
+    out, err = start("--checks", "forward").communicate(timeout=60)
+    assert "1 passed" in out
     assert "NOISE" not in out
     assert all(f"NOISE {source}" in err for source in ("from Python", "from C", "on import"))
 
@@ -139,7 +148,7 @@ def test_prints_go_to_stderr(project):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_worker_outlives_the_command(project, number):
     project.ops("ops.py", HANGS)
-    with start("-j1", "--json", "report.json", "--accept", "--reason", "why") as command:
+    with start("-j1", "--checks", "forward", "--json", "report.json") as command:
         try:
             assert eventually(Path("pid").exists)
             os.killpg(command.pid, number)
