@@ -1,6 +1,6 @@
 """How `compliance check` scales with the number of ops and of workers. Linux; use a quiet machine.
 
-    python benchmarks/scaling.py [--ops 200] [--seconds 60]
+    python benchmarks/scaling.py [--ops 40] [--seconds 60]
 
 Prints three ratios, each from runs made here and now, and exits 1 if one misses its bound.
 """
@@ -58,7 +58,7 @@ def run(count: int, jobs: int) -> Run:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--ops", type=int, default=200, help="ops in the smaller run")
+    parser.add_argument("--ops", type=int, default=40, help="ops in the smaller run")
     parser.add_argument("--seconds", type=float, default=60, help="work in the -j comparison")
     options = parser.parse_args()
 

@@ -38,7 +38,8 @@ def check(
     """
     require_supported_torch()
     _require_call(fn, args, kwargs)
-    mutates = (mutates,) if isinstance(mutates, str | int) else tuple(mutates)
+    if isinstance(mutates, str) or not isinstance(mutates, Iterable):
+        mutates = (mutates,)
     op, device, dtype = describe_call(
         fn, tuple(args), dict(kwargs or {}), name=name, mutates=mutates
     )

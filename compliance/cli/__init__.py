@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
+from importlib import metadata
 from typing import Any
 
 import click
@@ -31,6 +32,13 @@ class _Commands(click.Group):
             ctx.exit(INTERRUPTED)
 
 
+def _version() -> str:
+    try:
+        return metadata.version("composite-compliance")
+    except metadata.PackageNotFoundError:
+        return "unknown (not installed)"
+
+
 @click.group(
     cls=_Commands,
     commands=[check, list_ops, explain, merge],
@@ -38,6 +46,6 @@ class _Commands(click.Group):
     epilog="Exit status: 0 the gate passes, 1 it fails, 2 bad usage or configuration, "
     "130 interrupted.",
 )
-@click.version_option(package_name="composite-compliance", prog_name="compliance")
+@click.version_option(_version(), prog_name="compliance")
 def main() -> None:
     """Check that PyTorch ops still work when some of their tensors are subclasses."""

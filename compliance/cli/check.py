@@ -107,9 +107,8 @@ def check(
     devices = _words("--device", device)
     part = None if shard is None else Shard.parse(shard)
     paths = report_paths(reports)
-    refuse_shadowing()
+    start_torch()  # only now, so that the mistakes above fail fast
 
-    # Everything above fails fast; this imports torch.
     from compliance.cli.session import Request, run
 
     request = Request(
@@ -127,6 +126,15 @@ def check(
         accept_because=reason and reason.strip(),
     )
     run(request, paths)
+
+
+def start_torch() -> None:
+    """Imports torch and our other packages, unless that would end in a traceback."""
+    refuse_shadowing()
+
+    from compliance.running.devices import require_supported_torch
+
+    require_supported_torch()
 
 
 def _words(flag: str, values: tuple[str, ...]) -> list[str]:

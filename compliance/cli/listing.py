@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import click
 
-from compliance.cli.check import keyword_option
+from compliance.cli.check import keyword_option, start_torch
 from compliance.gate.config import find_config
-from compliance.running.importing import refuse_shadowing
 from compliance.writers.escaping import visible
 
 
@@ -16,14 +15,12 @@ from compliance.writers.escaping import visible
 def list_ops(targets: tuple[str, ...], keyword: str | None) -> None:
     """List ops, each with its target and the checks that it gets."""
     config = find_config()
-    refuse_shadowing()
+    start_torch()
 
     from compliance.engine.execute import checks_for
-    from compliance.running.devices import require_supported_torch
     from compliance.running.plan import matching
     from compliance.running.targets import load_targets
 
-    require_supported_torch()
     ops = matching(load_targets(targets, config).ops, keyword)
     rows = [
         (visible(each.op.name), visible(each.target), ",".join(checks_for(each.op, config.checks)))

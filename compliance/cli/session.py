@@ -22,7 +22,7 @@ from compliance.gate.typed import shown
 from compliance.gate.verdicts import Gate
 from compliance.model import Report, Result
 from compliance.options import Options
-from compliance.running.devices import available_device, require_supported_torch
+from compliance.running.devices import available_device
 from compliance.running.plan import Plan, load_again, make_plan, matching
 from compliance.running.pool import run_tasks, usable_cores
 from compliance.running.selection import Shard
@@ -46,7 +46,6 @@ class Request:
 
 
 def run(request: Request, paths: Mapping[str, Path]) -> NoReturn:
-    require_supported_torch()
     settings = [
         replace(request.options, device=device, dtype=dtype)
         for device in dict.fromkeys(map(available_device, request.devices))

@@ -34,6 +34,7 @@ from opinfo import OpInfo
 
 Load = Callable[[], Mapping[str, OpInfo]]
 _GRACE = 5.0  # seconds past the timeout, for a worker whose own watchdog fails
+_FORK_START = 120.0  # a fork that takes longer is stuck on a lock that it inherited
 _TICK = 0.25
 
 
@@ -102,7 +103,7 @@ class _Worker:
         self.ready = False
         self.task: Task | None = None  # with the checks that are still to come
         self._timeout = timeout
-        self._deadline = math.inf
+        self._deadline = time.monotonic() + _FORK_START if forked else math.inf
         self._stack_file = Path(tempfile.mkdtemp(dir=folder), "stack")
         self._stack_file.touch()
         context: Any = multiprocessing.get_context("fork" if forked else "spawn")
@@ -137,7 +138,7 @@ class _Worker:
                 self.kill()
                 return message
             if isinstance(message, Ready):
-                self.ready = True
+                self.ready, self._deadline = True, math.inf
             elif self.task:
                 self._await(replace(self.task, checks=self.task.checks[1:]))
                 on_result(message)
@@ -145,7 +146,7 @@ class _Worker:
             return None
         self.kill()
         dump = self._stack_file.read_text(errors="replace")
-        reason = crash_reason(self._process.exitcode, dump, self._timeout, overdue=alive)
+        reason = crash_reason(self._process.exitcode, dump, self._timeout or 0, overdue=alive)
         return Failed("crashed", reason)
 
     def kill(self) -> None:

@@ -126,6 +126,26 @@ def has_ended(pid):
         return True
 
 
+def test_a_process_that_an_op_started_neither_hides_its_crash_nor_stays(project):
+    project.ops(
+        "ops.py",
+        """
+        def forks(x, y):
+            child = os.fork()
+            if child == 0:
+                time.sleep(600)
+            with open("pid", "w") as file:
+                file.write(str(child))
+            os._exit(7)
+
+        ops = [op("forks", forks)]
+        """,
+    )
+    _, results = project.check("ops.py", "--checks", "forward")
+    assert "exited with status 7" in results["forks", "forward"]["reason"]
+    assert eventually(lambda: has_ended(Path("pid").read_text()))
+
+
 def test_prints_go_to_stderr(project):
     project.ops(
         "ops.py",
