@@ -66,8 +66,6 @@ class OpInfo:
                 field, "is not a field" + "".join(f"; did you mean `{n}`?" for n in nearest)
             )
         self.op = self._required("op", op)
-        if sample_inputs is None and strategy is not None:
-            sample_inputs = _no_samples
         self.sample_inputs = self._required("sample_inputs", sample_inputs)
         self.dtypes = None if dtypes is None else self._tuple_of("dtypes", dtypes, torch.dtype)
         if self.dtypes == ():
@@ -163,10 +161,6 @@ class OpInfo:
         if mistake := mistake_in(entry):
             self.reject(field, f"is wrong: {mistake}")
         return entry
-
-
-def _no_samples(make: Make) -> Iterable[SampleInput]:
-    return ()
 
 
 def _is_strategy(value: object) -> bool:

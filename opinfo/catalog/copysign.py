@@ -39,10 +39,9 @@ def _errors(make: Make) -> Iterator[ErrorInput]:
 
 
 def _subgradients(make: Make) -> Iterator[Subgradient]:
-    if make.dtype.is_floating_point:
-        pairs = list(itertools.product(_SIGNS, _SIGNS))
-        slopes = [0 if a == 0 else math.copysign(1, a) * math.copysign(1, b) for a, b in pairs]
-        yield Subgradient(SampleInput(*map(make.tensor, zip(*pairs, strict=True))), slopes, 0)
+    pairs = list(itertools.product(_SIGNS, _SIGNS))
+    slopes = [0 if a == 0 else math.copysign(1, a) * math.copysign(1, b) for a, b in pairs]
+    yield Subgradient(SampleInput(*map(make.tensor, zip(*pairs, strict=True))), slopes, 0)
 
 
 def _strategy(make: Make) -> Any:

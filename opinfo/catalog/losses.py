@@ -8,7 +8,7 @@ from functools import partial
 import torch.nn.functional as F
 from torch import Tensor
 
-from opinfo import ErrorInput, OpInfo, SampleInput
+from opinfo import ErrorInput, ExpectedFailure, OpInfo, SampleInput
 from opinfo.catalog import references
 from opinfo.catalog.inputs import FLOATS
 from opinfo.samples import Make
@@ -82,6 +82,13 @@ OPS = [
         _samples,
         dtypes=FLOATS,
         ref=references.binary_cross_entropy,
+        expected_failures=[
+            ExpectedFailure(
+                "double_backward",
+                "mixed-inplace",
+                "binary_cross_entropy_double_backward multiplies by the cotangent in place",
+            )
+        ],
         error_inputs=_errors,
     ),
 ]

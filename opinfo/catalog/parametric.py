@@ -36,7 +36,7 @@ def _noise_samples(make: Make) -> Iterator[SampleInput]:
     if not trains_rrelu(make):
         return
     yield SampleInput(spread(make, "strided"), _noise(make, 3, 4), training=True)
-    generator = torch.Generator(make.device).manual_seed(torch.initial_seed())
+    generator = torch.Generator(make.device).manual_seed(torch.initial_seed() + 1)
     yield SampleInput(spread(make), _noise(make, 3, 4), training=True, generator=generator)
     yield SampleInput(make(()), _noise(make), lower=0.25, upper=0.25, training=True)
     yield SampleInput(make(0, 3), _noise(make, 0, 3), training=True)
@@ -44,9 +44,8 @@ def _noise_samples(make: Make) -> Iterator[SampleInput]:
 
 def _noise_errors(make: Make) -> Iterator[ErrorInput]:
     # Only the CPU kernel is known to check the shape.
-    if make.device.type == "cpu":
-        sample = SampleInput(make(3), _noise(make, 2, 3), training=trains_rrelu(make))
-        yield ErrorInput(sample, match="noise tensor shape must match")
+    sample = SampleInput(make(3, device="cpu"), make(2, 3, device="cpu", requires_grad=False))
+    yield ErrorInput(sample, match="noise tensor shape must match")
 
 
 OPS = [

@@ -60,14 +60,13 @@ def test_a_subgradient_must_pin_something():
         list(op.generate("subgradients", MAKE, Subgradient))
 
 
-def test_a_strategy_is_given_or_returned_and_can_stand_in_for_samples():
+def test_a_strategy_is_given_or_returned():
     strategy = st.just(SAMPLE)
     for field in (strategy, lambda make: strategy):
-        op = OpInfo("sine", torch.sin, strategy=field)
+        op = OpInfo("sine", torch.sin, samples, strategy=field)
         assert op.search_strategy(MAKE) is strategy
-        assert list(op.samples(MAKE)) == []
     with pytest.raises(DescriptorError, match=r"`strategy` must be.*not generator"):
-        OpInfo("sine", torch.sin, strategy=samples).search_strategy(MAKE)
+        OpInfo("sine", torch.sin, samples, strategy=samples).search_strategy(MAKE)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

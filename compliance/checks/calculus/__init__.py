@@ -1,0 +1,1 @@
+"""Judges derivatives against finite differences. It knows tensors, and nothing of checks."""

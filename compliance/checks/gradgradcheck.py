@@ -1,0 +1,73 @@
+"""The `gradgradcheck` check: `gradcheck`, with the op's backward as the function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from compliance.checks import private
+from compliance.checks.base import Skip, derivative_failure
+from compliance.checks.calculus.judge import Mode
+from compliance.checks.gradcheck import Gradcheck, Varying
+from compliance.checks.promoted import Promoted
+from compliance.engine import layouts
+from subclasses.location import Site
+
+
+class Gradgradcheck(Gradcheck):
+    derivatives: Mapping[Mode, str] = {"reverse": "double backward", "forward": "jvp of backward"}
+
+    def problem(self, call: Promoted) -> tuple[Varying, dict[str, Tensor], list[Mode]]:
+        _, _, first_modes = super().problem(call)
+        outputs = call(call.inputs)
+        if "reverse" not in first_modes or not any(t.requires_grad for t in outputs.values()):
+            raise Skip("the op has no backward to differentiate")
+        generator = self.subject.fresh_generator()
+        cotangents = {f"grad_{n}": layouts.random_like(t, generator) for n, t in outputs.items()}
+        inputs = call.inputs | cotangents
+
+        def backward(varying: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            tracked = {name: t.clone().requires_grad_() for name, t in varying.items()}
+            primals = {name: t for name, t in tracked.items() if name in call.inputs}
+            results = {n: t for n, t in call(primals).items() if t.requires_grad}
+            gradients = torch.autograd.grad(
+                list(results.values()),
+                list(primals.values()),
+                [tracked[f"grad_{name}"].clone() for name in results],
+                create_graph=True,
+                materialize_grads=True,
+            )
+            return {
+                f"{name}.grad": g.to_dense() for name, g in zip(primals, gradients, strict=True)
+            }
+
+        try:
+            gradients = list(backward(inputs).values())
+        except Exception as error:
+            raise derivative_failure("double backward", error) from error
+        if _refuses_a_second_backward(gradients):
+            raise Skip("the op has no double backward: its backward is once_differentiable")
+        # Without a first jvp, the tangents that the backward needs are missing or refused.
+        derivatives = {mode: self.derivatives[mode] for mode in first_modes}
+        modes = self.modes_of(backward, inputs, derivatives)
+        if "reverse" not in modes:
+            raise Skip("the op has no double backward")
+        return backward, inputs, modes
+
+    def formula_site(self, call: Promoted, mode: Mode) -> Site | None:
+        return super().formula_site(call, "reverse")
+
+
+def _refuses_a_second_backward(gradients: Sequence[Tensor]) -> bool:
+    pending, seen = [gradient.grad_fn for gradient in gradients], set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += [child for child, _ in node.next_functions]
+    return any(node.name() == private.REFUSING_NODE for node in seen)
+
+
+CHECK = Gradgradcheck

@@ -1,0 +1,110 @@
+"""A sample as a function of the tensors that require grad, in double precision."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compliance.checks import plain
+from compliance.checks.base import PlainFailure, Skip
+from compliance.checks.forward import call
+from compliance.engine import layouts
+from compliance.engine.sample import Sample, bits
+from subclasses.recorder import Recorder
+
+_PRECISE_ENOUGH = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+
+
+class Promoted:
+    """Every call is on fresh copies, laid out as the sample's tensors are."""
+
+    def __init__(self, sample: Sample, *, double: bool) -> None:
+        self.sample = sample
+        self.runs = 0
+        self._double = double
+        self._originals = sample.copies()
+        tensors = [_in_double(t) for t in self._originals] if double else self._originals
+        self._copies = layouts.copier(tensors)
+        self._indices = {
+            sample.names[i]: i for i in bits(sample.requires_grad) if _is_dense(tensors[i])
+        }
+        if not self._indices:
+            raise Skip("finite differences need a dense input that requires grad")
+        self.inputs = {name: tensors[index] for name, index in self._indices.items()}
+        try:
+            values = self._values(self._laid_out(self.inputs))
+        except Exception as error:
+            raise PlainFailure("the op", error) from error
+        self._outputs = self._choose_outputs(values)
+
+    def __call__(self, varying: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The differentiable outputs, by name."""
+        values = self._values(self._laid_out(varying))
+        return {name: values[index].to_dense() for name, index in self._outputs.items()}
+
+    def _laid_out(self, varying: Mapping[str, Tensor]) -> dict[int, Tensor]:
+        """Copies that the op may write, and through which derivatives flow."""
+        tensors = {}
+        for name, values in varying.items():
+            index = self._indices[name]
+            values = values if values.requires_grad else values.clone().requires_grad_()
+            tensors[index] = _laid_out_as(self._originals[index], values)
+            vars(tensors[index]).update(vars(self.sample.tensors[index]))
+        return tensors
+
+    def _values(self, varying: dict[int, Tensor]) -> list[Any]:
+        self.runs += 1
+        sample = self.sample
+        tensors = [varying.get(i, t) for i, t in enumerate(sample.dress(self._copies(), 0))]
+        default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64 if self._double else default)
+        try:
+            return call(sample, tensors, sample.differentiable_form, Recorder(), scratch=False)
+        finally:
+            torch.set_default_dtype(default)
+
+    def _choose_outputs(self, values: list[Any]) -> dict[str, int]:
+        count = len(plain.outputs_in(self.sample, values))
+        names = ["output" if count == 1 else f"output{index}" for index in range(count)]
+        names += [f"{self.sample.names[i]}_afterwards" for i in bits(self.sample.mutated)]
+        inexact: dict[int, int] = {}  # an in-place op's result is also its written argument
+        for index, value in enumerate(values):
+            if isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex()):
+                inexact.setdefault(id(value), index)
+        # Beside a differentiable output, the others are taken to be constants on purpose. With
+        # none, the op has cut its graph, which is wrong unless it is flat.
+        chosen = [i for i in inexact.values() if values[i].requires_grad] or [*inexact.values()]
+        if not chosen:
+            raise Skip("nothing to differentiate: no output is a floating-point tensor")
+        if any(values[index].is_nested for index in chosen):
+            raise Skip("finite differences need outputs that are not nested")
+        for tensor in [*self.inputs.values(), *(values[index] for index in chosen)]:
+            if tensor.dtype not in _PRECISE_ENOUGH:
+                raise Skip(f"the op stays in {tensor.dtype}, too coarse for finite differences")
+        return {names[index]: index for index in chosen}
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def _in_double(tensor: Tensor) -> Tensor:
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        return tensor
+    wide = tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+    return _laid_out_as(tensor, wide) if _is_dense(tensor) else wide
+
+
+def _laid_out_as(model: Tensor, values: Tensor) -> Tensor:
+    """A differentiable copy of `values` with the strides and the conjugate bit of `model`."""
+    if model.is_conj():
+        return _laid_out_as(model.conj(), values.conj().resolve_conj()).conj()
+    if model.is_contiguous() or plain.overlaps_itself(model):
+        return values.clone(memory_format=torch.contiguous_format)
+    memory = torch.empty_strided(
+        model.shape, model.stride(), dtype=values.dtype, device=model.device
+    )
+    return memory.copy_(values)

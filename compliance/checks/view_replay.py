@@ -1,0 +1,62 @@
+"""The `view_replay` check: an output that is a view can be made again from a new base."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from compliance.checks import plain, private
+from compliance.checks.base import Check, Skip
+from compliance.checks.forward import output_name
+from compliance.engine import layouts, wording
+from compliance.engine.sample import Sample
+
+
+class ViewReplay(Check):
+    def examine(self, sample: Sample) -> None:
+        mask = plain.working_mask(sample)
+        with private.recording_views():
+            values = plain.plain_pass(sample, mask).log.value
+        views = {
+            index: (output, base)
+            for index, output in enumerate(plain.outputs_in(sample, values))
+            if isinstance(output, torch.Tensor) and (base := private.base_of(output)) is not None
+            if output.layout is base.layout is torch.strided and not base.is_nested
+        }
+        if not views:
+            raise Skip("no output is a view of a dense tensor")
+        for index, (view, base) in views.items():
+            self.tally.runs += 1
+            if problem := _replay_problem(view, base):
+                message = f"replayed on a new base, {output_name(sample, index, len(values))}"
+                self.report(sample, "view-replay", f"{message} {problem}", cause=index)
+
+
+def _replay_problem(view: torch.Tensor, base: torch.Tensor) -> str | None:
+    (new_base,) = layouts.copier([base])()
+    try:
+        replayed = private.replay_view(view, new_base)
+    except Exception as error:
+        return f"raises {wording.first_line(error)}"
+    if replayed is not new_base and private.base_of(replayed) is not new_base:
+        return "is not a view of it"
+    got = _metadata(replayed)
+    for name, wanted in _metadata(view).items():
+        if got[name] != wanted:
+            return f"has {name} {got[name]}, not {wanted}"
+    return None
+
+
+def _metadata(tensor: torch.Tensor) -> dict[str, Any]:
+    return {
+        "shape": list(tensor.shape),
+        "strides": list(tensor.stride()),
+        "storage offset": tensor.storage_offset(),
+        "dtype": tensor.dtype,
+        "conjugate bit": tensor.is_conj(),
+        "negative bit": tensor.is_neg(),
+    }
+
+
+CHECK = ViewReplay
