@@ -1,0 +1,102 @@
+"""The end of a session: one report, the accepted faults, the files and the exit status."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import pytest
+import torch
+
+from compliance.errors import UsageError
+from compliance.gate.accept import accept
+from compliance.gate.typed import shown
+from compliance.gate.verdicts import Gate
+from compliance.model import Report, Result
+from compliance.plugin.ledger import Ledger, Record
+from compliance.plugin.settings import Settings
+from compliance.writers import outputs
+from compliance.writers.wording import STATUSES
+from opinfo import OpInfo
+
+if TYPE_CHECKING:
+    from compliance.plugin.watching import Watching
+
+_STOPPED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR)
+
+
+@dataclass
+class Conclusion:
+    report: Report = field(init=False)
+    tested: Sequence[Result] = ()  # pytest has shown these as tests
+    watched: Sequence[Result] = ()
+    remarks: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def conclude(
+    session: pytest.Session, settings: Settings, ledger: Ledger, watching: Watching | None
+) -> Conclusion:
+    records = ledger.records
+    end = Conclusion(tested=_each_once(record.verdict for record in records))
+    stopped = session.exitstatus in _STOPPED
+    complete = ledger.is_complete and not stopped
+    try:
+        if watching is not None and not stopped:
+            watch = watching.check(session)
+            complete &= watch.complete
+            end.remarks += watch.remarks
+            end.problems += watch.problems
+            end.watched = list(map(watch.gate.judge, watch.results))
+            if not watch.complete:
+                session.exitstatus = pytest.ExitCode.INTERRUPTED
+            elif settings.accept_because:
+                end.watched = _accepted(watch.gate, watch.results, settings.accept_because, end)
+        if settings.accept_because and complete and records:
+            found = _each_once(record.found for record in records)
+            gate = settings.gate(map(_stand_in, records))
+            end.tested = _accepted(gate, found, settings.accept_because, end)
+    except UsageError as error:  # the results so far are still worth reporting
+        end.problems.append(str(error))
+    end.report = Report(
+        torch=str(torch.__version__),
+        seed=settings.options.seed,
+        complete=complete and not end.problems,
+        results=tuple(_each_once([*end.tested, *end.watched])),
+    )
+    try:
+        outputs.write(end.report, settings.reports)
+    except UsageError as error:
+        end.problems.append(str(error))
+    if session.exitstatus == pytest.ExitCode.OK:
+        if end.problems:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        elif not all(result.ok for result in end.watched):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    return end
+
+
+def _each_once(results: Iterable[Result]) -> list[Result]:
+    """Two tests may run one case. A report has room for one result, so the worse one stands."""
+    worst: dict[tuple[str, ...], Result] = {}
+    for result in results:
+        key = (result.op, result.check, result.device, result.dtype)
+        worst[key] = min(worst.get(key, result), result, key=_mildness)
+    return list(worst.values())
+
+
+def _mildness(result: Result) -> tuple[bool, int]:
+    return result.status == "skipped", STATUSES.index(result.status)
+
+
+def _stand_in(record: Record) -> OpInfo:
+    """All that a gate needs of a descriptor, which may exist only in an xdist worker."""
+    return OpInfo(record.found.op, torch.clone, lambda _: (), expected_failures=record.declared)
+
+
+def _accepted(gate: Gate, found: Sequence[Result], reason: str, end: Conclusion) -> list[Result]:
+    changes = accept(gate, found, reason)
+    done = f"{len(changes.added)} added, {len(changes.counts)} dropped or lowered"
+    end.remarks.append(f"{shown(gate.path)}: {done}")
+    return list(map(gate.judge, found))

@@ -1,0 +1,117 @@
+"""Carries each case's result on its test reports, which reach the controller under xdist."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Generator
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from compliance.model import Finding, Result, Status
+
+if TYPE_CHECKING:
+    from compliance.plugin.cases import Case
+
+CASE: pytest.StashKey[Case] = pytest.StashKey()
+_ATTRIBUTE = "compliance_record"
+_NEVER_RAN = "the test did not call case.run(), so nothing was checked"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    position: int  # among all cases, in the order of collection
+    selected: int  # how many cases the session means to run
+    found: Result  # by the engine
+    verdict: Result  # of the gate
+    declared: list[dict[str, Any]]  # the descriptor's expected failures
+
+    def cut_short(self, status: Status, reason: str) -> Record:
+        """The record of a test that ended without a result."""
+        result = replace(self.found, status=status, reason=reason)
+        return replace(self, found=result, verdict=result)
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def loads(cls, text: str) -> Record:
+        data = json.loads(text)
+        return cls(**data | {key: _result(data[key]) for key in ("found", "verdict")})
+
+
+def _result(data: dict[str, Any]) -> Result:
+    findings: list[dict[str, Any]] = [
+        {key: tuple(value) if isinstance(value, list) else value for key, value in finding.items()}
+        for finding in data["findings"]
+    ]
+    data["findings"] = tuple(Finding(**finding) for finding in findings)
+    return Result(**data)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._selected = 0
+        self._started: dict[str, Record] = {}  # by node id
+        self._finished: dict[str, Record] = {}
+
+    @property
+    def records(self) -> list[Record]:
+        return sorted(self._finished.values(), key=lambda record: record.position)
+
+    @property
+    def is_complete(self) -> bool:
+        selected = max([self._selected, *(r.selected for r in self._started.values())])
+        return len(self._finished) >= selected
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._selected = len({item.nodeid for item in session.items if case_of(item)})
+
+    # Outermost, so that it sees the outcome that pytest's own xfail handling settles on.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.when == "teardown" or (case := case_of(item)) is None:
+            return report
+        record = case.take_record(self._selected)
+        has_result = record.found.status != "crashed"
+        if not has_result and call.excinfo is not None:
+            record = _stopped_by(record, call.excinfo.value)
+        elif not has_result and call.when == "call":
+            report.outcome, report.longrepr = "failed", _NEVER_RAN
+            record = record.cut_short("error", _NEVER_RAN)
+        elif isinstance(report.longrepr, tuple):  # a skip, which would point into pytest
+            path, line, _ = item.reportinfo()
+            report.longrepr = (str(path), (line or 0) + 1, report.longrepr[2])
+        setattr(report, _ATTRIBUTE, record.dumps())
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if (text := getattr(report, _ATTRIBUTE, None)) is not None:
+            record = self._started[report.nodeid] = Record.loads(text)
+            if record.found.status != "crashed":
+                self._finished[report.nodeid] = record
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        if crashitem in self._started and crashitem not in self._finished:
+            reason = "the pytest-xdist worker died; `compliance check` gives the signal and stack"
+            self._finished[crashitem] = self._started[crashitem].cut_short("crashed", reason)
+
+
+def case_of(item: pytest.Item) -> Case | None:
+    marker = item.get_closest_marker("compliance")
+    if marker is not None and "matrix" in marker.kwargs and hasattr(item, "callspec"):
+        case: Case | None = item.callspec.params.get("case")
+        return case
+    return item.stash.get(CASE, None)
+
+
+def _stopped_by(record: Record, error: BaseException) -> Record:
+    if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
+        return record.cut_short("skipped", f"skipped by the test: {error.msg}")
+    cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    return record.cut_short("error", f"the test failed before the check finished: {cause}")

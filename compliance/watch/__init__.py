@@ -1,0 +1,8 @@
+"""Watch mode: records the calls that a project's tests make, and checks a few of each op.
+
+scope      which ops belong to the watched package, and their names
+patches    get between those ops and their callers
+recorder   decides, call by call, what to copy (with `traits`, `snapshot` and `journal`)
+packing    carries the copies to another process
+replay     makes descriptors of them, and runs the checks in workers
+"""

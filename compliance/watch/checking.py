@@ -1,0 +1,92 @@
+"""Checks a journal's calls in worker processes, and says what was left out."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from compliance.checks import CHECKS
+from compliance.engine.execute import execution_order
+from compliance.model import Finding, Result
+from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, Options
+from compliance.running.pool import run_tasks, usable_cores
+from compliance.running.worker import Task
+from compliance.watch.journal import Heading, Journal, Page
+from compliance.watch.packing import Parcel
+from compliance.watch.replay import UNREPEATABLE, Replay, Setting
+from opinfo import OpInfo
+
+Rerun = Callable[[Sequence[str], str], str]  # the command for these tests and this check
+
+
+def replays(journal: Journal[Parcel]) -> dict[str, OpInfo]:
+    parcels: dict[str, dict[Setting, list[Parcel]]] = defaultdict(dict)
+    for (op, device, dtype), page in _pages(journal).items():
+        parcels[op][device, dtype] = [parcel for _, parcel in page.kept.values()]
+    return {op: Replay(op, by_setting) for op, by_setting in parcels.items()}
+
+
+def check_journal(
+    journal: Journal[Parcel],
+    checks: Sequence[str] | None,
+    options: Options,
+    timeout: float | None,
+    rerun: Rerun,
+) -> tuple[list[Result], bool]:
+    """The engine's results, and whether they are all there, which Ctrl-C can prevent."""
+    checks = checks or [check.name for check in CHECKS.values() if check.by_default]
+    pages = _pages(journal)
+    tasks = [
+        Task(op, execution_order(checks), replace(options, device=device, dtype=dtype), "")
+        for (op, device, dtype), page in pages.items()
+        if page.kept
+    ]
+    finished: list[Result] = []
+    with contextlib.suppress(KeyboardInterrupt), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the project's filters may make errors of them
+        reload = functools.partial(replays, journal)
+        jobs, report = usable_cores(), finished.append
+        run_tasks(tasks, reload(), reload, jobs=jobs, timeout=timeout, on_result=report)
+    by_case = {(r.op, r.device, r.dtype, r.check): r for r in finished}
+    results = []
+    for heading, page in pages.items():
+        unread = journal.unread.get(heading.op, set())
+        for check in checks:
+            unchecked = Result(**heading._asdict(), check=check, status="skipped")
+            if result := by_case.get((*heading, check)) if page.kept else unchecked:
+                results.append(_explained(result, page, unread, rerun))
+    return results, len(finished) == len(tasks) * len(checks)
+
+
+def _pages(journal: Journal[Parcel]) -> dict[Heading, Page[Parcel]]:
+    """In a fixed order, with an empty page for each op of which no call could be read."""
+    pages = dict(journal.pages)
+    for op in journal.unread.keys() - {heading.op for heading in pages}:
+        pages[Heading(op, DEFAULT_DEVICE, DEFAULT_DTYPE)] = Page(0)
+    return dict(sorted(pages.items()))
+
+
+def _explained(result: Result, page: Page[Parcel], unread: set[str], rerun: Rerun) -> Result:
+    left_out = sorted(page.left_out | unread)
+    tests = [test.nodeid for test, _ in page.kept.values()]
+    if 0 < result.samples < len(tests):
+        left_out.append(UNREPEATABLE)
+    if page.limit == len(tests) < len(page.seen):
+        left_out.append(f"beyond the {page.limit} most varied (--compliance-watch-calls)")
+    remarks = [result.reason] if result.reason else []
+    if 0 < result.samples < len(page.seen):
+        remarks.append(f"checked {result.samples} of {len(page.seen)} distinct calls")
+    remarks += [f"left out: calls {reason}" for reason in left_out]
+
+    def traced(finding: Finding) -> Finding:
+        # Samples are numbered among the calls that could be repeated.
+        is_known = finding.sample is not None and result.samples == len(tests)
+        callers = [tests[(finding.sample or 0) - 1]] if is_known else list(dict.fromkeys(tests))
+        return replace(finding, rerun=rerun(callers, result.check))
+
+    findings = tuple(map(traced, result.findings))
+    return replace(result, reason="; ".join(remarks) or None, findings=findings)

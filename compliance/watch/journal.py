@@ -1,0 +1,80 @@
+"""The few calls that are kept of each op, and what is known of the rest.
+
+The choice depends only on which calls were made, not on their order. So the journals of xdist
+workers merge into the one that a single process would have written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from compliance.watch.traits import Key
+
+Content = TypeVar("Content")
+
+
+class Test(NamedTuple):
+    position: int  # in the order of collection
+    nodeid: str
+
+
+class Heading(NamedTuple):
+    """What a result is about, apart from its check."""
+
+    op: str
+    device: str
+    dtype: str
+
+
+@dataclass
+class Page(Generic[Content]):
+    """The calls of one op on one device and dtype."""
+
+    limit: int
+    seen: set[Key] = field(default_factory=set)
+    kept: dict[Key, tuple[Test, Content]] = field(default_factory=dict)  # the best first
+    left_out: set[str] = field(default_factory=set)  # each follows the word "calls"
+
+    def wants(self, key: Key, test: Test) -> bool:
+        """Of calls that are alike, the earliest test's is kept."""
+        if key in self.kept:
+            return test < self.kept[key][0]
+        return len(self.kept) < self.limit or key in _most_varied([*self.kept, key], self.limit)
+
+    def keep(self, key: Key, test: Test, content: Content) -> None:
+        if self.wants(key, test):
+            calls = {**self.kept, key: (test, content)}
+            self.kept = {key: calls[key] for key in _most_varied(calls, self.limit)}
+
+    def merge(self, other: Page[Content]) -> None:
+        self.seen |= other.seen
+        self.left_out |= other.left_out
+        for key, (test, content) in other.kept.items():
+            self.keep(key, test, content)
+
+
+@dataclass
+class Journal(Generic[Content]):
+    pages: dict[Heading, Page[Content]] = field(default_factory=dict)
+    # By op: why calls went unread, so that not even their device and dtype are known.
+    unread: dict[str, set[str]] = field(default_factory=dict)
+
+    def merge(self, other: Journal[Content]) -> None:
+        for heading, page in other.pages.items():
+            self.pages.setdefault(heading, Page(page.limit)).merge(page)
+        for op, reasons in other.unread.items():
+            self.unread.setdefault(op, set()).update(reasons)
+
+
+def _most_varied(keys: Iterable[Key], limit: int) -> list[Key]:
+    """The best call of each set of options, then of each set of numbers, then other shapes."""
+    options: set[bytes] = set()
+    numbers: set[tuple[bytes, bytes]] = set()
+    ranked = []
+    for key in sorted(keys):
+        ranked.append(((key.options in options) + ((key.options, key.numbers) in numbers), key))
+        options.add(key.options)
+        numbers.add((key.options, key.numbers))
+    return [key for _, key in sorted(ranked)[:limit]]

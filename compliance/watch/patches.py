@@ -1,0 +1,162 @@
+"""Gets between the watched ops and their callers.
+
+No patch replaces an object that a caller may hold, so `from x import f`, `apply = Fn.apply` and
+tables of functions are watched too, whenever they were made.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+from torch.autograd import Function
+from torch.compiler import is_compiling
+
+from compliance.engine.private import function_class_of
+from compliance.watch import private
+from compliance.watch.recorder import Recorder
+from compliance.watch.scope import Scope
+
+_MISSING = object()
+_WATCHER = "__watcher__"
+
+
+class Patches(contextlib.ExitStack):
+    """Closing it puts everything back."""
+
+    def __init__(self, scope: Scope, recorder: Recorder) -> None:
+        super().__init__()
+        self._scope = scope
+        self._record = recorder.call
+        self._forwards: dict[type, Any] = {}  # of the Functions patched, as they were
+        self._patch_modules()
+        for kind in private.OPERATOR_TYPES:
+            self._patch_operators(kind)
+        for kind in _subclasses(Function):
+            self._patch_autograd_function(kind)
+        self._patch_later_autograd_functions()
+        for function, name in scope.functions.items():
+            self._patch_function(function, name)
+
+    def _set(self, owner: Any, name: str, value: Any) -> None:
+        before = vars(owner).get(name, _MISSING)
+        setattr(owner, name, value)
+
+        @self.callback
+        def restore() -> None:
+            if vars(owner).get(name) is value:  # or else the project has put its own there
+                delattr(owner, name) if before is _MISSING else setattr(owner, name, before)
+
+    def _patch_modules(self) -> None:
+        original, record = getattr(torch.nn.Module, private.MODULE_CALL), self._record
+        name_of = functools.lru_cache(maxsize=4096)(self._scope.name_of_class)
+
+        @functools.wraps(original)
+        def watched(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if is_compiling() or (name := name_of(type(module))) is None:  # type: ignore[arg-type]
+                return original(module, *args, **kwargs)
+            return record(name, module, args, kwargs, original, (module,))
+
+        private.never_compile(watched)
+        self._set(torch.nn.Module, private.MODULE_CALL, watched)
+
+    def _patch_operators(self, kind: type) -> None:
+        original, record = kind.__call__, self._record
+        name_of = functools.lru_cache(maxsize=None)(self._scope.name_of_operator)
+
+        @functools.wraps(original)
+        def watched(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if is_compiling() or (name := name_of(operator)) is None:
+                return original(operator, *args, **kwargs)
+            return record(name, operator, args, kwargs, original, (operator,))
+
+        private.never_compile(watched)
+        self._set(kind, "__call__", watched)
+
+    def _patch_autograd_function(self, kind: Any) -> None:
+        """`apply` looks `forward` up on each call, and in newer torch cannot itself be patched."""
+        if kind in self._forwards or (name := self._scope.name_of_class(kind)) is None:
+            return
+        home = next(base for base in kind.__mro__ if "forward" in vars(base))
+        self._forwards[kind] = vars(kind).get("forward", _MISSING)
+        unpatched = (self._forwards.get(b, vars(b).get("forward", _MISSING)) for b in kind.__mro__)
+        declared = next((found for found in unpatched if found is not _MISSING), home.forward)
+        is_bound = isinstance(declared, classmethod)
+        original, record = getattr(declared, "__func__", declared), self._record
+        takes_ctx = kind.setup_context is Function.setup_context
+        skipped = is_bound + takes_ctx
+
+        @functools.wraps(original)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if is_compiling():
+                return original(*args, **kwargs)
+            applied = function_class_of(args[is_bound]) if takes_ctx and args[is_bound:] else kind
+            forward = getattr(applied, "forward", None)
+            if getattr(forward, "__func__", forward) is not watched:
+                return original(*args, **kwargs)  # another Function borrows this `forward`
+            return record(name, kind, args[skipped:], kwargs, original, args[:skipped])
+
+        private.never_compile(watched)
+        self._set(kind, "forward", classmethod(watched) if is_bound else staticmethod(watched))
+
+    def _patch_later_autograd_functions(self) -> None:
+        original = vars(Function).get("__init_subclass__")
+
+        def on_subclass(kind: Any, /, **keywords: Any) -> None:
+            inherited = super(Function, kind).__init_subclass__  # type: ignore[misc]
+            (original.__get__(None, kind) if original else inherited)(**keywords)
+            self._patch_autograd_function(kind)
+
+        self._set(Function, "__init_subclass__", classmethod(on_subclass))
+
+    def _patch_function(self, function: FunctionType, name: str) -> None:
+        """Gives the function a body that calls us, and moves its own body to a twin."""
+        code, keyword_defaults, record = function.__code__, function.__kwdefaults__, self._record
+        twin = FunctionType(
+            code, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        twin.__kwdefaults__ = keyword_defaults
+
+        def watched(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            __tracebackhide__ = True
+            if is_compiling():
+                return twin(*args, **kwargs)
+            return record(name, function, args, kwargs, twin, ())
+
+        private.never_compile(watched)
+        self._set(function, "__signature__", inspect.signature(function))
+        self._set(function, "__wrapped__", vars(function).get("__wrapped__", twin))
+        self.callback(setattr, function, "__code__", code)
+        self.callback(setattr, function, "__kwdefaults__", keyword_defaults)
+        function.__code__ = _forwarder(code)
+        function.__kwdefaults__ = {_WATCHER: watched}
+
+
+def _forwarder(like: CodeType) -> CodeType:
+    """Code that hands its arguments on. It must have the free variables of the code it replaces."""
+    free = "".join(f"{name}, " for name in like.co_freevars)
+    source = (
+        f"def outer({free}):\n"
+        f"    def inner(*__args, {_WATCHER}, **__kwargs):\n"
+        f"        if False: ({free})\n"
+        f"        __tracebackhide__ = True\n"
+        f"        return {_WATCHER}(__args, __kwargs)\n"
+        f"    return inner\n"
+    )
+    names: dict[str, Callable[..., Any]] = {}
+    exec(compile(source, "<compliance watch>", "exec"), names)
+    return names["outer"](*like.co_freevars).__code__.replace(co_name=like.co_name)  # type: ignore[no-any-return]
+
+
+def _subclasses(kind: type[Function]) -> Iterator[type[Function]]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _subclasses(child)

@@ -1,0 +1,66 @@
+"""Every private torch API that watch mode uses."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_torch: Any = torch
+_C: Any = torch._C
+_frames: Any = _C._dynamo.eval_frame
+
+# What `Module.__call__` runs. torch.fx swaps `__call__` itself, and puts torch's own back.
+MODULE_CALL = "_call_impl"
+MODULE_COMPILED_CALL = "_compiled_call_impl"
+MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+MODULE_INTERNALS = frozenset(vars(torch.nn.Module())) - {"training"}
+OPERATOR_TYPES = (_torch._ops.OpOverload, _torch._ops.OpOverloadPacket)
+
+without_function_modes = _C.DisableTorchFunction
+has_function_mode: Callable[[], bool] = _C._is_torch_function_mode_enabled
+
+
+def what_is_tracing() -> str | None:
+    """What would see our copies of a call's tensors being made, if anything."""
+    if "torch._dynamo" in sys.modules and _frames.get_eval_frame_callback():
+        return "torch.compile"
+    if _C._are_functorch_transforms_active():
+        return "a torch.func transform"
+    if _C._len_torch_dispatch_stack():
+        return "a dispatch mode"
+    return "torch.jit.trace" if _C._is_tracing() else None
+
+
+def never_compile(*functions: Callable[..., Any]) -> None:
+    """Keeps torch.compile from starting at these frames, minus the import of the compiler.
+
+    One code object serves every watched op, and would soon reach the limit on recompiles.
+    """
+    for code in (function.__code__ for function in functions):
+        if hasattr(_frames, "skip_code"):
+            _frames.skip_code(code)
+        else:
+            action = _frames._FrameAction
+            strategy = _frames._FrameExecStrategy(action.SKIP, action.DEFAULT)
+            _frames.set_code_exec_strategy(code, strategy)
+
+
+def operator_name(value: Any) -> str | None:
+    """Such as "mylib::add" or "mylib::add.out", for a `torch.ops` operator or a custom op."""
+    if isinstance(value, _torch._library.custom_ops.CustomOpDef):
+        value = value._opoverload
+    if isinstance(value, _torch._ops.OpOverload):
+        return str(value._name)
+    return str(value._qualified_op_name) if isinstance(value, OPERATOR_TYPES) else None
+
+
+def module_of_custom_op(name: str) -> str | None:
+    definition = _torch._library.custom_ops.OPDEFS.get(name)
+    return definition and definition._init_fn.__module__  # type: ignore[no-any-return]
+
+
+def version(tensor: torch.Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version

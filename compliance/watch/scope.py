@@ -1,0 +1,159 @@
+"""Which ops are watched, and what they are called."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import importlib
+import importlib.util
+import inspect
+import linecache
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from types import FunctionType
+from typing import Any
+
+import torch
+
+from compliance.errors import UsageError, located, unknown
+from compliance.running.importing import users_traceback
+from compliance.watch import private
+
+_SPEC = re.compile(r"\w+::(\w+)?|[\w.]+(:[\w.]+)?")
+_TORCH_NAMESPACES = re.compile(
+    r"aten|prims?|quantized\w*|_?c10d\w*|profiler|mkl(dnn)?|onednn|inductor|sparse|export|_\w*test"
+)
+_BASES = (torch.nn.Module, torch.autograd.Function)
+
+
+def split_specs(typed: Iterable[str]) -> list[str]:
+    specs = [spec.strip() for words in typed for spec in words.split(",")]
+    for spec in specs:
+        if not _SPEC.fullmatch(spec) or spec.endswith(".py") or spec.startswith("."):
+            raise UsageError(
+                f"cannot watch {spec!r}: give a name as it is imported, such as mylib, "
+                "mylib.ops:function or mylib::operator"
+            )
+    return list(dict.fromkeys(specs))
+
+
+class Scope:
+    """`test_modules` are never part of a package, though they may lie inside it."""
+
+    def __init__(
+        self, specs: Sequence[str], ignored: Sequence[str], test_modules: Iterable[str]
+    ) -> None:
+        self.functions: dict[FunctionType, str] = {}
+        self._ignored = ignored
+        self._test_modules = set(test_modules)
+        self._packages: list[str] = []
+        self._classes: set[type] = set()
+        self._operators: set[str] = set()  # "mylib::add", or "mylib::" for all of a namespace
+        for spec in specs:
+            with located(f"cannot watch {spec}"):
+                self._add(spec)
+
+    def holds_module(self, name: str | None) -> bool:
+        inside = any(f"{name}.".startswith(f"{package}.") for package in self._packages)
+        return inside and name not in self._test_modules
+
+    def name_of(self, callee: Any) -> str | None:
+        if inspect.isfunction(callee):
+            return self.functions.get(callee)
+        if private.operator_name(callee):
+            return self.name_of_operator(callee)
+        return self.name_of_class(callee if isinstance(callee, type) else type(callee))
+
+    def name_of_class(self, kind: type[Any]) -> str | None:
+        """A subclass from elsewhere counts as its base, unless it has a `forward` of its own."""
+        for base in kind.__mro__:
+            if base in self._classes or self.holds_module(base.__module__):
+                name = f"{base.__module__}.{base.__qualname__}"
+                return self._unless_ignored(name) if base not in _BASES else None
+            if "forward" in vars(base):
+                break
+        return None
+
+    def name_of_operator(self, operator: object) -> str | None:
+        full = private.operator_name(operator) or ""
+        name = full.partition(".")[0]
+        is_named = not self._operators.isdisjoint([name, name.partition("::")[0] + "::"])
+        if is_named or self._defines(name):
+            return self._unless_ignored(name.replace("::", "."))
+        return None
+
+    def _defines(self, operator: str) -> bool:
+        """The dispatcher does not know who defined an operator, so this goes by the signs."""
+        namespace = operator.partition("::")[0]
+        if _TORCH_NAMESPACES.fullmatch(namespace):
+            return False
+        if module := private.module_of_custom_op(operator):
+            return self.holds_module(module)
+        if namespace in self._packages:
+            return True
+        roots = {package.partition(".")[0] for package in self._packages}
+        if namespace not in roots and hasattr(sys.modules.get(namespace), "__path__"):
+            return False  # another library's, such as torchvision::nms
+        mention = re.compile(rf"""["']{namespace}(["']|::)|\bops\.{namespace}\b""")
+        held = [module for name, module in list(sys.modules.items()) if self.holds_module(name)]
+        files = filter(None, (getattr(module, "__file__", None) for module in held))
+        return any(mention.search("".join(linecache.getlines(file))) for file in files)
+
+    def _unless_ignored(self, name: str) -> str | None:
+        return None if any(fnmatch.fnmatchcase(name, glob) for glob in self._ignored) else name
+
+    def _add(self, spec: str) -> None:
+        module, _, path = spec.partition(":")
+        if "::" in spec:
+            self._operators.add(spec)
+        elif not path:
+            _require_module(module)
+            self._packages.append(module)
+        else:
+            value = functools.reduce(_attribute, path.split("."), _imported(module))
+            self._add_object(value, f"{module}.{path}")
+
+    def _add_object(self, value: Any, typed: str) -> None:
+        owner = getattr(value, "__self__", value)  # of `Function.apply`
+        if name := private.operator_name(value):
+            self._operators.add(name.partition(".")[0])
+        elif isinstance(owner, type) and issubclass(owner, _BASES):
+            self._classes.add(owner)
+        elif isinstance(value, torch.nn.Module):
+            self._classes.add(type(value))
+        elif not inspect.isfunction(value):
+            raise UsageError(
+                f"it is a {type(value).__name__}, "
+                "not a Python function, a Function, a module or an operator"
+            )
+        elif name := self._unless_ignored(typed):
+            self.functions[value] = name
+
+
+def _require_module(name: str) -> None:
+    """Without importing it, which is for the tests to do."""
+    try:
+        exists = name in sys.modules or importlib.util.find_spec(name) is not None
+    except ImportError:
+        parent, _, last = name.rpartition(".")
+        exists = False
+        if hasattr(sys.modules.get(parent), last):
+            raise UsageError(f"it is not a module; did you mean {parent}:{last}?") from None
+    if not exists:
+        loaded = [known for known in sys.modules if known.count(".") == name.count(".")]
+        raise UsageError(unknown("package", name, loaded))
+
+
+def _imported(name: str) -> Any:
+    _require_module(name)
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise UsageError(f"importing it failed:\n{users_traceback(error)}") from None
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    if not hasattr(owner, name):
+        raise UsageError(unknown("name", name, (n for n in dir(owner) if not n.startswith("__"))))
+    return getattr(owner, name)

@@ -1,0 +1,111 @@
+"""A copy of one call, taken before it runs, that keeps none of the test's tensors alive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn import Parameter
+
+from compliance.engine import layouts
+from compliance.engine.comparison import leaves
+from compliance.engine.structure import Structure
+from compliance.options import DEFAULT_DEVICE, DTYPES
+from compliance.watch import private
+
+
+@dataclass(frozen=True)
+class Call:
+    callee: Any  # a module, a Function class, an operator or a function
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    written: tuple[int | str, ...]  # the arguments that it is meant to write
+    grad_enabled: bool
+    default_dtype: torch.dtype
+
+
+def obstacle(tensors: Iterable[torch.Tensor]) -> str | None:
+    """Why a call on these tensors cannot be checked, to follow the word "calls"."""
+    for tensor in tensors:
+        if torch.nn.parameter.is_lazy(tensor):
+            return "that initialise a lazy module"
+        if type(tensor) not in (torch.Tensor, Parameter):
+            return f"on a tensor subclass ({type(tensor).__name__})"
+        if tensor.is_meta or tensor.is_nested:
+            return f"on {'meta' if tensor.is_meta else 'nested'} tensors"
+    return None
+
+
+def setting_of(tensors: list[torch.Tensor]) -> tuple[str, str]:
+    """The device and dtype that a call's results go under: those of its first float."""
+    inexact = [tensor for tensor in tensors if tensor.is_floating_point() or tensor.is_complex()]
+    dtypes = (str(tensor.dtype).removeprefix("torch.") for tensor in inexact + tensors)
+    device = next((t.device.type for t in tensors if not t.is_cpu), DEFAULT_DEVICE)
+    return device, next((dtype for dtype in dtypes if dtype in DTYPES), DTYPES[0])
+
+
+class Snapshot:
+    def __init__(
+        self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], size_cap: float
+    ) -> None:
+        structure = Structure()
+        parts = [*enumerate(args), *kwargs.items(), (None, callee)]
+        builders = [structure.add(value, root) for root, value in parts]
+        self._originals = structure.tensors
+        self._roots = [root for root, _ in structure.paths]
+        self._versions = list(map(private.version, self._originals))
+        self._grad_enabled = torch.is_grad_enabled() or isinstance(callee, type)
+        self._default_dtype = torch.get_default_dtype()
+        with torch.inference_mode(False):
+            self._copies = _copies(self._originals, size_cap)
+        made: dict[int, Any] = {}
+        *values, self._callee = (
+            build(self._copies, made) if build else value
+            for build, (_, value) in zip(builders, parts, strict=True)
+        )
+        self._args = tuple(values[: len(args)])
+        self._kwargs = dict(zip(kwargs, values[len(args) :], strict=True))
+
+    def finish(self, result: Any, *, named_in_place: bool) -> Call:
+        """An op declares that it writes an argument by returning it, or by a name such as `add_`.
+
+        That covers `mark_dirty`, as torch makes a Function return what it marks.
+        """
+        returned = set(map(id, leaves(result)))
+        written = [
+            root
+            for index, root in enumerate(self._roots)
+            if root is not None
+            and (named_in_place or id(self._originals[index]) in returned)
+            and self._has_changed(index)
+        ]
+        return Call(
+            self._callee,
+            self._args,
+            self._kwargs,
+            tuple(dict.fromkeys(written)),
+            self._grad_enabled,
+            self._default_dtype,
+        )
+
+    def _has_changed(self, index: int) -> bool:
+        now, before = self._originals[index], self._copies[index]
+        if private.version(now) != self._versions[index]:
+            return True
+        # Writes through `.data`, and those to inference tensors, leave the version alone.
+        return now.layout is torch.strided and not torch.equal(now.detach(), before.detach())
+
+
+def _copies(tensors: list[torch.Tensor], size_cap: float) -> list[torch.Tensor]:
+    strided = [tensor for tensor in tensors if tensor.layout is torch.strided]
+    if any(tensor.untyped_storage().nbytes() > size_cap for tensor in strided):
+        copies = [tensor.detach().clone() for tensor in tensors]  # a batch cut from a data set
+    else:
+        copies = layouts.copier(tensors)()
+    for index, original in enumerate(tensors):
+        if isinstance(original, Parameter):
+            copies[index] = Parameter(copies[index], requires_grad=False)
+        vars(copies[index].requires_grad_(original.requires_grad)).update(vars(original))
+    return copies
