@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
+import random
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+import numpy as np
+import torch
 
 from opinfo import private
 from opinfo.descriptor import Function, OpInfo
@@ -46,6 +52,9 @@ class TorchOpInfo(OpInfo):
 
     def skip_reason(self, check: str, make: Make) -> str | None:
         device = make.device.type
+        only = set(filter(None, map(private.only_device, self.theirs.decorators)))
+        if only - {device}:
+            return f"it runs only on {only.pop()}"
         if not self.theirs.supported_dtypes(device):
             return f"torch lists no dtype for it on {device}"
         if make.dtype not in self.theirs.supported_dtypes(device):
@@ -83,10 +92,21 @@ class TorchOpInfo(OpInfo):
         return (max(p[0] for p in pairs), max(p[1] for p in pairs)) if pairs else None
 
     def _samples(self, make: Make) -> Iterator[SampleInput]:
-        requires_grad = self.theirs.supports_autograd and self._is_differentiable(make)
-        samples = self.theirs.sample_inputs(
-            str(make.device), make.dtype, requires_grad=requires_grad
-        )
+        if not (self.theirs.supports_autograd and self._is_differentiable(make)):
+            yield from self._generated(make, requires_grad=False)
+            return
+        with _same_random_state():
+            with_grad = list(self._generated(make, requires_grad=True))
+        yield from with_grad
+        # Some generators hold back the samples whose gradients torch does not test.
+        known = collections.Counter(map(repr, with_grad))
+        for sample in self._generated(make, requires_grad=False):
+            known[shown := repr(sample)] -= 1
+            if known[shown] < 0:
+                yield sample
+
+    def _generated(self, make: Make, requires_grad: bool) -> Iterator[SampleInput]:
+        samples = private.samples_of(self.theirs, str(make.device), make.dtype, requires_grad)
         return map(_TorchSample, samples)
 
     def _is_differentiable(self, make: Make) -> bool:
@@ -100,3 +120,16 @@ class TorchOpInfo(OpInfo):
             and getattr(entry, "device_type", None) in (None, make.device.type)
             and make.dtype in (getattr(entry, "dtypes", None) or [make.dtype])
         )
+
+
+@contextlib.contextmanager
+def _same_random_state() -> Iterator[None]:
+    """What follows the block draws the numbers that the block drew, and so the same shapes."""
+    generators = [torch.default_generator, *torch.cuda.default_generators]
+    states = [generator.get_state() for generator in generators]
+    python, numpy = random.getstate(), np.random.get_state()
+    yield
+    for generator, state in zip(generators, states, strict=True):
+        generator.set_state(state)
+    random.setstate(python)
+    np.random.set_state(numpy)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 _CORE = "torch.testing._internal.opinfo.core"
@@ -33,3 +34,18 @@ def tolerance_overrides(decorator: Any) -> dict[Any, tuple[float, float]]:
     if kind == "precisionOverride":
         return {dtype: (0.0, atol) for dtype, atol in decorator.d.items()}
     return {}
+
+
+def only_device(decorator: Any) -> str | None:
+    """The one kind of device that a test decorator allows, if it is such a decorator."""
+    return {"onlyCUDA": "cuda", "onlyCPU": "cpu"}.get(getattr(decorator, "__name__", ""))
+
+
+def samples_of(theirs: Any, device: str, dtype: Any, requires_grad: bool) -> Iterable[Any]:
+    samples: Iterable[Any]
+    if type(theirs).sample_inputs.__module__ == _CORE:
+        # torch's method resets every seed to its own, and walks the stack in search of a test.
+        samples = theirs.sample_inputs_func(theirs, device, dtype, requires_grad)
+    else:
+        samples = theirs.sample_inputs(device, dtype, requires_grad=requires_grad)
+    return samples

@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 import torch
+import torch.utils._pytree
 
 _C: Any = torch._C
 _Key = _C.DispatchKey
@@ -23,6 +24,9 @@ set_neg = _C._set_neg
 current_node = _C._current_autograd_node
 push_mode = _C._push_on_torch_dispatch_stack
 data_attribute = _C.TensorBase.data
+higher_order_operators = torch._ops._higher_order_ops
+tree_leaves = torch.utils._pytree.tree_leaves
+tree_map_only = torch.utils._pytree.tree_map_only
 
 # Inside __torch_dispatch__ torch turns off every key above Python, so a kernel that makes a lazy
 # conjugate, or calls vmap, would compute wrong values. A plain call reaches its kernel with only
@@ -48,6 +52,11 @@ def schema(operator: Operator) -> Any:
 def kernel_of(operator: Operator) -> Any:
     """The operator without its Python shell."""
     return operator._op
+
+
+def subclass_rules(higher_order_operator: Any) -> dict[type, Any]:
+    rules: dict[type, Any] = higher_order_operator.python_key_table
+    return rules
 
 
 def is_composite(operator: Operator) -> bool:

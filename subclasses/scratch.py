@@ -23,8 +23,6 @@ class ScratchMode:
     It is not a `TorchDispatchMode`, whose first use imports the compiler.
     """
 
-    supports_higher_order_operators = False
-
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
 

@@ -14,8 +14,9 @@ _GLUE = re.compile(
     r"|torch::autograd::(THP|dispatch_|impl::|Node::|PyNode|basicAutograd|autogradNot)"
     r"|at::(compositeimplicitautograd|compositeexplicitautograd|redispatch)"
     r"|\(anonymous namespace\)::(python|Concrete)|torch::handle_torch|\?\?|_?Py|THP"
+    r"|at::native::(item|is_nonzero)$"
 )
-_DISPATCH = re.compile(r"at::_ops::")
+_DISPATCH = re.compile(r"at::_ops::(\w+)")
 _INTERPRETER = re.compile(r"_?PyEval|torch::autograd::Engine")
 
 
@@ -25,16 +26,21 @@ def cpp_caller(stack: Any) -> str | None:
         names = [_bare(name) for name in private.cpp_function_names(stack)]
     except RuntimeError:  # torch cannot unwind on every platform
         return None
-    below_dispatch = False
+    operator = None
     for name in names:
-        below_dispatch = below_dispatch or bool(_DISPATCH.match(name))
-        if below_dispatch and _INTERPRETER.match(name):
+        if operator is None:
+            dispatch = _DISPATCH.match(name)
+            operator = dispatch and dispatch[1]
+        elif _INTERPRETER.match(name):
             break
-        if below_dispatch and "::" in name and not _GLUE.match(name):
-            # A generated autograd kernel is the caller only when it holds a jvp formula.
-            if "VariableType" not in name:
-                return name
+        elif "::" in name and not _GLUE.match(name) and autograd_kernel_of(name) != operator:
+            return name
     return None
+
+
+def autograd_kernel_of(function: str) -> str | None:
+    """The operator whose generated autograd kernel this is. That is where its jvp formula is."""
+    return function.rpartition("::")[2] if "::VariableType::" in function else None
 
 
 def _bare(symbol: str) -> str:
@@ -43,4 +49,5 @@ def _bare(symbol: str) -> str:
     symbol = symbol.replace(anonymous, "\0")
     while (shorter := re.sub(r"<[^<>]*>", "", symbol)) != symbol:
         symbol = shorter
-    return symbol.partition("(")[0].strip().rpartition(" ")[2].replace("\0", anonymous)
+    name = symbol.partition("(")[0].strip().rpartition(" ")[2]
+    return name.removesuffix("::operator").replace("\0", anonymous)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import is_inference_mode_enabled
 
 from subclasses import private
 from subclasses.operators import Facts, facts_of, known_facts, tensors_in
@@ -22,7 +23,7 @@ def _reading(rule: str, method: str) -> Callable[..., Any]:
     """A method that records the read and then answers from the wrapped tensor."""
 
     def read(self: Wrapper, *args: Any, **kwargs: Any) -> Any:
-        answer = getattr(self.inner, method)(*args, **kwargs)
+        answer = getattr(self.inner.detach(), method)(*args, **kwargs)
         self.recorder.note(rule, f"Tensor.{method}")
         return answer
 
@@ -91,7 +92,7 @@ class Wrapper(torch.Tensor):
 
     @property
     def __cuda_array_interface__(self) -> Any:
-        interface = self.inner.__cuda_array_interface__
+        interface = self.inner.detach().__cuda_array_interface__
         self.recorder.note("data-access", "Tensor.__cuda_array_interface__")
         return interface
 
@@ -103,17 +104,25 @@ class Wrapper(torch.Tensor):
             self.recorder.note("item", "Tensor.__format__")
         return format(self.inner, specification)
 
+    def __copy__(self) -> torch.Tensor:
+        return self.detach().requires_grad_(self.requires_grad)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         copy = self.detach().clone().requires_grad_(self.requires_grad)
         vars(copy).update({**vars(self), **vars(copy)})
         return copy
 
 
-def wrap(tensor: torch.Tensor, origins: int, recorder: Recorder) -> Wrapper:
-    """A wrapper around `tensor`, which must not require grad."""
+def wrap(tensor: torch.Tensor, origins: int, recorder: Recorder) -> torch.Tensor:
+    """A wrapper around `tensor`. It does not require grad, whether or not the tensor does."""
+    if tensor.is_nested:  # autograd aborts the process on a subclass of a C++ nested tensor
+        return tensor
+    if is_inference_mode_enabled() and not tensor.is_inference():  # a view of a normal tensor
+        with torch.inference_mode(False):
+            return wrap(tensor, origins, recorder)
     wrapper: Wrapper
     dtype = tensor.dtype
-    if tensor.layout is not _STRIDED or tensor.is_nested or tensor.is_quantized:
+    if tensor.layout is not _STRIDED or tensor.is_quantized:
         # These have a C++ type of their own, which only a real tensor can provide.
         wrapper = private.make_sharing(Wrapper, tensor)
     else:
@@ -128,6 +137,11 @@ def wrap(tensor: torch.Tensor, origins: int, recorder: Recorder) -> Wrapper:
     wrapper.origins = origins
     wrapper.recorder = recorder
     return wrapper
+
+
+def can_wrap(tensor: torch.Tensor) -> bool:
+    """A wrapper around another subclass would hide that class's attributes and methods."""
+    return type(tensor) in (_Tensor, torch.nn.Parameter) and not tensor.is_nested
 
 
 def unwrap(value: Any) -> Any:
@@ -150,7 +164,11 @@ def _unwrap_all(values: Any, found: list[Wrapper]) -> list[Any]:
         kind = type(value)
         if kind is Wrapper:
             found.append(value)
-            value = value.inner
+            inner = value.inner
+            # Some kernels save more for backward when an operand requires grad.
+            if inner.requires_grad is not value.requires_grad:
+                inner.requires_grad = value.requires_grad
+            value = inner
         elif (kind is list or kind is tuple) and value and type(value[0]) is not int:
             value = _unwrap_all(value, found)
         plain.append(value)
@@ -176,7 +194,7 @@ def _catch_up_written(facts: Facts, bound: dict[str, Any]) -> dict[int, torch.Te
                 facts.reshapes_in_place
                 or facts.resizes
                 or inner.layout is not _STRIDED
-                or (not inner.is_nested and inner.shape != tensor.shape)
+                or inner.shape != tensor.shape
             ):
                 catch_up(tensor)
     return passed

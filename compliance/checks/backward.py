@@ -29,7 +29,7 @@ class BackwardBranch(Branch):
         self.used = used
         self.inputs = list(bits(forward.requires_grad or 0))
         self.first_cotangent = len(sample.tensors)
-        super().__init__(sample, sample.everything | used << self.first_cotangent, main)
+        super().__init__(sample, sample.mixable | used << self.first_cotangent, main)
 
     @property
     def label(self) -> Any:

@@ -17,7 +17,8 @@ from subclasses.location import Owner, Site
 # How torch says that a derivative does not exist, rather than that it failed.
 _NO_DERIVATIVE = re.compile(
     r"derivative for .* is not implemented|no autograd formula|must implement (either )?the"
-    r"|forward[- ](mode )?AD (with|is not|not)|differentiate twice|support automatic differentiation"
+    r"|forward[- ](mode )?AD (with|is not|not)|differentiate twice"
+    r"|support automatic differentiation"
     r"|not differentiable with respect to|incompatible with \.grad\(\)|does not support forward"
 )
 

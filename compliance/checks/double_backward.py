@@ -52,7 +52,8 @@ class DoubleBackwardBranch(BackwardBranch):
     def differentiate(self, made: Pass, mix: int, scratch: bool, alone: bool) -> Sequence[Any]:
         cotangents = [seed.requires_grad_() for seed in self.cotangents(mix, made.recorder)]
         inputs = [made.leaves[i] for i in self.inputs]
-        first = self.pull_back(self.outputs(made), inputs, cotangents, made, scratch, True, True)
+        writable = [cotangent.clone() for cotangent in cotangents]  # autograd guards leaves
+        first = self.pull_back(self.outputs(made), inputs, writable, made, scratch, True, True)
         if not self._second_seeds:
             differentiable = differentiable_outputs(first)
             if not differentiable:

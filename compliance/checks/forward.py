@@ -32,7 +32,7 @@ class Pass:
 class ForwardBranch(Branch):
     def __init__(self, sample: Sample, requires_grad: int | None, function: Any = None) -> None:
         main = requires_grad in (NO_GRAD, sample.requires_grad)
-        super().__init__(sample, sample.everything, main)
+        super().__init__(sample, sample.mixable, main)
         self.requires_grad = requires_grad
         self.function = function
         self.observations = sample.shared.setdefault((requires_grad, function), {})
@@ -148,8 +148,8 @@ class Forward(MixedCheck):
         yield without_grad
         while others:
             yield others.pop(0)
-        if not sample.tensors:
-            raise Skip("there is no tensor among the arguments")
+        if not sample.mixable:
+            raise Skip("there is no tensor to wrap among the arguments")
 
 
 CHECK = Forward

@@ -43,7 +43,7 @@ class DualBranch(Branch):
         self.duals = duals
         self.with_tangent = with_tangent
         self._first_tangent = len(sample.tensors)
-        sources = sample.everything | with_tangent << self._first_tangent
+        sources = sample.mixable | with_tangent << self._first_tangent
         super().__init__(sample, sources, main=with_tangent == sample.requires_grad)
         self.forced |= (sample.mutated & with_tangent) << self._first_tangent
 

@@ -33,6 +33,11 @@ class MixedCheck(Check):
         return None
 
     def examine(self, sample: Sample) -> None:
+        if left_alone := sample.everything & ~sample.mixable:
+            names = wording.listed([sample.names[i] for i in bits(left_alone)])
+            self.tally.note(f"not wrapped, being a subclass or a nested tensor already: {names}")
+        if sample.has_script_module:
+            self.tally.note("the parameters and buffers of a ScriptModule were not wrapped")
         for branch in self.branches(sample):
             if branch.plain_error:  # an op need not support every side branch
                 continue

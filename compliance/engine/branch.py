@@ -47,7 +47,7 @@ class Branch(abc.ABC):
     def __init__(self, sample: Sample, sources: int, main: bool) -> None:
         self.sample = sample
         self.sources = sources
-        self.forced = sample.mutated  # wrapped whenever anything is
+        self.forced = sample.mutated & sample.mixable  # wrapped whenever anything is
         self.main = main
         self.observations: dict[tuple[int, bool], Observation] = {}
         self._reference: Log | None = None

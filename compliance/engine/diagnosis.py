@@ -11,7 +11,7 @@ from compliance.engine.sample import Sample
 from compliance.rules import RULES
 from subclasses.location import Site
 from subclasses.recorder import Event
-from subclasses.symbols import cpp_caller
+from subclasses.symbols import autograd_kernel_of, cpp_caller
 
 _MESSAGES = {
     "mixed-inplace": "{} writes a subclass into a plain tensor",
@@ -72,18 +72,22 @@ def details_of(event: Event, sample: Sample) -> dict[str, Any]:
     if in_torch_formula:
         made_here = ", the backward of this line" if site and site != event.place.in_torch else ""
         notes.append(f"in the autograd node {event.node}{made_here}")
-    if event.place.in_torch not in (None, site):
-        notes.append(f"inside torch, at {wording.shown_site(event.place.in_torch)}")  # type: ignore[arg-type]
+    if event.place.in_torch is not None and event.place.in_torch != site:
+        notes.append(f"inside torch, at {wording.shown_site(event.place.in_torch)}")
+    advice = _help(event, sample)
     caller = None
     if event.cpp_stack is not None and not _is_called_by_name(event):
         caller = cpp_caller(event.cpp_stack)
-    if caller:
+    if caller and (operator := autograd_kernel_of(caller)):
+        notes.append(f"in torch's forward-mode formula for {operator}")
+        if event.rule == "mixed-inplace":
+            advice = (
+                "compute this out of place: an in-place operator writes its tangent in place too"
+            )
+    elif caller and not caller.endswith(f"{event.node}::apply"):
         notes.append(f"called from the C++ function {caller}")
-    details: dict[str, Any] = {"operator": event.operator, "notes": tuple(notes)}
-    details["help"] = _help(event, sample)
-    if site is None and (event.node or caller):
-        details["function"] = event.node
-    return details
+    details = {"operator": event.operator, "notes": tuple(notes), "help": advice}
+    return details if site else {**details, "function": event.node}
 
 
 def _is_called_by_name(event: Event) -> bool:
@@ -99,7 +103,9 @@ def _help(event: Event, sample: Sample) -> str:
     advice = RULES[event.rule].help
     if event.rule != "mixed-inplace":
         return advice
-    if name in _ASSEMBLERS:
+    if event.node is not None and event.place.user is None and "CopySlices" in event.node:
+        advice = "compute this out of place: the backward of a write to a view writes in place too"
+    elif name in _ASSEMBLERS:
         advice = (
             "build the result out of place (`cat`, `stack`, `where`, `index_put`), or make the "
             "target from the subclass, as in `x.new_zeros(...)`"

@@ -13,6 +13,7 @@ import torch
 
 from compliance.engine import private
 from subclasses.assignment import watching_data_assignment
+from subclasses.higher_order import teach_higher_order_operators
 
 
 def reseed(seed: int) -> None:
@@ -28,6 +29,7 @@ def reseed(seed: int) -> None:
 def isolated(device: torch.device) -> Iterator[None]:
     if device.type == "cuda":
         torch.cuda.init()
+    teach_higher_order_operators()
     with contextlib.ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())

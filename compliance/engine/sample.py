@@ -13,6 +13,7 @@ from compliance.engine.isolation import reseed
 from compliance.engine.structure import Structure
 from opinfo import SampleInput
 from opinfo.samples import summarize
+from subclasses.wrapper import can_wrap
 
 if TYPE_CHECKING:
     from compliance.engine.subject import Subject
@@ -61,8 +62,10 @@ class Sample:
         self._kwargs = [(key, structure.add(arg, key)) for key, arg in given.kwargs.items()]
         self._function = structure.add(self.function, _THE_OP)
         self._paths = structure.paths
+        self.has_script_module = structure.has_script_module
         self.tensors = tensors = structure.tensors  # the caller's own: never write to them
         self.everything = (1 << len(tensors)) - 1
+        self.mixable = mask_of(i for i, tensor in enumerate(tensors) if can_wrap(tensor))
         self.requires_grad = mask_of(i for i, t in enumerate(tensors) if t.requires_grad)
         self.copies = layouts.copier(tensors)
         self._parameters = [i for i, t in enumerate(tensors) if isinstance(t, torch.nn.Parameter)]

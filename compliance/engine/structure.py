@@ -23,10 +23,7 @@ Builder = Callable[[Sequence[torch.Tensor], dict[int, Any]], Any]
 
 ATOMS = frozenset({int, float, bool, complex, str, type(None), torch.dtype, torch.Size})
 _STATEFUL = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random, set)
-_OPAQUE = (
-    *(type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger),
-    torch.jit.ScriptModule,  # its tensors live in C++
-)
+_OPAQUE = (type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger)
 # Unknown objects can lead anywhere in the heap, so the search through them is kept shallow.
 _DEEPEST_UNKNOWN_OBJECT = 3
 
@@ -40,6 +37,7 @@ class Structure:
     def __init__(self) -> None:
         self.tensors: list[torch.Tensor] = []
         self.paths: list[tuple[Any, str]] = []  # a root, and the way from it: `[0].weight`
+        self.has_script_module = False  # its tensors live in C++, out of reach
         self._builders: dict[int, Builder | None] = {}
         self._seen: list[Any] = []  # keeps ids from being reused
         self._tensor_visits = 0
@@ -81,6 +79,9 @@ class Structure:
         if isinstance(value, functools.partial):
             return self._partial(value, root, path)
         if isinstance(value, _OPAQUE) or type(value).__module__.startswith("torch._"):
+            return None
+        if isinstance(value, torch.jit.ScriptModule):
+            self.has_script_module = True
             return None
         if isinstance(value, torch.nn.Module):
             return self._module(value, root, path)

@@ -1,0 +1,98 @@
+"""Times this checker, torch's and the floor on torch's op database, in one run on one core.
+
+    python benchmarks/speed.py [-k TEXT] [--json FILE]
+
+Times are CPU seconds and include making the samples. Only the op/check pairs that both checkers
+pass are counted. The whole database takes about 20 minutes, nearly all of it torch's checker.
+"""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import json
+import signal
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import rival
+import torch
+
+from compliance.engine.execute import run_checks
+from compliance.options import Options
+from opinfo.samples import Make
+from opinfo.torch_db import ops
+
+GIVE_UP_AFTER = 240  # CPU seconds for torch's checker on one pair
+
+
+class GaveUp(BaseException):
+    pass
+
+
+def give_up(*_: object) -> None:
+    raise GaveUp
+
+
+def seconds_if_it_passes(run: Callable[[Any, str], None], op: Any, check: str) -> float | None:
+    start = time.process_time()
+    signal.setitimer(signal.ITIMER_PROF, GIVE_UP_AFTER)
+    try:
+        run(op, check)
+    except (Exception, GaveUp):
+        return None
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    return time.process_time() - start
+
+
+def measure(op: Any) -> list[dict[str, Any]]:
+    """The work that the checks share is charged to the one that runs first."""
+    if op.skip_reason("forward", Make(torch.device("cpu"), torch.float32)):
+        return []
+    # The floor goes first, so that neither checker pays for what the op imports on first use.
+    floors = {check: seconds_if_it_passes(rival.floor, op.theirs, check) for check in rival.CHECKS}
+    pairs = []
+    start = time.process_time()
+    for result in run_checks(op, rival.CHECKS, Options()):
+        pair = {"op": op.name, "check": result.check, "status": result.status}
+        pairs.append({**pair, "ours": time.process_time() - start, "floor": floors[result.check]})
+        start = time.process_time()
+    for pair in pairs:
+        passed = pair["status"] == "passed"
+        pair["torch"] = passed and seconds_if_it_passes(
+            rival.torch_checker, op.theirs, pair["check"]
+        )
+    return pairs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-k", default="", help="only the ops whose name holds this text")
+    parser.add_argument("--json", type=Path, help="write the time of every pair here")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    signal.signal(signal.SIGPROF, give_up)
+    gc.freeze()  # or whichever checker triggers a collection pays for walking the database
+
+    pairs = [pair for op in ops if options.k in op.name for pair in measure(op)]
+    if options.json:
+        options.json.write_text(json.dumps(pairs, indent=1))
+    both = [pair for pair in pairs if pair["torch"]]
+    total = {name: sum(pair[name] or 0 for pair in both) for name in ("torch", "ours", "floor")}
+    median = statistics.median(pair["torch"] / pair["ours"] for pair in both)
+    print(f"torch {torch.__version__}, {len(both)} op/check pairs that both checkers pass")
+    print(", ".join(f"{name} {seconds:.1f} s" for name, seconds in total.items()))
+    print(
+        f"{total['torch'] / total['ours']:.1f} times as fast in total, {median:.1f} on the median"
+    )
+    print(f"{total['ours'] / total['floor']:.1f} times the floor")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,215 @@
+"""backward, forward_ad and double_backward: their branches, phases and skips."""
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+import compliance
+
+DERIVATIVES = ["backward", "forward_ad", "double_backward"]
+
+
+def product(backward=None, jvp=None):
+    """`a * b` and `a + b`, with the given formulas."""
+
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, a, b):
+            ctx.set_materialize_grads(False)
+            ctx.save_for_backward(a, b)
+            ctx.save_for_forward(a, b)
+            return a * b, a + b
+
+    if backward:
+        Product.backward = staticmethod(lambda ctx, g, h: backward(ctx, *ctx.saved_tensors, g, h))
+    if jvp:
+        Product.jvp = staticmethod(lambda ctx, ta, tb: jvp(*ctx.saved_tensors, ta, tb))
+    return lambda a, b: Product.apply(a, b)
+
+
+def right_backward(ctx, a, b, g, h):
+    g, h = (torch.zeros(3) if t is None else t for t in (g, h))
+    return g * b + h, g * a + h
+
+
+def right_jvp(a, b, ta, tb):
+    ta, tb = (torch.zeros(3) if t is None else t for t in (ta, tb))
+    return ta * b + tb * a, ta + tb
+
+
+def backward_with(fault):
+    def backward(ctx, a, b, g, h):
+        fault(ctx, a, b, g, h)
+        return right_backward(ctx, a, b, g, h)
+
+    return product(backward)
+
+
+def jvp_with(fault):
+    def jvp(a, b, ta, tb):
+        fault(a, b, ta, tb)
+        return right_jvp(a, b, ta, tb)
+
+    return product(jvp=jvp)
+
+
+def spill(tensor):
+    torch.zeros(3).add_(tensor)
+
+
+@pytest.mark.parametrize("check", DERIVATIVES)
+def test_right_formulas_pass(check, verdict):
+    result, _ = verdict(product(right_backward, right_jvp), check=check)
+    assert (result.status, result.reason) == ("passed", None)
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "when"),
+    [
+        (lambda ctx, a, b, g, h: a.clone().mul_(b), ("mixed-inplace", "b"), "`b` is a subclass"),
+        (lambda ctx, a, b, g, h: h is None or spill(h), ("mixed-inplace", "grad_output[1]"), ""),
+        (
+            lambda ctx, a, b, g, h: h is None and spill(g),
+            ("mixed-inplace", "grad_output[0]"),
+            "a gradient comes only from output 0",
+        ),
+        (
+            lambda ctx, a, b, g, h: ctx.needs_input_grad[1] or spill(b),
+            ("mixed-inplace", "b"),
+            "only `a` requires grad",
+        ),
+        (lambda ctx, a, b, g, h: a.tolist(), ("data-access", "a"), ""),
+        (lambda ctx, a, b, g, h: torch.empty(0).resize_(2), ("resize",), "is plain"),
+        (lambda ctx, a, b, g, h: setattr(torch.ones(1), "data", a), ("metadata", "a"), ""),
+    ],
+)
+def test_backward_faults(fault, error, when, verdict):
+    result, errors = verdict(backward_with(fault), check="backward")
+    assert errors == [error]
+    assert when in result.findings[0].when
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        (lambda a, b, ta, tb: tb is None or spill(tb), ("mixed-inplace", "b.tangent")),
+        (lambda a, b, ta, tb: tb is None and spill(ta), ("mixed-inplace", "a.tangent")),
+        (lambda a, b, ta, tb: b.sum().item(), ("item", "b")),
+        (lambda a, b, ta, tb: torch.empty(0).resize_(2), ("resize",)),
+    ],
+)
+def test_jvp_faults(fault, error, verdict):
+    assert verdict(jvp_with(fault), check="forward_ad")[1] == [error]
+
+
+def test_cotangents_are_not_ones(verdict):
+    def ignores_a_subclass_cotangent(ctx, a, b, g, h):
+        g = g if g is None or type(g) is torch.Tensor else torch.ones(3)
+        return right_backward(ctx, a, b, g, h)
+
+    result, errors = verdict(product(ignores_a_subclass_cotangent), check="backward")
+    assert errors == [("mismatch", "grad_output[0]")]
+    assert "the gradient of `a`" in result.findings[0].message
+
+
+def test_a_fault_under_create_graph_belongs_to_double_backward(verdict):
+    function = backward_with(lambda ctx, a, b, g, h: torch.is_grad_enabled() and spill(a))
+    assert verdict(function, check="backward")[1] == []
+    assert verdict(function, check="double_backward")[1] == [("mixed-inplace", "a")]
+
+
+def test_a_backward_fault_is_not_repeated_under_double_backward(verdict):
+    function = backward_with(lambda ctx, a, b, g, h: spill(a))
+    assert verdict(function, check="double_backward")[0].status == "passed"
+
+
+@pytest.mark.parametrize("check", DERIVATIVES)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a + 1).mul_(b),
+        lambda a, b: a * a * b.sum().item(),
+        lambda a, b: a * b * (2 if type(a) is torch.Tensor else 3),
+    ],
+)
+def test_a_forward_fault_is_not_repeated(function, check, verdict):
+    assert verdict(function)[0].status == "failed"
+    assert verdict(function, check=check)[0].findings == ()
+
+
+def test_a_forward_that_raises_is_mentioned_under_backward(verdict):
+    result, _ = verdict(lambda a: a[5 * (type(a) is not torch.Tensor)], check="backward")
+    assert result.status == "passed"
+    assert "fail in the forward pass" in result.reason
+
+
+def test_an_in_place_operator_writes_its_tangent_in_place(verdict):
+    def function(a):
+        return a.clone().sin_()
+
+    with pytest.raises(RuntimeError, match="inplace arithmetic"):
+        torch.vmap(lambda a: torch.func.jvp(function, (a,), (torch.ones(3),)))(torch.ones(2, 3))
+    assert verdict(function, check="forward_ad")[1] == [("mixed-inplace", "a")]
+
+
+def test_results_do_not_depend_on_the_selection():
+    function = backward_with(lambda ctx, a, b, g, h: spill(a))
+    args = [torch.rand(3, requires_grad=True) for _ in range(2)]
+    together = compliance.check(function, args).results
+    alone = [compliance.check(function, args, checks=[r.check]).results[0] for r in together]
+    assert list(together) == alone
+
+
+def test_a_backward_that_works_only_once_is_no_fault(verdict):
+    class Once(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, a):
+            ctx.slope = 2 * a
+            return a * a
+
+        @staticmethod
+        def backward(ctx, g):
+            return vars(ctx).pop("slope") * g
+
+    result, _ = verdict(lambda a: Once.apply(a), check="backward")
+    assert (result.status, result.reason) == ("passed", None)
+
+
+@pytest.mark.parametrize("check", DERIVATIVES)
+@pytest.mark.parametrize(
+    "tensor",
+    [
+        torch.rand(1).expand(3),
+        torch.rand(9)[2::3],
+        torch.rand(3, 2).t(),
+        torch.rand(0, 3),
+        torch.rand(()),
+        torch.rand(3, dtype=torch.complex64).conj(),
+        torch.rand(3, dtype=torch.complex64).conj().imag,
+    ],
+)
+def test_odd_layouts_pass(tensor, check, verdict):
+    result, _ = verdict(lambda a: a.sin() * a, tensor.detach().requires_grad_(), check=check)
+    assert (result.status, result.reason) == ("passed", None)
+
+
+@pytest.mark.parametrize(
+    ("function", "check", "reason"),
+    [
+        (product(right_backward), "forward_ad", "the op has no jvp"),
+        (product(jvp=right_jvp), "backward", "the op has no backward"),
+        (lambda a: a.argmax(), "backward", "no output requires grad"),
+        (lambda a: a.argmax(), "forward_ad", "no output has a tangent"),
+        (lambda a: checkpoint(torch.sin, a, use_reentrant=True), "backward", "use_reentrant"),
+    ],
+)
+def test_skips_say_why(function, check, reason, verdict):
+    result, _ = verdict(function, check=check)
+    assert result.status == "skipped"
+    assert reason in result.reason
+
+
+def test_a_backward_that_fails_on_plain_tensors_is_an_error(verdict):
+    result, _ = verdict(backward_with(lambda ctx, a, b, g, h: a[9]), check="backward")
+    assert result.status == "error"
+    assert result.reason.startswith("backward fails on plain tensors: IndexError")
