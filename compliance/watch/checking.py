@@ -75,11 +75,10 @@ def _explained(result: Result, page: Page[Parcel], unread: set[str], rerun: Reru
     tests = [test.nodeid for test, _ in page.kept.values()]
     if 0 < result.samples < len(tests):
         left_out.append(UNREPEATABLE)
-    if page.limit == len(tests) < len(page.seen):
-        left_out.append(f"beyond the {page.limit} most varied (--compliance-watch-calls)")
     remarks = [result.reason] if result.reason else []
     if 0 < result.samples < len(page.seen):
-        remarks.append(f"checked {result.samples} of {len(page.seen)} distinct calls")
+        limit = f" (--compliance-watch-calls is {page.limit})" * (len(tests) == page.limit)
+        remarks.append(f"checked {result.samples} of {len(page.seen)} distinct calls{limit}")
     remarks += [f"left out: calls {reason}" for reason in left_out]
 
     def traced(finding: Finding) -> Finding:

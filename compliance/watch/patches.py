@@ -54,12 +54,12 @@ class Patches(contextlib.ExitStack):
 
     def _patch_modules(self) -> None:
         original, record = getattr(torch.nn.Module, private.MODULE_CALL), self._record
-        name_of = functools.lru_cache(maxsize=4096)(self._scope.name_of_class)
+        name_of = functools.lru_cache(maxsize=4096)(private.uncompiled(self._scope.name_of_class))
 
         @functools.wraps(original)
         def watched(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            if is_compiling() or (name := name_of(type(module))) is None:  # type: ignore[arg-type]
+            if is_compiling() or (name := name_of(type(module))) is None:
                 return original(module, *args, **kwargs)
             return record(name, module, args, kwargs, original, (module,))
 
@@ -68,7 +68,7 @@ class Patches(contextlib.ExitStack):
 
     def _patch_operators(self, kind: type) -> None:
         original, record = kind.__call__, self._record
-        name_of = functools.lru_cache(maxsize=None)(self._scope.name_of_operator)
+        name_of = functools.cache(private.uncompiled(self._scope.name_of_operator))
 
         @functools.wraps(original)
         def watched(operator: Any, /, *args: Any, **kwargs: Any) -> Any:

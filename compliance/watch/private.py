@@ -48,6 +48,20 @@ def never_compile(*functions: Callable[..., Any]) -> None:
             _frames.set_code_exec_strategy(code, strategy)
 
 
+def uncompiled(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`torch.compiler.disable`, minus the import of the compiler."""
+
+    def call(argument: Any) -> Any:
+        compiler = _frames.set_eval_frame(None)
+        try:
+            return function(argument)
+        finally:
+            _frames.set_eval_frame(compiler)
+
+    never_compile(call)
+    return call
+
+
 def operator_name(value: Any) -> str | None:
     """Such as "mylib::add" or "mylib::add.out", for a `torch.ops` operator or a custom op."""
     if isinstance(value, _torch._library.custom_ops.CustomOpDef):

@@ -136,10 +136,10 @@ def _require_module(name: str) -> None:
     try:
         exists = name in sys.modules or importlib.util.find_spec(name) is not None
     except ImportError:
-        parent, _, last = name.rpartition(".")
         exists = False
-        if hasattr(sys.modules.get(parent), last):
-            raise UsageError(f"it is not a module; did you mean {parent}:{last}?") from None
+    parent, _, last = name.rpartition(".")
+    if not exists and hasattr(sys.modules.get(parent), last):
+        raise UsageError(f"it is not a module; did you mean {parent}:{last}?")
     if not exists:
         loaded = [known for known in sys.modules if known.count(".") == name.count(".")]
         raise UsageError(unknown("package", name, loaded))

@@ -1,0 +1,1 @@
+"""`compliance init`: a first descriptor for an op, and its place in pyproject.toml."""

@@ -1,0 +1,44 @@
+"""Adds a target to `[tool.compliance]`, leaving the rest of pyproject.toml as it was."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from compliance.gate import typed
+
+
+def with_target(path: Path, target: str) -> str | None:
+    """The file's new text, or None if its tables are written in a way that cannot be added to."""
+    data = path.read_bytes() if path.exists() else b""
+    mark = "\ufeff" if data.startswith(codecs.BOM_UTF8) else ""
+    text = data.decode("utf-8-sig")
+    newline = "\r\n" if "\r\n" in text else "\n"
+    document = tomlkit.parse(text.replace(newline, "\n"))
+    table = _under("compliance", _under("tool", document))
+    if table is None:
+        gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
+        addition = tomlkit.dumps({"tool": {"compliance": {"targets": [target]}}})
+        edited = document.as_string() + gap + addition
+    else:
+        key = next((key for key in table if typed.clean(key) == "targets"), "targets")
+        if isinstance(table.get(key), list):
+            table[key].append(target)
+        else:
+            table[key] = [*filter(None, [table.get(key)]), target]
+        edited = document.as_string()
+    try:
+        tomlkit.parse(edited)
+    except TOMLKitError:
+        return None
+    return mark + edited.replace("\n", newline)
+
+
+def _under(name: str, table: Any) -> Any:
+    keys = table if isinstance(table, Mapping) else ()
+    return next((table[key] for key in keys if typed.clean(key) == name), None)
