@@ -15,6 +15,7 @@ from compliance.engine.comparison import leaves
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample, bits
 from compliance.engine.subject import Subject
+from opinfo import SampleInput
 from subclasses.private import storage_id
 from subclasses.recorder import Log
 
@@ -70,6 +71,11 @@ def declared(subject: Subject, field: str, kind: type[Declared]) -> list[Declare
     return list(subject.op.generate(field, subject.make, kind))
 
 
+def as_op(subject: Subject, given: SampleInput, number: int | None = None) -> Sample:
+    """A call whose derivatives are the op's own, not those of a form adapted for gradcheck."""
+    return Sample(subject, given, number, function=subject.op.op)
+
+
 def as_variant(sample: Sample, variant: str) -> Sample:
     """The same call, made to the "inplace", "out" or "method" form."""
     function: Callable[..., Any] = getattr(sample.subject.op, f"{variant}_variant")
@@ -94,7 +100,7 @@ def unfit_for_inplace(sample: Sample, outputs: Sequence[Any]) -> str | None:
 
 def overlaps_itself(tensor: torch.Tensor) -> bool:
     """Whether two elements may share memory, as after `expand`."""
-    if tensor.layout is not torch.strided or not tensor.numel():
+    if not is_dense(tensor) or not tensor.numel():
         return False
     reach = 0
     for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
@@ -102,6 +108,10 @@ def overlaps_itself(tensor: torch.Tensor) -> bool:
             return True
         reach += stride * (size - 1)
     return False
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:

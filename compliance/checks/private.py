@@ -19,6 +19,11 @@ def recording_views() -> AbstractContextManager[Any]:
     return manager
 
 
+def without_subclass_overrides() -> AbstractContextManager[Any]:
+    manager: AbstractContextManager[Any] = _torch._C.DisableTorchFunctionSubclass()
+    return manager
+
+
 def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
     """The tensor that this one is a view of."""
     return tensor._base

@@ -29,7 +29,7 @@ class Promoted:
         tensors = [_in_double(t) for t in self._originals] if double else self._originals
         self._copies = layouts.copier(tensors)
         self._indices = {
-            sample.names[i]: i for i in bits(sample.requires_grad) if _is_dense(tensors[i])
+            sample.names[i]: i for i in bits(sample.requires_grad) if plain.is_dense(tensors[i])
         }
         if not self._indices:
             raise Skip("finite differences need a dense input that requires grad")
@@ -87,15 +87,11 @@ class Promoted:
         return {names[index]: index for index in chosen}
 
 
-def _is_dense(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and not tensor.is_nested
-
-
 def _in_double(tensor: Tensor) -> Tensor:
     if not (tensor.is_floating_point() or tensor.is_complex()):
         return tensor
     wide = tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
-    return _laid_out_as(tensor, wide) if _is_dense(tensor) else wide
+    return _laid_out_as(tensor, wide) if plain.is_dense(tensor) else wide
 
 
 def _laid_out_as(model: Tensor, values: Tensor) -> Tensor:

@@ -128,8 +128,7 @@ def _is_same(first: Any, second: Any) -> bool:
 
 
 def _placement(tensor: torch.Tensor) -> Any:
-    is_dense = tensor.layout is torch.strided and not tensor.is_nested
-    return tensor.device, tensor.requires_grad, is_dense and tensor.stride()
+    return tensor.device, tensor.requires_grad, plain.is_dense(tensor) and tensor.stride()
 
 
 CHECK = Samples

@@ -29,7 +29,7 @@ class Subgradients(Check):
             raise Skip(f"nothing to differentiate in {dtype}")
         samples = []
         for entry in plain.declared(self.subject, "subgradients", Subgradient):
-            samples.append(sample := Sample(self.subject, entry.sample))
+            samples.append(sample := plain.as_op(self.subject, entry.sample))
             sample.shared[Subgradient] = self._pins(sample, entry.gradients)
         return samples
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-import torch
+from typing import Any
 
-from compliance.checks import plain
+import torch
+from torch.overrides import get_default_nowrap_functions
+
+from compliance.checks import plain, private
 from compliance.checks.base import Skip
 from compliance.checks.forward import ForwardBranch
 from compliance.checks.mixed import MixedCheck
@@ -13,7 +16,20 @@ from subclasses.recorder import Recorder
 
 
 class PassThrough(torch.Tensor):
-    """It inherits the `__torch_function__` that calls the function and keeps the class."""
+    """Like a bare subclass, except that results which cannot take a class stay plain."""
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with private.without_subclass_overrides():
+            result = func(*args, **kwargs or {})
+            return result if func in get_default_nowrap_functions() else _passed_on(result)
+
+
+def _passed_on(result: Any) -> Any:
+    if isinstance(result, list | tuple) and any(isinstance(r, torch.Tensor) for r in result):
+        return getattr(result, "_make", type(result))([_passed_on(item) for item in result])
+    is_plain = type(result) is torch.Tensor and plain.is_dense(result)
+    return result.as_subclass(PassThrough) if is_plain else result
 
 
 class PassThroughBranch(ForwardBranch):
@@ -21,8 +37,7 @@ class PassThroughBranch(ForwardBranch):
         super().__init__(sample, requires_grad)
         self.observations = {}  # the sample's shared ones are of the other subclass
         self.forced = 0
-        dense = (t.layout is torch.strided and not t.is_nested for t in sample.tensors)
-        self.sources = mask_of(index for index, is_dense in enumerate(dense) if is_dense)
+        self.sources = mask_of(i for i, t in enumerate(sample.tensors) if plain.is_dense(t))
 
     def mixed(
         self, tensors: list[torch.Tensor], mix: int, recorder: Recorder, first: int = 0

@@ -47,6 +47,7 @@ class Variants(Check):
         return super().samples()
 
     def examine(self, sample: Sample) -> None:
+        sample = plain.as_op(self.subject, sample.given, sample.number)
         mask = plain.working_mask(sample)
         outputs = list(_outputs(sample, mask).values())
         unfit = plain.unfit_for_inplace(sample, outputs) if "inplace" in self._variants else None
@@ -80,7 +81,8 @@ class Variants(Check):
         if not all(isinstance(output, torch.Tensor) for output in outputs):
             self.tally.note("the out= variant was not run where an output is not a tensor")
             return
-        for contiguous in (True, False):
+        # Random numbers fill a tensor in an order that depends on its layout.
+        for contiguous in (True,) if _draws_random_numbers(sample) else (True, False):
             written = functools.partial(_written, outputs=outputs, contiguous=contiguous)
             condition = None if contiguous else "`out` is not contiguous"
             self._compare("out", sample, form, "forward", _outputs, None, written, condition)
@@ -215,6 +217,16 @@ def _tangents(sample: Sample, mask: int) -> Values:
     if all(tangent is None for tangent in log.value):
         raise NotImplementedError("no output has a tangent")
     return _named(log.value, "the tangent of ")
+
+
+def _draws_random_numbers(sample: Sample) -> bool:
+    def next_draw() -> torch.Tensor:
+        return torch.rand(4, device=sample.subject.make.device)
+
+    plain.plain_pass(sample, None)
+    after_the_op = next_draw()
+    reseed(sample.subject.seed)
+    return not torch.equal(after_the_op, next_draw())
 
 
 def _written(form: Sample, outputs: list[torch.Tensor], contiguous: bool) -> Values:

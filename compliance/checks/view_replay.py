@@ -22,7 +22,7 @@ class ViewReplay(Check):
             index: (output, base)
             for index, output in enumerate(plain.outputs_in(sample, values))
             if isinstance(output, torch.Tensor) and (base := private.base_of(output)) is not None
-            if output.layout is base.layout is torch.strided and not base.is_nested
+            if plain.is_dense(output) and plain.is_dense(base)
         }
         if not views:
             raise Skip("no output is a view of a dense tensor")

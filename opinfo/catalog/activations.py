@@ -67,7 +67,7 @@ OPS = [
     _activation(
         "threshold",
         sample_inputs=elementwise({"threshold": -1.0, "value": 2.0}, threshold=0.5, value=-3.0),
-        inplace_variant=F.threshold_,
+        inplace_variant=torch.threshold_,
         out_variant=aten.threshold.out,
         subgradients=slopes({0: 0, 0.5: 0, 1: 1}, threshold=0.5, value=-3.0),
         strategy=searching(threshold=(-4, 4), value=(-4, 4)),

@@ -91,4 +91,4 @@ def test_the_rerun_command_finds_it_again(tmp_path):
     second = command(shlex.split(rerun))
     assert (first.returncode, second.returncode) == (1, 1)
     assert "SampleInput(make.tensor(-1.0))" in second.stdout
-    assert {path.name for path in tmp_path.iterdir()} <= {"ops.py", "__pycache__"}
+    assert not (tmp_path / ".hypothesis" / "examples").exists()

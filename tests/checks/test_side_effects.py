@@ -89,7 +89,8 @@ def pair(make):
 
 def test_a_subclass_gets_the_plain_result(run):
     assert run("torch_function", weighted(lambda w: {"weight": w}), pair).status == "passed"
-    assert run("torch_function", torch.nn.Linear(3, 2)).status == "passed"
+    for op in (torch.nn.Linear(3, 2), lambda x: x.to_sparse(), lambda x: x.max(0).values):
+        assert run("torch_function", op).status == "passed"
 
 
 @pytest.mark.parametrize("handed_over", [lambda w: {}, lambda w: {"weights": w}])

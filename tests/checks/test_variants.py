@@ -55,6 +55,13 @@ def test_random_variants_are_replayed(run):
     assert result.status == "passed" and result.reason is None
 
 
+def test_a_random_out_variant_is_not_held_to_one_order_of_drawing(run):
+    def samples(make):
+        return SampleInput(make(4, 5, requires_grad=False), 1.0)
+
+    assert run("variants", torch.normal, samples, out_variant=torch.normal).status == "passed"
+
+
 def test_a_variant_may_lack_a_jvp(run):
     result = run("variants", double, inplace_variant=doubling(jvp=None))
     assert result.status == "passed" and "has no jvp" in result.reason

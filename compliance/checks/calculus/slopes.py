@@ -32,8 +32,8 @@ class Slopes:
     def widened(self, where: Tensor, low: Tensor | float, high: Tensor | float) -> Slopes:
         return replace(
             self,
-            low=torch.where(where, self.low.clamp(max=low), self.low),  # type: ignore[arg-type]
-            high=torch.where(where, self.high.clamp(min=high), self.high),  # type: ignore[arg-type]
+            low=torch.where(where, self.low.clamp(max=low), self.low),
+            high=torch.where(where, self.high.clamp(min=high), self.high),
         )
 
 
