@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
 _CORE = "torch.testing._internal.opinfo.core"
@@ -41,11 +41,8 @@ def only_device(decorator: Any) -> str | None:
     return {"onlyCUDA": "cuda", "onlyCPU": "cpu"}.get(getattr(decorator, "__name__", ""))
 
 
-def samples_of(theirs: Any, device: str, dtype: Any, requires_grad: bool) -> Iterable[Any]:
-    samples: Iterable[Any]
-    if type(theirs).sample_inputs.__module__ == _CORE:
-        # torch's method resets every seed to its own, and walks the stack in search of a test.
-        samples = theirs.sample_inputs_func(theirs, device, dtype, requires_grad)
-    else:
-        samples = theirs.sample_inputs(device, dtype, requires_grad=requires_grad)
-    return samples
+def samples_of(theirs: Any, device: str, dtype: Any, requires_grad: bool) -> Iterator[Any]:
+    if type(theirs).sample_inputs.__module__ != _CORE:
+        return iter(theirs.sample_inputs(device, dtype, requires_grad=requires_grad))
+    # torch's own method resets every seed to a constant, and walks the stack in search of a test.
+    return iter(theirs.sample_inputs_func(theirs, device, dtype, requires_grad))

@@ -18,10 +18,10 @@ def _assign(target: torch.Tensor, value: torch.Tensor) -> None:
     elif value is not target:  # `module.to()` assigns each parameter to itself
         wrapper.recorder.note("metadata", "Tensor.data")
         if type(target) is Wrapper:
-            target.inner = unwrap(value).detach()
+            target.plain = unwrap(value).detach()
             catch_up(target)
         else:
-            private.data_attribute.__set__(target, wrapper.inner)
+            private.data_attribute.__set__(target, wrapper.plain)
 
 
 @contextlib.contextmanager

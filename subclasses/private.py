@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import traceback
 from typing import Any
 
 import torch
@@ -52,6 +53,14 @@ def schema(operator: Operator) -> Any:
 def kernel_of(operator: Operator) -> Any:
     """The operator without its Python shell."""
     return operator._op
+
+
+def operator_that_raised(error: Exception) -> str | None:
+    """The `torch.ops` operator whose call the error came out of, if it was called that way."""
+    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    called = frame.f_locals.get("self")
+    is_operator = isinstance(called, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    return str(called) if is_operator else None
 
 
 def subclass_rules(higher_order_operator: Any) -> dict[type, Any]:

@@ -70,7 +70,8 @@ class Recorder:
         except Exception as error:
             log.error = error
             if is_raw_read(error):
-                log.events.append(Event("data-access", None, location.where_raised(error)))
+                operator = private.operator_that_raised(error)
+                log.events.append(Event("data-access", operator, location.where_raised(error)))
         finally:
             self.log = None
         return log

@@ -11,7 +11,7 @@ from subclasses import private
 _GLUE = re.compile(
     r"c10::|std::|pybind11::|at::_ops::|at::Tensor(Base)?::|at::\w+$|at::(impl|detail|indexing)::"
     r"|at::\(anonymous namespace\)|torch::(ADInplaceOrView|detail|impl|jit|unwind|Captured)"
-    r"|torch::autograd::(THP|dispatch_|impl::|Node::|PyNode|basicAutograd|autogradNot)"
+    r"|torch::autograd::(\w+$|impl::|Node::|PyNode|basicAutograd|autogradNot)"
     r"|at::(compositeimplicitautograd|compositeexplicitautograd|redispatch)"
     r"|\(anonymous namespace\)::(python|Concrete)|torch::handle_torch|\?\?|_?Py|THP"
     r"|at::native::(item|is_nonzero)$"

@@ -23,7 +23,7 @@ def _reading(rule: str, method: str) -> Callable[..., Any]:
     """A method that records the read and then answers from the wrapped tensor."""
 
     def read(self: Wrapper, *args: Any, **kwargs: Any) -> Any:
-        answer = getattr(self.inner.detach(), method)(*args, **kwargs)
+        answer = getattr(self.plain.detach(), method)(*args, **kwargs)
         self.recorder.note(rule, f"Tensor.{method}")
         return answer
 
@@ -33,7 +33,7 @@ def _reading(rule: str, method: str) -> Callable[..., Any]:
 class Wrapper(torch.Tensor):
     """Like DTensor or a quantized weight, it has sizes and strides but no memory of its own."""
 
-    inner: torch.Tensor
+    plain: torch.Tensor
     origins: int  # the inputs it derives from, as bits
     recorder: Recorder
 
@@ -92,17 +92,17 @@ class Wrapper(torch.Tensor):
 
     @property
     def __cuda_array_interface__(self) -> Any:
-        interface = self.inner.detach().__cuda_array_interface__
+        interface = self.plain.detach().__cuda_array_interface__
         self.recorder.note("data-access", "Tensor.__cuda_array_interface__")
         return interface
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return repr(self.inner)
+        return repr(self.plain)
 
     def __format__(self, specification: str) -> str:
         if specification:
             self.recorder.note("item", "Tensor.__format__")
-        return format(self.inner, specification)
+        return format(self.plain, specification)
 
     def __copy__(self) -> torch.Tensor:
         return self.detach().requires_grad_(self.requires_grad)
@@ -120,11 +120,10 @@ def wrap(tensor: torch.Tensor, origins: int, recorder: Recorder) -> torch.Tensor
     if is_inference_mode_enabled() and not tensor.is_inference():  # a view of a normal tensor
         with torch.inference_mode(False):
             return wrap(tensor, origins, recorder)
-    wrapper: Wrapper
     dtype = tensor.dtype
     if tensor.layout is not _STRIDED or tensor.is_quantized:
         # These have a C++ type of their own, which only a real tensor can provide.
-        wrapper = private.make_sharing(Wrapper, tensor)
+        wrapper: Wrapper = private.make_sharing(Wrapper, tensor)
     else:
         size, stride, offset = tensor.shape, tensor.stride(), tensor.storage_offset()
         wrapper = make_hollow(Wrapper, size, stride, offset, None, dtype, _STRIDED, tensor.device)
@@ -133,7 +132,7 @@ def wrap(tensor: torch.Tensor, origins: int, recorder: Recorder) -> torch.Tensor
             private.set_neg(wrapper, True)
         if dtype not in _COMMON_DTYPES and tensor.is_conj():
             private.set_conj(wrapper, True)
-    wrapper.inner = tensor
+    wrapper.plain = tensor
     wrapper.origins = origins
     wrapper.recorder = recorder
     return wrapper
@@ -145,7 +144,7 @@ def can_wrap(tensor: torch.Tensor) -> bool:
 
 
 def unwrap(value: Any) -> Any:
-    return value.inner if type(value) is Wrapper else value
+    return value.plain if type(value) is Wrapper else value
 
 
 def origins_of(tensor: torch.Tensor) -> int:
@@ -155,7 +154,7 @@ def origins_of(tensor: torch.Tensor) -> int:
 
 def catch_up(wrapper: Wrapper) -> None:
     """Gives the wrapper the sizes and strides that its tensor has now."""
-    private.replace_contents(wrapper, wrap(wrapper.inner, wrapper.origins, wrapper.recorder))
+    private.replace_contents(wrapper, wrap(wrapper.plain, wrapper.origins, wrapper.recorder))
 
 
 def _unwrap_all(values: Any, found: list[Wrapper]) -> list[Any]:
@@ -164,7 +163,7 @@ def _unwrap_all(values: Any, found: list[Wrapper]) -> list[Any]:
         kind = type(value)
         if kind is Wrapper:
             found.append(value)
-            inner = value.inner
+            inner = value.plain
             # Some kernels save more for backward when an operand requires grad.
             if inner.requires_grad is not value.requires_grad:
                 inner.requires_grad = value.requires_grad

@@ -72,7 +72,7 @@ class Comparer:
         if isinstance(actual, float | complex | np.ndarray | np.generic):
             arrays = np.array(actual), np.array(expected)
             if arrays[0].dtype.kind in "biufc" and arrays[1].dtype.kind in "biufc":
-                return self._tensor_difference(*map(_as_computed, arrays), values=True)
+                return self._tensor_difference(_as_computed(arrays[0]), _as_computed(arrays[1]))
         if type(actual) in ATOMS or isinstance(actual, numbers.Number):
             return None if actual == expected else f"is {actual!r}, not {expected!r}"
         return None

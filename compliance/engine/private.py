@@ -90,7 +90,7 @@ def as_parameter(tensor: torch.Tensor) -> torch.Tensor:
     """Makes `isinstance(tensor, nn.Parameter)` true, leaving a subclass the type it has."""
     if type(tensor) is torch.Tensor:
         return torch.nn.Parameter(tensor, requires_grad=False)
-    tensor._is_param = True  # type: ignore[attr-defined]
+    tensor._is_param = True
     return tensor
 
 

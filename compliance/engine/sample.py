@@ -140,7 +140,7 @@ class Sample:
 
     def describe(self) -> str:
         """Such as "sample 3 of 12: input=f32[3], target=f32[3]"."""
-        arguments = [*enumerate(self.given.args), *self.given.kwargs.items()]
+        arguments: list[tuple[Any, Any]] = [*enumerate(self.given.args), *self.given.kwargs.items()]
         shown = ", ".join(f"{self._root_name(key)}={summarize(arg)}" for key, arg in arguments)
         if self.number is None:
             return shown

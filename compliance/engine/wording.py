@@ -12,7 +12,7 @@ import opinfo
 from subclasses import location
 from subclasses.location import Site
 
-_LIBRARIES = [Path(package.__file__).parent for package in (torch, opinfo)]
+_LIBRARIES = [Path(package.__path__[0]) for package in (torch, opinfo)]
 _LONGEST_MESSAGE = 300
 _NAMES_SHOWN = 4
 

@@ -144,6 +144,7 @@ COMPLIANT = {
     "out of place": lambda a, b: (a + 1) * b,
     "target from both": lambda a, b: (a + b).mul_(b),
     "guard on the right operand": lambda a, b: a * b if is_subclass(b) else a.clone().mul_(b),
+    "every method": lambda a, b: a.inner(b) + a.outer(b),
     "own input": lambda a: a.mul_(2),
     "foreach by position": lambda a, b: written(
         [a.clone(), b.clone()], lambda t: torch._foreach_mul_(t, [a, b])
