@@ -81,6 +81,8 @@ class Gradcheck(Check):
 
     def _examine(self, call: Promoted) -> None:
         function, inputs, modes = self.problem(call)
+        if len(call.inputs) < call.sample.requires_grad.bit_count():
+            self.tally.note("sparse and nested inputs were held constant")
         try:
             judge = Judge(_as_map(function, inputs), self.subject.seed)
             sound = [mode for mode in modes if self._agrees(call, judge, mode, None)]

@@ -16,6 +16,9 @@ Reference = Callable[..., Any]
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
 _LOWEST_LOG = -100  # where binary_cross_entropy clamps its logarithms
+# Where torch gives 0.0 or -0.0 by kernel and release. It is within tolerance of both, while an
+# exact zero would pin the sign.
+_EITHER_ZERO = math.ulp(0)
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
 
@@ -108,7 +111,7 @@ def prelu(x: Array, weight: Array) -> Any:
 
 @_in_double
 def elu(x: Array, alpha: float = 1) -> Any:
-    return np.where(x > 0, x, alpha * np.expm1(x))
+    return np.select([x > 0, x == 0], [x, _EITHER_ZERO], alpha * np.expm1(x))
 
 
 def selu(x: Array) -> Any:
@@ -117,7 +120,7 @@ def selu(x: Array) -> Any:
 
 @_in_double
 def celu(x: Array, alpha: float = 1) -> Any:
-    return np.where(x > 0, x, alpha * np.expm1(x / alpha))
+    return np.select([x > 0, x == 0], [x, _EITHER_ZERO], alpha * np.expm1(x / alpha))
 
 
 @_in_double
@@ -167,6 +170,4 @@ def hardshrink(x: Array, lambd: float = 0.5) -> Any:
 
 @_in_double
 def softshrink(x: Array, lambd: float = 0.5) -> Any:
-    # Between the limits torch gives 0.0 or -0.0, by kernel and release. The least positive
-    # number is within tolerance of both, where an exact zero would pin the sign.
-    return np.where(np.abs(x) <= lambd, math.ulp(0), x - np.copysign(lambd, x))
+    return np.where(np.abs(x) <= lambd, _EITHER_ZERO, x - np.copysign(lambd, x))

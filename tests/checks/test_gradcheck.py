@@ -186,6 +186,14 @@ def test_what_cannot_be_measured_is_skipped_with_a_reason(run, op, reason):
     assert result.status == "skipped" and reason in result.reason
 
 
+def test_a_sparse_input_is_held_constant_and_the_result_says_so(run):
+    def samples(make):
+        return SampleInput(torch.eye(2).to_sparse().requires_grad_(), make(2, 2))
+
+    result = run("gradcheck", torch.sparse.mm, samples)
+    assert result.status == "passed" and "held constant" in result.reason
+
+
 def test_a_backward_that_always_raises_is_an_error(run):
     result = run("gradcheck", custom(torch.sin, lambda g, x, y: 1 / 0))
     assert result.status == "error" and "ZeroDivisionError" in result.reason

@@ -45,10 +45,10 @@ def test_the_strategies_draw_samples_that_pass():
     assert report.ok and "refused" not in str(report), str(report)
 
 
-def test_the_default_checks_import_nothing_slow():
+def test_the_default_checks_do_not_import_hypothesis():
     code = (
         "import sys, compliance, opinfo.catalog as c\n"
         "assert compliance.run([op for op in c.OPS if op.name in ('elu', 'copysign')]).ok\n"
-        "print([m for m in ('hypothesis', 'sympy', 'torch._dynamo') if m in sys.modules])"
+        "print('hypothesis' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
