@@ -86,6 +86,7 @@ class Place:
 
     user: Site | None = None
     in_torch: Site | None = None
+    caller: Site | None = field(default=None, compare=False)  # the user's line above `user`
 
     @property
     def site(self) -> Site | None:
@@ -136,15 +137,17 @@ def _sites_from(frame: FrameType | None) -> Iterator[Site]:
 
 
 def _place_in(innermost_first: Iterable[Site]) -> Place:
-    in_torch = None
+    user = in_torch = None
     for site in innermost_first:
         if _is_boundary(site.file, site.name):
             break
         if site.owner is Owner.USER:
-            return Place(site, in_torch)
-        if site.owner is Owner.TORCH:
+            if user is not None:
+                return Place(user, in_torch, caller=site)
+            user = site
+        elif site.owner is Owner.TORCH and user is None:
             in_torch = in_torch or site
-    return Place(None, in_torch)
+    return Place(user, in_torch)
 
 
 def _is_boundary(file: str, function: str) -> bool:

@@ -43,6 +43,15 @@ class Facts:
     def bind(self, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.arguments, args, strict=False), **kwargs)
 
+    def is_composite_for(self, args: Any) -> bool:
+        """A composite arrives whole when autograd is off, as in inference mode. It also does when
+        it has a kernel just for a nested or sparse operand, and that kernel is opaque."""
+        return self.is_composite and not any(
+            tensor.is_nested or tensor.layout is not torch.strided
+            for arg in args
+            for tensor in tensors_in(arg)
+        )
+
     def writes(self, bound: dict[str, Any]) -> Iterator[Written]:
         """The arguments that this call writes."""
         for written in self.written:

@@ -44,7 +44,7 @@ class ScratchMode:
         if not facts.needs_a_look:
             with as_in_a_kernel():
                 return facts.kernel(*args, **kwargs)
-        if facts.is_composite:
+        if facts.is_composite_for(args):
             private.push_mode(self)
             try:
                 return private.decompose(operator, args, kwargs)

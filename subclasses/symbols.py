@@ -16,7 +16,7 @@ _GLUE = re.compile(
     r"|\(anonymous namespace\)::(python|Concrete)|torch::handle_torch|\?\?|_?Py|THP"
     r"|at::native::(item|is_nonzero)$"
 )
-_DISPATCH = re.compile(r"at::_ops::(\w+)")
+_CALL = re.compile(r"at::_ops::\w+::call")
 _INTERPRETER = re.compile(r"_?PyEval|torch::autograd::Engine")
 
 
@@ -26,21 +26,22 @@ def cpp_caller(stack: Any) -> str | None:
         names = [_bare(name) for name in private.cpp_function_names(stack)]
     except RuntimeError:  # torch cannot unwind on every platform
         return None
-    operator = None
+    called = False  # the frames before the operator's `call` are its own dispatch
     for name in names:
-        if operator is None:
-            dispatch = _DISPATCH.match(name)
-            operator = dispatch and dispatch[1]
+        if not called:
+            called = bool(_CALL.match(name))
         elif _INTERPRETER.match(name):
             break
-        elif "::" in name and not _GLUE.match(name) and autograd_kernel_of(name) != operator:
+        elif "::" in name and not _GLUE.match(name):
             return name
     return None
 
 
 def autograd_kernel_of(function: str) -> str | None:
     """The operator whose generated autograd kernel this is. That is where its jvp formula is."""
-    return function.rpartition("::")[2] if "::VariableType::" in function else None
+    if "::VariableType::" not in function:
+        return None
+    return re.sub(r"_[A-Z]\w*$", "", function.rpartition("::")[2])  # add__Tensor is add_
 
 
 def _bare(symbol: str) -> str:

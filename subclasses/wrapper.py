@@ -66,7 +66,7 @@ class Wrapper(torch.Tensor):
             if type(result) is _Tensor:
                 return wrap(result, origins, recorder)
             return _wrap_all(result, origins, recorder, {})
-        if facts.is_composite:  # it arrives whole when autograd is off, as in inference mode
+        if facts.is_composite_for(args):
             return private.decompose(operator, args, kwargs or {})
         bound = facts.bind(args, kwargs or {})
         with inspect_call(facts, bound, recorder, origins_of), as_in_a_kernel():

@@ -45,6 +45,8 @@ def derivative_failure(what: str, error: Exception) -> Skip | PlainFailure:
 class Check:
     """One check of one op. It runs with grad mode on and the caller's random state put aside."""
 
+    searchable = True  # whether --search draws more samples for it
+
     def __init__(self, subject: Subject, tally: Tally) -> None:
         self.subject = subject
         self.tally = tally

@@ -116,7 +116,8 @@ def _effects(sample: Sample, mask: int, omit: int | str | None = None, default: 
     gradients: list[torch.Tensor] = []
     with contextlib.suppress(RuntimeError):  # with no backward, the outputs decide
         gradients = plain.pull_back(outputs, plain.picked(inputs, mask), cotangents)
-    return [outputs, tensors, gradients]
+    # A gradient's strides are an accident of its formula.
+    return [outputs, tensors, [g.contiguous() if plain.is_dense(g) else g for g in gradients]]
 
 
 def _is_same(first: Any, second: Any) -> bool:

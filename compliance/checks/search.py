@@ -27,7 +27,7 @@ class _Found(Exception):
 
 def search(check: Check) -> None:
     """Adds what `options.search` drawn samples show, beyond what the check has found already."""
-    if getattr(check, "searchable", True):
+    if check.searchable:
         _Search(check).run()
 
 

@@ -25,6 +25,7 @@ _MESSAGES = {
 }
 _AS_WRITTEN = {
     "_local_scalar_dense": ".item()",
+    "index": "indexing with a mask",
     "__bool__": "a truth test",
     "__int__": "int()",
     "__index__": "its use as an index or size",
@@ -74,6 +75,8 @@ def details_of(event: Event, sample: Sample) -> dict[str, Any]:
         notes.append(f"in the autograd node {event.node}{made_here}")
     if event.place.in_torch is not None and event.place.in_torch != site:
         notes.append(f"inside torch, at {wording.shown_site(event.place.in_torch)}")
+    if event.place.caller is not None:  # the line may be in a helper that many ops share
+        notes.append(f"reached from {wording.shown_site(event.place.caller)}")
     advice = _help(event, sample)
     caller = None
     if event.cpp_stack is not None and not _is_called_by_name(event):

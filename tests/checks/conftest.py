@@ -1,11 +1,7 @@
 import pytest
-import torch
 
 import compliance
 from opinfo import OpInfo, SampleInput
-
-# On a busy machine, threads slow thousands of tiny calls down twentyfold.
-torch.set_num_threads(1)
 
 
 @pytest.fixture

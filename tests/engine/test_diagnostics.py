@@ -150,6 +150,19 @@ error[mixed-inplace]: bend, forward_ad: copy_ writes a subclass into a plain ten
     )
 
 
+def test_a_fault_in_a_helper_names_its_caller():
+    def require(condition):
+        assert condition
+
+    def root(x):
+        require((x > 0).all())
+        return x.sqrt()
+
+    (finding,) = compliance.check(root, (torch.ones(2),)).findings
+    assert finding.function == require.__qualname__
+    assert finding.notes[0].endswith(f":{root.__code__.co_firstlineno + 1} in {root.__qualname__}")
+
+
 def test_a_fault_inside_torchs_python_points_at_the_callers_line():
     def loss(x, variance):
         return torch.nn.functional.gaussian_nll_loss(x, x, variance)

@@ -167,6 +167,7 @@ COMPLIANT = {
     "non-tensors": lambda a: (a.shape, "text", None, {"twice": a * 2}, object()),
     "sparse": lambda a: (a.to_sparse() * 2).coalesce().to_dense().add_(a),
     "quantized": lambda a: torch.quantize_per_tensor(a.detach(), 0.1, 0, torch.quint8),
+    "nested": lambda a, b: F.linear(torch.nested.nested_tensor([torch.ones(2, 3)]), a.outer(b)),
     "conjugate": lambda a: torch.fft.ifft(torch.fft.fft(a).conj()).conj().imag,
     "meta": lambda a: a.to("meta") * 2,
     "inference mode": lambda a: in_inference_mode(lambda t: t.reshape(1, 3).softmax(1), a),

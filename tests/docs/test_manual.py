@@ -1,0 +1,76 @@
+"""Runs the manual's examples, and follows its links."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import compliance
+from compliance.rules import RULES
+from opinfo import OpInfo, SampleInput
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", text, flags=re.MULTILINE | re.DOTALL)
+
+
+def named(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@named([page for page in PAGES if blocks(page.read_text(), "python")])
+def test_examples_run(page, tmp_path):
+    script = tmp_path / "example.py"
+    script.write_text("\n".join(blocks(page.read_text(), "python")))
+    finished = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert finished.returncode == 0, finished.stderr
+
+
+@named([page for page in PAGES if "](" in page.read_text()])
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.fixture(scope="module")
+def repairs():
+    """The `before` and `after` of each section of rules.md."""
+    preamble, *sections = (ROOT / "docs" / "rules.md").read_text().split("\n## ")
+    namespace = {}
+    exec(*blocks(preamble, "python"), namespace)
+    found = {}
+    for section in sections:
+        exec(*blocks(section, "python"), namespace)
+        found[section.split()[0]] = namespace.pop("before"), namespace.pop("after")
+    return found
+
+
+def rules_broken_by(example):
+    if not isinstance(example, OpInfo):
+        count = getattr(example, "_init_fn", example).__code__.co_argcount
+        args = [torch.tensor([-1.0, 2.0, 3.0], requires_grad=True) for _ in range(count)]
+        example = OpInfo("example", example, lambda make: [SampleInput(*args)])
+    report = compliance.run([example], checks=["all"])
+    return report.ok, {finding.rule for finding in report.findings}
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_each_repair_works(rule, repairs):
+    before, after = repairs[rule]
+    assert rule in rules_broken_by(before)[1]
+    assert rules_broken_by(after) == (True, set())
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 has no columns to underline")
+def test_the_readme_shows_the_real_diagnostic():
+    command = [sys.executable, "-m", "compliance", "check", "examples/bce_with_logits.py:faulty"]
+    finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert blocks((ROOT / "README.md").read_text(), "text")[0] in finished.stdout
