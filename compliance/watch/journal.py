@@ -70,8 +70,8 @@ class Journal(Generic[Content]):
 
 def _most_varied(keys: Iterable[Key], limit: int) -> list[Key]:
     """The best call of each set of options, then of each set of numbers, then other shapes."""
-    options: set[bytes] = set()
-    numbers: set[tuple[bytes, bytes]] = set()
+    options: set[int] = set()
+    numbers: set[tuple[int, int]] = set()
     ranked = []
     for key in sorted(keys):
         ranked.append(((key.options in options) + ((key.options, key.numbers) in numbers), key))

@@ -22,6 +22,8 @@ from compliance.watch import private
 from compliance.watch.recorder import Recorder
 from compliance.watch.scope import Scope
 
+private.never_compile(function_class_of)
+
 _MISSING = object()
 _WATCHER = "__watcher__"
 
@@ -34,12 +36,13 @@ class Patches(contextlib.ExitStack):
         self._scope = scope
         self._record = recorder.call
         self._forwards: dict[type, Any] = {}  # of the Functions patched, as they were
-        self._patch_modules()
+        self._module_calls: set[Any] = set()  # our own
+        name_of_class = private.uncompiled(scope.name_of_class)
+        self._name_of_class: Callable[[Any], Any] = functools.lru_cache(1024)(name_of_class)
+        self._patch_subclasses(torch.nn.Module, self._patch_module)
+        self._patch_subclasses(Function, self._patch_autograd_function)
         for kind in private.OPERATOR_TYPES:
             self._patch_operators(kind)
-        for kind in _subclasses(Function):
-            self._patch_autograd_function(kind)
-        self._patch_later_autograd_functions()
         for function, name in scope.functions.items():
             self._patch_function(function, name)
 
@@ -52,9 +55,25 @@ class Patches(contextlib.ExitStack):
             if vars(owner).get(name) is value:  # or else the project has put its own there
                 delattr(owner, name) if before is _MISSING else setattr(owner, name, before)
 
-    def _patch_modules(self) -> None:
-        original, record = getattr(torch.nn.Module, private.MODULE_CALL), self._record
-        name_of = functools.lru_cache(maxsize=4096)(private.uncompiled(self._scope.name_of_class))
+    def _patch_subclasses(self, base: Any, patch: Callable[[Any], None]) -> None:
+        """Those that exist, and those of modules that a test imports later."""
+        original, patch_later = vars(base).get("__init_subclass__"), private.uncompiled(patch)
+
+        def on_subclass(kind: Any, /, **keywords: Any) -> None:
+            inherited = super(base, kind).__init_subclass__
+            (original.__get__(None, kind) if original else inherited)(**keywords)
+            patch_later(kind)
+
+        for kind in _subclasses(base):
+            patch(kind)
+        private.never_compile(on_subclass)
+        self._set(base, "__init_subclass__", classmethod(on_subclass))
+
+    def _patch_module(self, kind: Any) -> None:
+        original = getattr(kind, private.MODULE_CALL)
+        if original in self._module_calls or self._scope.name_of_class(kind) is None:
+            return
+        name_of, record = self._name_of_class, self._record
 
         @functools.wraps(original)
         def watched(module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -64,7 +83,8 @@ class Patches(contextlib.ExitStack):
             return record(name, module, args, kwargs, original, (module,))
 
         private.never_compile(watched)
-        self._set(torch.nn.Module, private.MODULE_CALL, watched)
+        self._module_calls.add(watched)
+        self._set(kind, private.MODULE_CALL, watched)
 
     def _patch_operators(self, kind: type) -> None:
         original, record = kind.__call__, self._record
@@ -93,29 +113,15 @@ class Patches(contextlib.ExitStack):
         takes_ctx = kind.setup_context is Function.setup_context
         skipped = is_bound + takes_ctx
 
-        @functools.wraps(original)
-        def watched(*args: Any, **kwargs: Any) -> Any:
+        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             __tracebackhide__ = True
-            if is_compiling():
-                return original(*args, **kwargs)
             applied = function_class_of(args[is_bound]) if takes_ctx and args[is_bound:] else kind
-            forward = getattr(applied, "forward", None)
-            if getattr(forward, "__func__", forward) is not watched:
+            if applied is not kind and _forward_of(applied) is not watched:
                 return original(*args, **kwargs)  # another Function borrows this `forward`
             return record(name, kind, args[skipped:], kwargs, original, args[:skipped])
 
-        private.never_compile(watched)
+        watched = functools.wraps(original)(_unless_compiling(original, recorded))
         self._set(kind, "forward", classmethod(watched) if is_bound else staticmethod(watched))
-
-    def _patch_later_autograd_functions(self) -> None:
-        original = vars(Function).get("__init_subclass__")
-
-        def on_subclass(kind: Any, /, **keywords: Any) -> None:
-            inherited = super(Function, kind).__init_subclass__  # type: ignore[misc]
-            (original.__get__(None, kind) if original else inherited)(**keywords)
-            self._patch_autograd_function(kind)
-
-        self._set(Function, "__init_subclass__", classmethod(on_subclass))
 
     def _patch_function(self, function: FunctionType, name: str) -> None:
         """Gives the function a body that calls us, and moves its own body to a twin."""
@@ -125,19 +131,35 @@ class Patches(contextlib.ExitStack):
         )
         twin.__kwdefaults__ = keyword_defaults
 
-        def watched(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             __tracebackhide__ = True
-            if is_compiling():
-                return twin(*args, **kwargs)
             return record(name, function, args, kwargs, twin, ())
 
-        private.never_compile(watched)
         self._set(function, "__signature__", inspect.signature(function))
         self._set(function, "__wrapped__", vars(function).get("__wrapped__", twin))
         self.callback(setattr, function, "__code__", code)
         self.callback(setattr, function, "__kwdefaults__", keyword_defaults)
         function.__code__ = _forwarder(code)
-        function.__kwdefaults__ = {_WATCHER: watched}
+        function.__kwdefaults__ = {_WATCHER: _unless_compiling(twin, recorded)}
+
+
+def _unless_compiling(
+    original: Callable[..., Any], recorded: Callable[..., Any]
+) -> Callable[..., Any]:
+    """torch 2.6 can trace this only because it closes over nothing but plain functions."""
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return original(*args, **kwargs) if is_compiling() else recorded(args, kwargs)
+
+    private.never_compile(watched, recorded)
+    return watched
+
+
+@private.uncompiled
+def _forward_of(kind: Any) -> Any:
+    forward = getattr(kind, "forward", None)
+    return getattr(forward, "__func__", forward)
 
 
 def _forwarder(like: CodeType) -> CodeType:
@@ -148,7 +170,7 @@ def _forwarder(like: CodeType) -> CodeType:
         f"    def inner(*__args, {_WATCHER}, **__kwargs):\n"
         f"        if False: ({free})\n"
         f"        __tracebackhide__ = True\n"
-        f"        return {_WATCHER}(__args, __kwargs)\n"
+        f"        return {_WATCHER}(*__args, **__kwargs)\n"
         f"    return inner\n"
     )
     names: dict[str, Callable[..., Any]] = {}
@@ -156,7 +178,7 @@ def _forwarder(like: CodeType) -> CodeType:
     return names["outer"](*like.co_freevars).__code__.replace(co_name=like.co_name)  # type: ignore[no-any-return]
 
 
-def _subclasses(kind: type[Function]) -> Iterator[type[Function]]:
+def _subclasses(kind: Any) -> Iterator[Any]:
     for child in kind.__subclasses__():
         yield child
         yield from _subclasses(child)

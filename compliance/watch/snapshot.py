@@ -12,8 +12,12 @@ from torch.nn import Parameter
 from compliance.engine import layouts
 from compliance.engine.comparison import leaves
 from compliance.engine.structure import Structure
-from compliance.options import DEFAULT_DEVICE, DTYPES
+from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
 from compliance.watch import private
+
+LAZY = "that initialise a lazy module"
+_DTYPE_NAMES = {getattr(torch, name): name for name in DTYPES}
+_INEXACT = {dtype for dtype in _DTYPE_NAMES if dtype.is_floating_point or dtype.is_complex}
 
 
 @dataclass(frozen=True)
@@ -29,21 +33,19 @@ class Call:
 def obstacle(tensors: Iterable[torch.Tensor]) -> str | None:
     """Why a call on these tensors cannot be checked, to follow the word "calls"."""
     for tensor in tensors:
-        if torch.nn.parameter.is_lazy(tensor):
-            return "that initialise a lazy module"
-        if type(tensor) not in (torch.Tensor, Parameter):
-            return f"on a tensor subclass ({type(tensor).__name__})"
-        if tensor.is_meta or tensor.is_nested:
-            return f"on {'meta' if tensor.is_meta else 'nested'} tensors"
+        if type(tensor) is not Parameter and type(tensor) is not torch.Tensor:
+            is_lazy = torch.nn.parameter.is_lazy(tensor)
+            return LAZY if is_lazy else f"on a tensor subclass ({type(tensor).__name__})"
+        if tensor.is_meta:
+            return "on meta tensors"
     return None
 
 
 def setting_of(tensors: list[torch.Tensor]) -> tuple[str, str]:
     """The device and dtype that a call's results go under: those of its first float."""
-    inexact = [tensor for tensor in tensors if tensor.is_floating_point() or tensor.is_complex()]
-    dtypes = (str(tensor.dtype).removeprefix("torch.") for tensor in inexact + tensors)
     device = next((t.device.type for t in tensors if not t.is_cpu), DEFAULT_DEVICE)
-    return device, next((dtype for dtype in dtypes if dtype in DTYPES), DTYPES[0])
+    dtype = next((t.dtype for t in tensors if t.dtype in _INEXACT), tensors[0].dtype)
+    return device, _DTYPE_NAMES.get(dtype, DEFAULT_DTYPE)
 
 
 class Snapshot:

@@ -54,10 +54,11 @@ layer = nn.Linear(7, 2)
 table = {}
 """
 CUSTOM = """
+from typing import Sequence
 import torch
 
 @torch.library.custom_op("starter::scaled", mutates_args=())
-def scaled(x: torch.Tensor, factor: float, sizes: list[int], *, flip: bool = False) -> torch.Tensor:
+def scaled(x: torch.Tensor, factor: float, at: Sequence[int], *, up: bool = False) -> torch.Tensor:
     return x * factor
 """
 

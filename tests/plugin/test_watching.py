@@ -250,7 +250,10 @@ def test_the_tests_cannot_tell(watch):
         del module, input
         assert [reference() for reference in references] == [None] * 3
         """,
-        "assert torch.jit.script(Affine())(x).shape == torch.jit.trace(Affine(), x)(x).shape",
+        """
+        if hasattr(torch.jit, "script"):  # newer torch has dropped it
+            assert torch.jit.script(Affine())(x).shape == torch.jit.trace(Affine(), x)(x).shape
+        """,
         "assert torch.fx.symbolic_trace(nn.Sequential(Affine()))(x).shape == (3,)",
         """
         module, seen = Affine(5), []
