@@ -25,7 +25,7 @@ import torch
 from compliance.engine.execute import run_checks
 from compliance.options import Options
 from opinfo.samples import Make
-from opinfo.torch_db import ops
+from opinfo.torch_db import OPS
 
 GIVE_UP_AFTER = 240  # CPU seconds for torch's checker on one pair
 
@@ -80,7 +80,7 @@ def main() -> None:
     signal.signal(signal.SIGPROF, give_up)
     gc.freeze()  # or whichever checker triggers a collection pays for walking the database
 
-    pairs = [pair for op in ops if options.k in op.name for pair in measure(op)]
+    pairs = [pair for op in OPS if options.k in op.name for pair in measure(op)]
     if options.json:
         options.json.write_text(json.dumps(pairs, indent=1))
     both = [pair for pair in pairs if pair["torch"]]

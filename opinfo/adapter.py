@@ -35,6 +35,10 @@ def as_opinfo(value: object) -> OpInfo | None:
     return TorchOpInfo(value) if private.is_torch_opinfo(value) else None
 
 
+def name_of(theirs: Any) -> str:
+    return ".".join(filter(None, [theirs.name, theirs.variant_test_name]))
+
+
 class _TorchSample(SampleInput):
     def __init__(self, sample: Any) -> None:
         super().__init__(sample.input, *sample.args, **sample.kwargs)
@@ -45,7 +49,7 @@ class TorchOpInfo(OpInfo):
     """It keeps torch's samples, dtypes, autograd flags and tolerances, but none of its skips."""
 
     def __init__(self, theirs: Any, expected_failures: Iterable[ExpectedFailure] = ()) -> None:
-        name = ".".join(filter(None, [theirs.name, theirs.variant_test_name]))
+        name = name_of(theirs)
         super().__init__(name, theirs.op, self._samples, expected_failures=expected_failures)
         self.theirs = theirs
         self.defined_in = None

@@ -11,6 +11,7 @@ import click
 
 from compliance.cli.check import check
 from compliance.cli.explain import explain
+from compliance.cli.init import init
 from compliance.cli.listing import list_ops
 from compliance.cli.merge import merge
 from compliance.cli.output import BAD_USAGE, INTERRUPTED
@@ -41,7 +42,7 @@ def _version() -> str:
 
 @click.group(
     cls=_Commands,
-    commands=[check, list_ops, explain, merge],
+    commands=[check, list_ops, explain, merge, init],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 the gate passes, 1 it fails, 2 bad usage or configuration, "
     "130 interrupted.",

@@ -1,0 +1,71 @@
+"""The real faults in torch's op database, by op.
+
+tests/torch_db/test_faults.py confirms each with vmap or FakeTensorMode, where either applies.
+"""
+
+from __future__ import annotations
+
+from opinfo.expected import ExpectedFailure
+
+_STATISTICS = ExpectedFailure(
+    "forward",
+    "mixed-inplace",
+    "in training it writes statistics of the input into running_mean and running_var",
+)
+_RENORM = ExpectedFailure(
+    "forward", "mixed-inplace", "with max_norm it rescales the indexed rows of weight in place"
+)
+_RESIZE = ExpectedFailure("forward", "resize", "resizing is what the op is for")
+_CHUNKED = "its backward accumulates chunks into buffers that are made from one operand"
+
+FAULTS: dict[str, list[ExpectedFailure]] = {
+    "item": [ExpectedFailure("forward", "item", "reading the value is what the op is for")],
+    "narrow": [ExpectedFailure("forward", "item", "a tensor `start` is read with item()")],
+    "tensor_split": [
+        ExpectedFailure("forward", "item", "a 0-dim tensor of sections is read with item()"),
+        ExpectedFailure("forward", "data-access", "a tensor of indices is read through a pointer"),
+    ],
+    "resize_": [_RESIZE],
+    "resize_as_": [_RESIZE],
+    "linalg.matrix_rank": [
+        ExpectedFailure(
+            "forward",
+            "mixed-out",
+            "it sums through out= into a result made from the matrix, though a tensor tolerance "
+            "may be the subclass",
+        )
+    ],
+    "native_batch_norm": [_STATISTICS],
+    "_native_batch_norm_legit": [_STATISTICS],
+    "nn.functional.batch_norm": [_STATISTICS],
+    "nn.functional.instance_norm": [_STATISTICS],
+    "native_group_norm": [
+        ExpectedFailure(
+            "backward",
+            "mixed-inplace",
+            "the gradient through the mean is added in place to the one through the output",
+        )
+    ],
+    "nn.functional.embedding": [_RENORM],
+    "nn.functional.embedding_bag": [_RENORM],
+    "nn.functional.gaussian_nll_loss": [
+        ExpectedFailure("forward", "item", "it validates `var` with `if torch.any(var < 0)`"),
+        ExpectedFailure(
+            "forward_ad",
+            "mixed-inplace",
+            "`var.clamp_` writes a tangent that depends on `var` into the old tangent",
+        ),
+    ],
+    "nn.functional.poisson_nll_loss": [
+        ExpectedFailure(
+            "forward_ad",
+            "mixed-inplace",
+            "with full=True, `loss += stirling` writes a tangent that depends on `target` into "
+            "one that does not",
+        )
+    ],
+    "nn.functional.linear_cross_entropy.chunked_none": [
+        ExpectedFailure("backward", "mixed-inplace", _CHUNKED, count=7),
+        ExpectedFailure("backward", "mixed-out", _CHUNKED, count=5),
+    ],
+}
