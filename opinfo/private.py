@@ -43,6 +43,6 @@ def only_device(decorator: Any) -> str | None:
 
 def samples_of(theirs: Any, device: str, dtype: Any, requires_grad: bool) -> Iterator[Any]:
     if type(theirs).sample_inputs.__module__ != _CORE:
-        return iter(theirs.sample_inputs(device, dtype, requires_grad=requires_grad))
-    # torch's own method resets every seed to a constant, and walks the stack in search of a test.
-    return iter(theirs.sample_inputs_func(theirs, device, dtype, requires_grad))
+        yield from theirs.sample_inputs(device, dtype, requires_grad=requires_grad)
+    else:  # torch's own method resets every seed to a constant, and walks the stack
+        yield from theirs.sample_inputs_func(theirs, device, dtype, requires_grad)

@@ -16,7 +16,6 @@ from subclasses.rules import inspect_call
 
 _Tensor = torch.Tensor
 _STRIDED = torch.strided
-_COMMON_DTYPES = frozenset({torch.float32, torch.float64, torch.int64, torch.bool})
 
 
 def _reading(rule: str, method: str) -> Callable[..., Any]:
@@ -44,22 +43,27 @@ class Wrapper(torch.Tensor):
         cls, operator: Operator, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         facts = known_facts.get(id(operator)) or facts_of(operator)
-        wrappers: list[Wrapper] = []
-        plain_args = _unwrap_all(args, wrappers)
+        operands: list[Any] = []
+        plain_args = _unwrap_all(args, operands)
         plain_kwargs = {}
         if kwargs:
-            plain_kwargs = dict(zip(kwargs, _unwrap_all(kwargs.values(), wrappers), strict=True))
+            plain_kwargs = dict(zip(kwargs, _unwrap_all(kwargs.values(), operands), strict=True))
         origins = 0
         log = None
-        for wrapper in wrappers:
-            if wrapper.recorder.log is not None:
-                origins |= wrapper.origins
-                recorder = wrapper.recorder
+        meets_plain = False
+        for operand in operands:
+            if type(operand) is Wrapper and operand.recorder.log is not None:
+                origins |= operand.origins
+                recorder = operand.recorder
                 log = recorder.log
+            else:
+                meets_plain = True
         if log is None:
             with as_in_a_kernel():
                 return facts.kernel(*plain_args, **plain_kwargs)
         log.trace.append(facts.name)
+        if meets_plain:
+            log.meets_plain = True
         if not facts.needs_a_look:
             with as_in_a_kernel():
                 result = facts.kernel(*plain_args, **plain_kwargs)
@@ -130,8 +134,8 @@ def wrap(tensor: torch.Tensor, origins: int, recorder: Recorder) -> torch.Tensor
         forbid_data_ptr(wrapper)
         if tensor.is_neg():
             private.set_neg(wrapper, True)
-        if dtype not in _COMMON_DTYPES and tensor.is_conj():
-            private.set_conj(wrapper, True)
+        if dtype.is_complex:
+            private.set_conj(wrapper, tensor.is_conj())
     wrapper.plain = tensor
     wrapper.origins = origins
     wrapper.recorder = recorder
@@ -157,21 +161,24 @@ def catch_up(wrapper: Wrapper) -> None:
     private.replace_contents(wrapper, wrap(wrapper.plain, wrapper.origins, wrapper.recorder))
 
 
-def _unwrap_all(values: Any, found: list[Wrapper]) -> list[Any]:
-    plain = []
+def _unwrap_all(values: Any, tensors: list[Any]) -> list[Any]:
+    """The values with no wrapper among them. Every tensor on the way is added to `tensors`."""
+    unwrapped = []
     for value in values:
         kind = type(value)
         if kind is Wrapper:
-            found.append(value)
-            inner = value.plain
+            tensors.append(value)
+            plain = value.plain
             # Some kernels save more for backward when an operand requires grad.
-            if inner.requires_grad is not value.requires_grad:
-                inner.requires_grad = value.requires_grad
-            value = inner
+            if plain.requires_grad is not value.requires_grad:
+                plain.requires_grad = value.requires_grad
+            value = plain
+        elif kind is _Tensor:
+            tensors.append(value)
         elif (kind is list or kind is tuple) and value and type(value[0]) is not int:
-            value = _unwrap_all(value, found)
-        plain.append(value)
-    return plain
+            value = _unwrap_all(value, tensors)
+        unwrapped.append(value)
+    return unwrapped
 
 
 def _wrap_all(result: Any, origins: int, recorder: Recorder, written: dict[int, Any]) -> Any:

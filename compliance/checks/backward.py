@@ -18,25 +18,32 @@ from compliance.engine.sample import Sample, bits, mask_of
 from subclasses.location import Site
 from subclasses.recorder import Log, Recorder
 from subclasses.scratch import ScratchMode
+from subclasses.wrapper import unwrap
 
 
 class BackwardBranch(Branch):
     """Its sources are the sample's tensors, then one cotangent for each output in `used`."""
 
-    def __init__(self, forward: ForwardBranch, used: int, main: bool = False) -> None:
+    def __init__(
+        self, forward: ForwardBranch, used: int, main_branch: BackwardBranch | None = None
+    ) -> None:
+        """With no `main_branch`, it is the main one."""
         sample = forward.sample
         self.forward = forward
         self.used = used
         self.inputs = list(bits(forward.requires_grad or 0))
         self.first_cotangent = len(sample.tensors)
-        super().__init__(sample, sample.mixable | used << self.first_cotangent, main)
+        super().__init__(sample, sample.mixable | used << self.first_cotangent, not main_branch)
+        is_alike = main_branch and forward.repeats_stand_in and not used & ~main_branch.used
+        self._like = main_branch if is_alike else None
+        self.has_stand_in = self._like is not None
 
     @property
     def label(self) -> Any:
         return self.forward.label, self.used
 
     def describe(self) -> str | None:
-        if self.used == differentiable_outputs(self.forward.reference.value):
+        if self.used == differentiable_outputs(self.forward.outputs):
             return self.forward.describe()
         outputs = ", ".join(self.forward.value_name(index) for index in bits(self.used))
         return f"a gradient comes only from {outputs}"
@@ -44,11 +51,17 @@ class BackwardBranch(Branch):
     def source_name(self, index: int) -> str:
         if index < self.first_cotangent:
             return super().source_name(index)
-        is_alone = differentiable_outputs(self.forward.reference.value).bit_count() == 1
+        is_alone = differentiable_outputs(self.forward.outputs).bit_count() == 1
         return "grad_output" if is_alone else f"grad_output[{index - self.first_cotangent}]"
 
     def value_name(self, index: int) -> str:
         return f"the gradient of `{self.sample.names[self.inputs[index]]}`"
+
+    def stand_in(self) -> Sequence[Any] | None:
+        if self._like is None:
+            return None
+        gradients = dict(zip(self._like.inputs, self._like.reference.value, strict=True))
+        return [gradients[index] for index in self.inputs]
 
     def earlier_mismatch(self, mix: int) -> bool:
         inputs = mix & self.sample.everything
@@ -56,7 +69,7 @@ class BackwardBranch(Branch):
 
     def run(self, mix: int, *, scratch: bool = False, alone: bool = False) -> Log:
         made = self.forward.judged_pass(mix & self.sample.everything, alone)
-        if made.log.error is not None or len(made.log.value) != len(self.forward.reference.value):
+        if made.log.error is not None or len(made.log.value) != len(self.forward.outputs):
             log = Log()
             log.error = EarlierPhaseFailed(
                 "some mixes never got here, as they fail in the forward pass: see `forward`"
@@ -107,13 +120,15 @@ class BackwardBranch(Branch):
 
     @functools.cached_property
     def _seeds(self) -> dict[int, torch.Tensor]:
-        return random_cotangents(self.sample, self.forward.reference.value, self.used)
+        if self._like is not None:
+            return {index: self._like._seeds[index] for index in bits(self.used)}
+        return random_cotangents(self.sample, self.forward.outputs, self.used)
 
 
 def random_cotangents(sample: Sample, outputs: Sequence[Any], used: int) -> dict[int, torch.Tensor]:
     """Random, since a formula that ignores its cotangent is right for ones."""
     generator = sample.subject.fresh_generator()
-    return {index: layouts.random_like(outputs[index], generator) for index in bits(used)}
+    return {index: layouts.random_like(unwrap(outputs[index]), generator) for index in bits(used)}
 
 
 def differentiable_outputs(outputs: Sequence[Any]) -> int:
@@ -150,24 +165,22 @@ class Backward(MixedCheck):
         used = differentiable_outputs(forward.reference.value)
         if not used:
             raise Skip("nothing to differentiate: no output requires grad")
-        main = self.branch_type(forward, used, main=True)
+        main = self.branch_type(forward, used)
         if error := main.reference.error:
             raise error if isinstance(error, Skip) else derivative_failure(self.derivative, error)
         if all(gradient is None for gradient in main.reference.value):
             raise Skip(f"nothing to differentiate: the {self.derivative} reaches no input")
         yield main
         for part in leave_one_out_and_alone(used):
-            yield self.branch_type(forward, part)
+            yield self.branch_type(forward, part, main)
         for part in leave_one_out_and_alone(sample.requires_grad):
-            frozen = ForwardBranch(sample, part, sample.differentiable_form)
-            if not frozen.reference.error and (
-                used := differentiable_outputs(frozen.reference.value)
-            ):
-                yield self.branch_type(frozen, used)
+            frozen = ForwardBranch(sample, part, sample.differentiable_form, like=forward)
+            if used := differentiable_outputs(frozen.outputs):
+                yield self.branch_type(frozen, used, main)
 
     def formula_site(self, branch: Branch) -> Site | None:
         assert isinstance(branch, BackwardBranch)
-        return custom_formula(branch.forward.reference.value, "backward")
+        return custom_formula(branch.forward.outputs, "backward")
 
 
 CHECK = Backward

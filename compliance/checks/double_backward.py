@@ -24,8 +24,11 @@ from subclasses.recorder import Event
 class DoubleBackwardBranch(BackwardBranch):
     """Its last sources are the cotangents of the gradients."""
 
-    def __init__(self, forward: ForwardBranch, used: int, main: bool = False) -> None:
-        super().__init__(forward, used, main)
+    def __init__(
+        self, forward: ForwardBranch, used: int, main_branch: BackwardBranch | None = None
+    ) -> None:
+        super().__init__(forward, used, main_branch)
+        self.has_stand_in = False
         self.first_order = BackwardBranch(forward, used)
         self._first_second = self.first_cotangent + used.bit_length()
         self._second_seeds: dict[int, torch.Tensor] = {}  # the plain run, which is first, sets them

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,9 +31,17 @@ class Pass:
 
 
 class ForwardBranch(Branch):
-    def __init__(self, sample: Sample, requires_grad: int | None, function: Any = None) -> None:
-        main = requires_grad in (NO_GRAD, sample.requires_grad)
-        super().__init__(sample, sample.mixable, main)
+    def __init__(
+        self,
+        sample: Sample,
+        requires_grad: int | None,
+        function: Any = None,
+        like: ForwardBranch | None = None,
+    ) -> None:
+        super().__init__(sample, sample.mixable, main=requires_grad == sample.requires_grad)
+        self.is_one_of_many &= requires_grad is not NO_GRAD
+        self.has_stand_in = like is not None
+        self._like = like
         self.requires_grad = requires_grad
         self.function = function
         self.observations = sample.shared.setdefault((requires_grad, function), {})
@@ -52,6 +61,20 @@ class ForwardBranch(Branch):
 
     def value_name(self, index: int) -> str:
         return output_name(self.sample, index, len(self.reference.value))
+
+    def stand_in(self) -> Sequence[Any] | None:
+        return self._like.reference.value if self._like else None
+
+    @functools.cached_property
+    def repeats_stand_in(self) -> bool:
+        all_wrapped = self.has_stand_in and self.sources and self.judged_pass(self.sources, False)
+        return isinstance(all_wrapped, Pass) and self.agrees_with_stand_in(all_wrapped.log)
+
+    @functools.cached_property
+    def outputs(self) -> Sequence[Any]:
+        """What the branch gives, or nothing if it fails on plain tensors."""
+        log = self.shared_pass(self.sources).log if self.repeats_stand_in else self.reference
+        return log.value or ()
 
     def shared_pass(self, mix: int) -> Pass:
         """The plain and the all-wrapped pass serve many backward runs, so they are kept."""
@@ -129,25 +152,30 @@ def grad_condition(sample: Sample, mask: int, singular: str, plural: str) -> str
     return f"only {wording.listed(names)} {singular if len(names) == 1 else plural}"
 
 
-def forward_branches(sample: Sample) -> list[ForwardBranch]:
+def forward_branches(sample: Sample) -> Iterator[ForwardBranch]:
     given = sample.requires_grad
+    as_given, without_grad = ForwardBranch(sample, given), ForwardBranch(sample, NO_GRAD)
+    yield as_given
+    yield without_grad
     inexact = (t.is_floating_point() or t.is_complex() for t in sample.tensors)
     opposite = 0 if given else mask_of(i for i, is_inexact in enumerate(inexact) if is_inexact)
-    masks = dict.fromkeys([given, NO_GRAD, opposite, *leave_one_out_and_alone(given)])
-    return [ForwardBranch(sample, mask) for mask in masks]
+    if opposite != given:
+        yield ForwardBranch(sample, opposite, like=without_grad)
+    for part in leave_one_out_and_alone(given):
+        yield ForwardBranch(sample, part, like=as_given)
 
 
 class Forward(MixedCheck):
     def branches(self, sample: Sample) -> Iterator[Branch]:
-        as_given, without_grad, *others = forward_branches(sample)
+        branches = forward_branches(sample)
+        as_given, without_grad = next(branches), next(branches)
         if error := as_given.plain_error:
             if without_grad.plain_error or not sample.requires_grad:
                 raise PlainFailure("the op", error)
             self.tally.note(f"checked without grad only: with it, {wording.first_line(error)}")
         yield as_given
         yield without_grad
-        while others:
-            yield others.pop(0)
+        yield from branches
         if not sample.mixable:
             raise Skip("there is no tensor to wrap among the arguments")
 

@@ -105,7 +105,7 @@ class ForwardAD(MixedCheck):
     def is_earlier(self, event: Event, branch: Branch, mix: int) -> bool:
         assert isinstance(branch, DualBranch)
         forward = branch.duals.forward
-        forward.main = True
+        forward.is_one_of_many = False
         observations = list(Mixer(exhaustive=False).explore(forward).values())
         if inputs := mix & branch.sample.everything:
             observations.append(forward.observe(inputs))

@@ -39,7 +39,8 @@ class MixedCheck(Check):
         if sample.has_script_module:
             self.tally.note("the parameters and buffers of a ScriptModule were not wrapped")
         for branch in self.branches(sample):
-            if branch.plain_error:  # an op need not support every side branch
+            # An op need not support every side branch.
+            if not branch.has_stand_in and branch.plain_error:
                 continue
             seen = self.mixer.explore(branch)
             self.tally.runs += 1 + len(seen)

@@ -32,6 +32,7 @@ class Observation:
     events: Sequence[Event] = ()
     leads: Sequence[Lead] = ()
     trace: Sequence[str] = ()
+    uses_plain: bool = False  # a plain tensor met a wrapper, or was returned
     mismatch: Mismatch | None = None
     stopped: bool = False  # the run raised
     unseen: str | None = None  # what could not be looked at, and why
@@ -49,6 +50,8 @@ class Branch(abc.ABC):
         self.sources = sources
         self.forced = sample.mutated & sample.mixable  # wrapped whenever anything is
         self.main = main
+        self.is_one_of_many = not main  # the number of such branches grows with the tensors
+        self.has_stand_in = False
         self.observations: dict[tuple[int, bool], Observation] = {}
         self._reference: Log | None = None
 
@@ -71,6 +74,13 @@ class Branch(abc.ABC):
 
     def source_name(self, index: int) -> str:
         return self.sample.names[index]
+
+    def stand_in(self) -> Sequence[Any] | None:
+        """Another branch's plain values, which this one should repeat, if `has_stand_in`.
+
+        Freezing an input changes no value. An all-wrapped run that gives these needs no plain run.
+        """
+        return None
 
     def earlier_mismatch(self, mix: int) -> bool:
         """Whether an earlier phase already goes wrong with this mix."""
@@ -100,6 +110,10 @@ class Branch(abc.ABC):
 
     def judge(self, mix: int, log: Log | None = None) -> Observation:
         """Compares the mix's run, made here unless it is given, with the plain run."""
+        if mix == self.sources and self.has_stand_in:
+            log = log or self.run(mix)
+            if self.agrees_with_stand_in(log):
+                return _observation_of(log, ())
         expected = self.reference
         if expected.error is not None:
             return Observation(stopped=True)
@@ -114,7 +128,13 @@ class Branch(abc.ABC):
         if suspect and not self.earlier_mismatch(mix):
             log, mismatch, unseen = self._confirm(mix)
         events = self._located(log.events, mix, scratch=False)
-        return Observation(events, log.leads, log.trace, mismatch, log.error is not None, unseen)
+        return _observation_of(log, events, mismatch, unseen)
+
+    def agrees_with_stand_in(self, log: Log) -> bool:
+        if log.error is not None or log.events:
+            return False
+        expected = self.stand_in()
+        return expected is not None and self.sample.subject.comparer.agree(log.value, expected)
 
     def mixed(
         self, tensors: list[torch.Tensor], mix: int, recorder: Recorder, first: int = 0
@@ -127,6 +147,8 @@ class Branch(abc.ABC):
         return tensors
 
     def _observe_scratch(self, mix: int) -> Observation:
+        if self.plain_error:
+            return Observation(stopped=True)
         log = self.run(mix, scratch=True)
         if log.error is not None:
             log = self.run(mix, scratch=True, alone=True)
@@ -179,6 +201,14 @@ class Branch(abc.ABC):
             traced = self.run(mix, scratch=scratch, alone=True).events
         rules = {event.rule for event in events}
         return [event for event in traced if event.rule in rules] or events
+
+
+def _observation_of(
+    log: Log, events: Sequence[Event], mismatch: Mismatch | None = None, unseen: str | None = None
+) -> Observation:
+    uses_plain = log.meets_plain or torch.Tensor in map(type, log.value or ())
+    stopped = log.error is not None
+    return Observation(events, log.leads, log.trace, uses_plain, mismatch, stopped, unseen)
 
 
 def leave_one_out_and_alone(mask: int) -> list[int]:

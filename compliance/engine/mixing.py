@@ -43,25 +43,28 @@ class Mixer:
                 mix = mix - 1 & everything
             attempt(everything, scratch=True)
             return seen
-        thorough = self._deserves_every_run(branch, attempt(everything))
-        if thorough:
+        all_wrapped = attempt(everything)
+        is_new = self._is_new(branch, all_wrapped)
+        if branch.main or is_new:
             # ATen asks of each operand whether it is a subclass, so each must be one alone.
             for index in bits(everything):
                 attempt(1 << index)
+        # A scratch tensor can affect the result only as an operand or as an output.
+        if is_new or (all_wrapped.uses_plain and not branch.is_one_of_many):
             attempt(everything, scratch=True)
-        self._follow_leads(branch, attempt, thorough)
+        self._follow_leads(branch, attempt, branch.main or is_new)
         return seen
 
-    def _deserves_every_run(self, branch: Branch, all_wrapped: Observation) -> bool:
-        """Side branches number two for each tensor, so only those that run new code get more."""
-        trace = branch.label, branch.sources, *all_wrapped.trace
-        if branch.sources.bit_count() <= _FEW_SOURCES:
+    def _is_new(self, branch: Branch, all_wrapped: Observation) -> bool:
+        """Whether the branch runs code that no earlier one of this op has run."""
+        if branch.is_one_of_many and branch.sources.bit_count() > _FEW_SOURCES:
+            is_new = not self._operators.issuperset(all_wrapped.trace)
+        else:
+            trace = branch.label, branch.sources, branch.sample.switches, *all_wrapped.trace
             is_new = trace not in self._traces
             self._traces.add(trace)
-        else:
-            is_new = not self._operators.issuperset(all_wrapped.trace)
         self._operators.update(all_wrapped.trace)
-        return branch.main or is_new
+        return is_new
 
     def _follow_leads(
         self, branch: Branch, attempt: Callable[[int], Observation], thorough: bool

@@ -87,6 +87,12 @@ class Sample:
             for name, (root, _) in zip(names, self._paths, strict=True)
         ]
 
+    @functools.cached_property
+    def switches(self) -> tuple[Any, ...]:
+        """The flags and modes among the arguments: what an op most often branches on."""
+        values = (*self.given.args, *self.given.kwargs.values())
+        return (*self.given.kwargs, *(v for v in values if v is None or type(v) in (bool, str)))
+
     def select(self, arguments: Iterable[int | str]) -> int:
         """The tensors in the arguments with these positions or names."""
         wanted = set(arguments)
