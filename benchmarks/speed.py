@@ -28,6 +28,11 @@ from opinfo.samples import Make
 from opinfo.torch_db import OPS
 
 GIVE_UP_AFTER = 240  # CPU seconds for torch's checker on one pair
+# It does not finish these in that time, so they would only make the run longer.
+HOPELESS = {
+    ("nn.functional.multi_head_attention_forward", "forward"),
+    ("nn.functional.multi_head_attention_forward", "forward_ad"),
+}
 
 
 class GaveUp(BaseException):
@@ -63,7 +68,7 @@ def measure(op: Any) -> list[dict[str, Any]]:
         pairs.append({**pair, "ours": time.process_time() - start, "floor": floors[result.check]})
         start = time.process_time()
     for pair in pairs:
-        passed = pair["status"] == "passed"
+        passed = pair["status"] == "passed" and (op.name, pair["check"]) not in HOPELESS
         pair["torch"] = passed and seconds_if_it_passes(
             rival.torch_checker, op.theirs, pair["check"]
         )

@@ -12,6 +12,7 @@ from subclasses import private
 from subclasses.private import Operator
 
 _RESIZERS = {"aten::resize_", "aten::resize_as_", "aten::set_", "aten::_resize_output_"}
+_SIZE_COMPARISONS = {"aten::is_same_size", "aten::_has_same_storage_numel"}
 _TRAINING_FLAGS = ("training", "train", "use_input_stats")
 _STATISTICS = ("running_mean", "running_var")
 
@@ -34,6 +35,7 @@ class Facts:
     written: tuple[Written, ...]
     is_builtin: bool
     is_composite: bool
+    compares_sizes: bool
     resizes: bool
     reshapes_in_place: bool
     reads_item: bool
@@ -108,6 +110,7 @@ def _read_facts(operator: Operator) -> Facts:
         written=written,
         is_builtin=operator.namespace == "aten",
         is_composite=is_composite,
+        compares_sizes=schema.name in _SIZE_COMPARISONS,
         resizes=schema.name in _RESIZERS,
         reshapes_in_place=torch.Tag.inplace_view in tags,
         reads_item=reads_item,

@@ -43,6 +43,8 @@ class Wrapper(torch.Tensor):
         cls, operator: Operator, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         facts = known_facts.get(id(operator)) or facts_of(operator)
+        if facts.compares_sizes:  # forward AD asks twice for every tangent
+            return facts.kernel(unwrap(args[0]), unwrap(args[1]))
         operands: list[Any] = []
         plain_args = _unwrap_all(args, operands)
         plain_kwargs = {}

@@ -94,9 +94,9 @@ class Comparer:
             return f"is on {actual.device}, not {expected.device}"
         if not values or actual.is_meta:
             return None
-        tolerance = self.tolerance(expected.dtype)
         if actual.dtype is not torch.complex32 and torch.equal(actual, expected):
             return None
+        tolerance = self.tolerance(expected.dtype)
         return _worst_element(actual.detach(), expected.detach(), tolerance)
 
 

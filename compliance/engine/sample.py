@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -21,12 +21,10 @@ if TYPE_CHECKING:
 _THE_OP = object()  # the root of a module's own parameters
 
 
-def bits(mask: int) -> Iterator[int]:
+@functools.lru_cache(maxsize=1024)
+def bits(mask: int) -> tuple[int, ...]:
     """The positions of the ones in `mask`. A set of tensors is a mask of their indices."""
-    while mask:
-        lowest = mask & -mask
-        yield lowest.bit_length() - 1
-        mask ^= lowest
+    return tuple(index for index in range(mask.bit_length()) if mask >> index & 1)
 
 
 def mask_of(indices: Iterable[int]) -> int:

@@ -44,6 +44,7 @@ FAULTS: dict[str, list[ExpectedFailure]] = {
             "backward",
             "mixed-inplace",
             "the gradient through the mean is added in place to the one through the output",
+            torch="<2.14",
         )
     ],
     "nn.functional.embedding": [_RENORM],
@@ -65,7 +66,9 @@ FAULTS: dict[str, list[ExpectedFailure]] = {
         )
     ],
     "nn.functional.linear_cross_entropy.chunked_none": [
-        ExpectedFailure("backward", "mixed-inplace", _CHUNKED, count=7),
-        ExpectedFailure("backward", "mixed-out", _CHUNKED, count=5),
+        ExpectedFailure("backward", "mixed-inplace", _CHUNKED, count=7, torch="==2.13.*"),
+        ExpectedFailure("backward", "mixed-out", _CHUNKED, count=5, torch="==2.13.*"),
+        ExpectedFailure("backward", "mixed-inplace", _CHUNKED, count=10, torch=">=2.14"),
+        ExpectedFailure("backward", "mixed-out", _CHUNKED, count=6, torch=">=2.14"),
     ],
 }

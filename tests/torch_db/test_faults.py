@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from packaging.specifiers import SpecifierSet
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map_only
@@ -107,7 +108,7 @@ def test_every_fault_is_accounted_for():
         (op, entry.rule)
         for op, entries in FAULTS.items()
         for entry in entries
-        if entry.device is None and (entry.torch is None or "2.13" in entry.torch)
+        if entry.device is None and "2.13.0" in SpecifierSet(entry.torch or "")
     }
     assert listed == {*UNDER_VMAP, *NO_ORACLE, ("nn.functional.poisson_nll_loss", "mixed-inplace")}
 
