@@ -4,7 +4,15 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup check test lint
+# The two ends of what is supported. The default environment lies between them.
+OLDEST_PYTHON ?= python3.10
+NEWEST_PYTHON ?= python3.13
+OLDEST := VENV=.matrix/oldest PYTHON=$(OLDEST_PYTHON) TORCH=torch==2.6.0
+NEWEST := VENV=.matrix/newest PYTHON=$(NEWEST_PYTHON) TORCH=torch
+
+REPORT = reports/torch-$(shell $(BIN)/python -c 'import torch; print(torch.__version__.split("+")[0])').md
+
+.PHONY: setup check test test-browser lint lint-action matrix report reports check-report
 
 setup: $(READY)
 
@@ -19,8 +27,41 @@ check: $(READY)
 test: $(READY)
 	$(BIN)/python -m pytest -n auto
 
+# Needs chromium and chromedriver on PATH.
+test-browser: $(READY)
+	$(BIN)/python -m pytest tests/browser
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# actionlint reads action.yml only through a workflow, in a folder that looks like a repository.
+lint-action:
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
+	mkdir -p "$$folder/.git" "$$folder/.github/workflows" && \
+	cp action.yml "$$folder" && cp examples/workflow.yml "$$folder/.github/workflows" && \
+	cd "$$folder" && actionlint
+
+matrix:
+	$(MAKE) check test $(OLDEST)
+	$(MAKE) check test
+	$(MAKE) check test $(NEWEST)
+
+report: $(READY)
+	$(BIN)/compliance check opinfo.torch_db --markdown $(REPORT)
+
+reports:
+	$(MAKE) report
+	$(MAKE) report $(NEWEST)
+
+# Gates torch's op database, and fails if the committed report is stale. The build's name, such as
+# +cpu, is no part of the comparison.
+check-report: $(READY)
+	mkdir -p build
+	$(BIN)/compliance check opinfo.torch_db --markdown build/report.md > build/report.log || \
+		{ cat build/report.log; exit 1; }
+	tail -n 1 build/report.log
+	diff -u -I 'torch [0-9][0-9.]*.*seed' $(REPORT) build/report.md || \
+		{ echo "$(REPORT) is stale: run 'make report'"; exit 1; }
