@@ -30,8 +30,8 @@ tree_leaves = torch.utils._pytree.tree_leaves
 tree_map_only = torch.utils._pytree.tree_map_only
 
 # Inside __torch_dispatch__ torch turns off every key above Python, so a kernel that makes a lazy
-# conjugate or a zero tensor, or calls vmap, would go wrong. A plain call reaches its kernel with only
-# autograd turned off, and autocast already applied.
+# conjugate or a zero tensor, or calls vmap, would go wrong. A plain call reaches its kernel with
+# only autograd turned off, and autocast already applied.
 _ON = _C.DispatchKeySet(_Key.BackendSelect)
 _OFF = functools.reduce(
     _C.DispatchKeySet.add,

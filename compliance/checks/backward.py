@@ -168,8 +168,6 @@ class Backward(MixedCheck):
         main = self.branch_type(forward, used)
         if error := main.reference.error:
             raise error if isinstance(error, Skip) else derivative_failure(self.derivative, error)
-        if all(gradient is None for gradient in main.reference.value):
-            raise Skip(f"nothing to differentiate: the {self.derivative} reaches no input")
         yield main
         for part in leave_one_out_and_alone(used):
             yield self.branch_type(forward, part, main)

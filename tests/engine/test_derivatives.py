@@ -5,6 +5,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import compliance
+from opinfo import OpInfo, SampleInput
 
 DERIVATIVES = ["backward", "forward_ad", "double_backward"]
 
@@ -100,6 +101,20 @@ def test_backward_faults(fault, error, when, verdict):
 )
 def test_jvp_faults(fault, error, verdict):
     assert verdict(jvp_with(fault), check="forward_ad")[1] == [error]
+
+
+def test_a_backward_that_gives_no_gradient_is_still_checked(verdict):
+    function = product(lambda ctx, a, b, g, h: (spill(a), None))
+    assert verdict(function, check="backward")[1] == [("mixed-inplace", "a")]
+
+
+def test_a_side_branch_is_checked_on_every_sample():
+    def function(a, b):
+        return a.clone().mul_(b) if len(a) > 9 and not b.requires_grad else a * b
+
+    op = OpInfo("late", function, lambda make: [SampleInput(make(n), make(n)) for n in (2, 3, 10)])
+    (finding,) = compliance.run([op], checks=["forward"]).findings
+    assert (finding.rule, finding.sample) == ("mixed-inplace", 3)
 
 
 def test_cotangents_are_not_ones(verdict):

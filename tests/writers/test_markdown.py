@@ -94,7 +94,7 @@ expected[item]: gelu, backward: a value is read
 **1 result:** values are not compared
 
 - `backward`: `rrelu`
-""",  # noqa: E501
+""",
     )
 
 

@@ -43,7 +43,7 @@ error: broken, backward: sample 1 raises
 
 crashed: segv, backward (cuda, float16): SIGSEGV
 
-1 failed, 1 crashed, 1 error, 1 xpassed, 1 xfailed, 2 skipped, 3 passed, 1 warning (10 ops, torch 2.13.0, seed 0)""",  # noqa: E501
+1 failed, 1 crashed, 1 error, 1 xpassed, 1 xfailed, 2 skipped, 3 passed, 1 warning (10 ops, torch 2.13.0, seed 0)""",
     )
 
 
