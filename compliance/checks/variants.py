@@ -10,24 +10,26 @@ from typing import Any
 import torch
 
 from compliance.checks import plain
-from compliance.checks.backward import Backward, differentiable_outputs, random_cotangents
+from compliance.checks.backward import Backward
 from compliance.checks.base import Check, PlainFailure, Skip, derivative_failure
-from compliance.checks.calculus.maps import scattered
 from compliance.checks.errors import is_declared_refusal
 from compliance.checks.forward import Forward, grad_condition
-from compliance.checks.forward_ad import Duals, ForwardAD
+from compliance.checks.forward_ad import ForwardAD
+from compliance.checks.outcomes import (
+    Values,
+    draws_random_numbers,
+    gradients_of,
+    outputs_of,
+    tangents_of,
+    written_through_out,
+)
 from compliance.engine import private, signatures, wording
 from compliance.engine.branch import leave_one_out_and_alone
-from compliance.engine.comparison import leaves
-from compliance.engine.isolation import reseed
-from compliance.engine.sample import Sample, bits
+from compliance.engine.sample import Sample
 from compliance.engine.subject import Subject
 from compliance.engine.tally import Tally
 from opinfo.declared import VARIANTS
 from subclasses import location
-
-# What one way of running a sample gives, by the name to call each value in a message.
-Values = dict[str, Any]
 
 _FORMS = {"inplace": "the in-place variant", "out": "the out= variant", "method": "the method"}
 
@@ -49,7 +51,7 @@ class Variants(Check):
     def examine(self, sample: Sample) -> None:
         sample = plain.as_op(self.subject, sample.given, sample.number)
         mask = plain.working_mask(sample)
-        outputs = list(_outputs(sample, mask).values())
+        outputs = list(outputs_of(sample, mask).values())
         unfit = plain.unfit_for_inplace(sample, outputs) if "inplace" in self._variants else None
         for variant in self._variants:
             form = plain.as_variant(sample, variant)
@@ -70,11 +72,11 @@ class Variants(Check):
         """Compares values, and if they agree, which it returns, derivatives too."""
         compare = functools.partial(self._compare, variant, sample, form)
         # Without grad the inputs keep their layout; with it, a written one is a dense copy.
-        if not all(compare("forward", _outputs, m) for m in dict.fromkeys([None, mask])):
+        if not all(compare("forward", outputs_of, m) for m in dict.fromkeys([None, mask])):
             return False
         for part in [mask, *leave_one_out_and_alone(mask)] if mask else []:
-            compare("backward", _gradients, part)
-            compare("jvp", _tangents, part)
+            compare("backward", gradients_of, part)
+            compare("jvp", tangents_of, part)
         return True
 
     def _compare_out(self, sample: Sample, form: Sample, outputs: list[Any]) -> None:
@@ -82,10 +84,10 @@ class Variants(Check):
             self.tally.note("the out= variant was not run where an output is not a tensor")
             return
         # Random numbers fill a tensor in an order that depends on its layout.
-        for contiguous in (True,) if _draws_random_numbers(sample) else (True, False):
-            written = functools.partial(_written, outputs=outputs, contiguous=contiguous)
+        for contiguous in (True,) if draws_random_numbers(sample) else (True, False):
+            written = functools.partial(written_through_out, outputs=outputs, contiguous=contiguous)
             condition = None if contiguous else "`out` is not contiguous"
-            self._compare("out", sample, form, "forward", _outputs, None, written, condition)
+            self._compare("out", sample, form, "forward", outputs_of, None, written, condition)
 
     def _compare(
         self,
@@ -183,62 +185,6 @@ class Variants(Check):
         if site is None and signatures.definition_of(form.function) is None:
             site = signatures.definition_of(self.subject.op.op)
         self.report(form, "variant-mismatch", message, cause=cause, site=site, **fields)
-
-
-def _named(values: Sequence[Any], prefix: str = "") -> Values:
-    if len(values) == 1:
-        return {f"{prefix}the output": values[0]}
-    return {f"{prefix}output {index}": value for index, value in enumerate(values)}
-
-
-def _finished(sample: Sample, mask: int | None) -> tuple[list[torch.Tensor], list[Any]]:
-    made = plain.plain_pass(sample, mask)
-    if made.log.error is not None:
-        raise made.log.error
-    return made.leaves, plain.outputs_in(sample, made.log.value)
-
-
-def _outputs(sample: Sample, mask: int | None) -> Values:
-    return _named(_finished(sample, mask)[1])
-
-
-def _gradients(sample: Sample, mask: int) -> Values:
-    inputs, outputs = _finished(sample, mask)
-    cotangents = random_cotangents(sample, outputs, differentiable_outputs(outputs))
-    gradients = plain.pull_back(outputs, plain.picked(inputs, mask), cotangents)
-    names = [f"the gradient of `{sample.names[index]}`" for index in bits(mask)]
-    return dict(zip(names, gradients, strict=True))
-
-
-def _tangents(sample: Sample, mask: int) -> Values:
-    log = plain.push_forward(Duals(sample), mask)
-    if log.error is not None:
-        raise log.error
-    if all(tangent is None for tangent in log.value):
-        raise NotImplementedError("no output has a tangent")
-    return _named(log.value, "the tangent of ")
-
-
-def _draws_random_numbers(sample: Sample) -> bool:
-    def next_draw() -> torch.Tensor:
-        return torch.rand(4, device=sample.subject.make.device)
-
-    plain.plain_pass(sample, None)
-    after_the_op = next_draw()
-    reseed(sample.subject.seed)
-    return not torch.equal(after_the_op, next_draw())
-
-
-def _written(form: Sample, outputs: list[torch.Tensor], contiguous: bool) -> Values:
-    """What the out= variant leaves in tensors that held something else."""
-    outs = [torch.full_like(output.detach(), 77).contiguous() for output in outputs]
-    outs = outs if contiguous else [scattered(out) for out in outs]
-    function, args, kwargs = form.bind(form.fresh(0))
-    reseed(form.subject.seed)
-    returned = function(*args, **{**kwargs, "out": outs[0] if len(outs) == 1 else tuple(outs)})
-    if returned is not None and list(map(id, leaves(returned))) != list(map(id, outs)):
-        raise ValueError("it returns another tensor than `out`")
-    return _named(outs)
 
 
 CHECK = Variants
