@@ -27,7 +27,7 @@ from compliance.options import Options
 from opinfo.samples import Make
 from opinfo.torch_db import OPS
 
-GIVE_UP_AFTER = 240  # CPU seconds for torch's checker on one pair
+GIVE_UP_AFTER = 240  # seconds for torch's checker on one pair
 # It does not finish these in that time, so they would only make the run longer.
 HOPELESS = {
     ("nn.functional.multi_head_attention_forward", "forward"),
@@ -45,13 +45,13 @@ def give_up(*_: object) -> None:
 
 def seconds_if_it_passes(run: Callable[[Any, str], None], op: Any, check: str) -> float | None:
     start = time.process_time()
-    signal.setitimer(signal.ITIMER_PROF, GIVE_UP_AFTER)
+    signal.setitimer(signal.ITIMER_REAL, GIVE_UP_AFTER)
     try:
         run(op, check)
     except (Exception, GaveUp):
         return None
     finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
     return time.process_time() - start
 
 
@@ -82,7 +82,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    signal.signal(signal.SIGPROF, give_up)
+    signal.signal(signal.SIGALRM, give_up)
     gc.freeze()  # or whichever checker triggers a collection pays for walking the database
 
     pairs = [pair for op in OPS if options.k in op.name for pair in measure(op)]

@@ -50,7 +50,8 @@ class TorchOpInfo(OpInfo):
 
     def __init__(self, theirs: Any, expected_failures: Iterable[ExpectedFailure] = ()) -> None:
         name = name_of(theirs)
-        super().__init__(name, theirs.op, self._samples, expected_failures=expected_failures)
+        op = private.without_own_seeding(theirs.op)
+        super().__init__(name, op, self._samples, expected_failures=expected_failures)
         self.theirs = theirs
         self.defined_in = None
 

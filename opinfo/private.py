@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,3 +47,20 @@ def samples_of(theirs: Any, device: str, dtype: Any, requires_grad: bool) -> Ite
         yield from theirs.sample_inputs(device, dtype, requires_grad=requires_grad)
     else:  # torch's own method resets every seed to a constant, and walks the stack
         yield from theirs.sample_inputs_func(theirs, device, dtype, requires_grad)
+
+
+def without_own_seeding(op: Any) -> Any:
+    """torch's random ops call through `wrapper_set_seed`, which formats a stack trace each time.
+
+    The checks reset the seed before every call anyway.
+    """
+    if not isinstance(op, types.FunctionType) or "wrapper_set_seed" not in op.__code__.co_names:
+        return op
+    names = {**op.__globals__, "wrapper_set_seed": _call}
+    copy = types.FunctionType(op.__code__, names, op.__name__, op.__defaults__, op.__closure__)
+    copy.__kwdefaults__ = op.__kwdefaults__
+    return copy
+
+
+def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)

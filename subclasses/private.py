@@ -95,6 +95,10 @@ def replace_contents(tensor: torch.Tensor, other: torch.Tensor) -> None:
         data_attribute.__set__(tensor, other)
 
 
+def may_have_been_written(tensor: torch.Tensor) -> bool:
+    return tensor.is_inference() or tensor._version > 0
+
+
 def storage_id(tensor: torch.Tensor) -> int | None:
     return int(_C._storage_id(tensor)) if _C._has_storage(tensor) else None
 

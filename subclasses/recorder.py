@@ -40,13 +40,13 @@ class Lead(NamedTuple):
 
 
 class Log:
-    __slots__ = ("error", "events", "leads", "meets_plain", "trace", "value")
+    __slots__ = ("error", "events", "leads", "meets_scratch", "trace", "value")
 
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.leads: list[Lead] = []
         self.trace: list[str] = []  # every operator that met a wrapper
-        self.meets_plain = False  # whether one of them had a plain operand
+        self.meets_scratch = False  # whether one of them had a plain operand that was written to
         self.value: Any = None
         self.error: Exception | None = None
 

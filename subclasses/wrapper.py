@@ -52,20 +52,20 @@ class Wrapper(torch.Tensor):
             plain_kwargs = dict(zip(kwargs, _unwrap_all(kwargs.values(), operands), strict=True))
         origins = 0
         log = None
-        meets_plain = False
+        meets_scratch = False
         for operand in operands:
             if type(operand) is Wrapper and operand.recorder.log is not None:
                 origins |= operand.origins
                 recorder = operand.recorder
                 log = recorder.log
-            else:
-                meets_plain = True
+            elif private.may_have_been_written(operand):
+                meets_scratch = True
         if log is None:
             with as_in_a_kernel():
                 return facts.kernel(*plain_args, **plain_kwargs)
         log.trace.append(facts.name)
-        if meets_plain:
-            log.meets_plain = True
+        if meets_scratch:
+            log.meets_scratch = True
         if not facts.needs_a_look:
             with as_in_a_kernel():
                 result = facts.kernel(*plain_args, **plain_kwargs)

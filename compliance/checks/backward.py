@@ -12,7 +12,7 @@ from compliance.checks.base import PlainFailure, Skip, derivative_failure
 from compliance.checks.forward import ForwardBranch, Pass, output_name
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import layouts, private, signatures
-from compliance.engine.branch import Branch, EarlierPhaseFailed, leave_one_out_and_alone
+from compliance.engine.branch import Branch, EarlierPhaseFailed
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample, bits, mask_of
 from subclasses.location import Site
@@ -169,9 +169,9 @@ class Backward(MixedCheck):
         if error := main.reference.error:
             raise error if isinstance(error, Skip) else derivative_failure(self.derivative, error)
         yield main
-        for part in leave_one_out_and_alone(used):
+        for part in self.parts(used):
             yield self.branch_type(forward, part, main)
-        for part in leave_one_out_and_alone(sample.requires_grad):
+        for part in self.parts(sample.requires_grad):
             frozen = ForwardBranch(sample, part, sample.differentiable_form, like=forward)
             if used := differentiable_outputs(frozen.outputs):
                 yield self.branch_type(frozen, used, main)

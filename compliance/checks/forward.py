@@ -12,7 +12,7 @@ import torch
 from compliance.checks.base import PlainFailure, Skip
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import private, wording
-from compliance.engine.branch import Branch, leave_one_out_and_alone
+from compliance.engine.branch import Branch
 from compliance.engine.comparison import leaves
 from compliance.engine.sample import Sample, bits, mask_of
 from subclasses.recorder import Log, Recorder
@@ -152,30 +152,28 @@ def grad_condition(sample: Sample, mask: int, singular: str, plural: str) -> str
     return f"only {wording.listed(names)} {singular if len(names) == 1 else plural}"
 
 
-def forward_branches(sample: Sample) -> Iterator[ForwardBranch]:
-    given = sample.requires_grad
-    as_given, without_grad = ForwardBranch(sample, given), ForwardBranch(sample, NO_GRAD)
-    yield as_given
-    yield without_grad
-    inexact = (t.is_floating_point() or t.is_complex() for t in sample.tensors)
-    opposite = 0 if given else mask_of(i for i, is_inexact in enumerate(inexact) if is_inexact)
-    if opposite != given:
-        yield ForwardBranch(sample, opposite, like=without_grad)
-    for part in leave_one_out_and_alone(given):
-        yield ForwardBranch(sample, part, like=as_given)
+def _inexact_tensors(sample: Sample) -> int:
+    return mask_of(
+        i for i, t in enumerate(sample.tensors) if t.is_floating_point() or t.is_complex()
+    )
 
 
 class Forward(MixedCheck):
     def branches(self, sample: Sample) -> Iterator[Branch]:
-        branches = forward_branches(sample)
-        as_given, without_grad = next(branches), next(branches)
+        given = sample.requires_grad
+        as_given, without_grad = ForwardBranch(sample, given), ForwardBranch(sample, NO_GRAD)
         if error := as_given.plain_error:
             if without_grad.plain_error or not sample.requires_grad:
                 raise PlainFailure("the op", error)
             self.tally.note(f"checked without grad only: with it, {wording.first_line(error)}")
         yield as_given
         yield without_grad
-        yield from branches
+        for part in self.parts(given):
+            yield ForwardBranch(sample, part, like=as_given)
+        if given and self.mixer.sample_is_new:
+            yield ForwardBranch(sample, 0, like=without_grad)
+        if not given and (inexact := _inexact_tensors(sample)):
+            yield ForwardBranch(sample, inexact, like=without_grad)
         if not sample.mixable:
             raise Skip("there is no tensor to wrap among the arguments")
 

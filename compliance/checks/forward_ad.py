@@ -13,7 +13,7 @@ from compliance.checks.base import PlainFailure, Skip, derivative_failure
 from compliance.checks.forward import ForwardBranch, call, grad_condition, output_name
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import diagnosis, layouts, private, wording
-from compliance.engine.branch import Branch, leave_one_out_and_alone
+from compliance.engine.branch import Branch
 from compliance.engine.mixing import Mixer
 from compliance.engine.sample import Sample, bits
 from subclasses.location import Site
@@ -99,7 +99,7 @@ class ForwardAD(MixedCheck):
         if all(tangent is None for tangent in main.reference.value[1::2]):
             raise Skip("nothing to differentiate: no output has a tangent")
         yield main
-        for part in leave_one_out_and_alone(sample.requires_grad):
+        for part in self.parts(sample.requires_grad):
             yield DualBranch(duals, part)
 
     def is_earlier(self, event: Event, branch: Branch, mix: int) -> bool:

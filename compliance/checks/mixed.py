@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 
 from compliance.checks.base import Check
 from compliance.engine import diagnosis, wording
-from compliance.engine.branch import Branch, Mismatch, Observation
+from compliance.engine.branch import Branch, Mismatch, Observation, parts_of
 from compliance.engine.mixing import Mixer, smallest_mix
 from compliance.engine.sample import Sample, bits
 from compliance.engine.subject import Subject
@@ -31,6 +31,10 @@ class MixedCheck(Check):
     def formula_site(self, branch: Branch) -> Site | None:
         """Where to point for a wrong value, if not at the op."""
         return None
+
+    def parts(self, mask: int) -> list[int]:
+        """Which inputs, outputs or tangents to keep in each side branch, once the main one ran."""
+        return parts_of(mask, alone_too=self.mixer.sample_is_new)
 
     def examine(self, sample: Sample) -> None:
         if left_alone := sample.everything & ~sample.mixable:

@@ -24,7 +24,7 @@ from compliance.checks.outcomes import (
     written_through_out,
 )
 from compliance.engine import private, signatures, wording
-from compliance.engine.branch import leave_one_out_and_alone
+from compliance.engine.branch import parts_of
 from compliance.engine.sample import Sample
 from compliance.engine.subject import Subject
 from compliance.engine.tally import Tally
@@ -74,7 +74,7 @@ class Variants(Check):
         # Without grad the inputs keep their layout; with it, a written one is a dense copy.
         if not all(compare("forward", outputs_of, m) for m in dict.fromkeys([None, mask])):
             return False
-        for part in [mask, *leave_one_out_and_alone(mask)] if mask else []:
+        for part in [mask, *parts_of(mask)] if mask else []:
             compare("backward", gradients_of, part)
             compare("jvp", tangents_of, part)
         return True

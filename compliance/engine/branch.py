@@ -32,7 +32,7 @@ class Observation:
     events: Sequence[Event] = ()
     leads: Sequence[Lead] = ()
     trace: Sequence[str] = ()
-    uses_plain: bool = False  # a plain tensor met a wrapper, or was returned
+    uses_scratch: bool = False  # a written plain tensor met a wrapper, or a plain one was returned
     mismatch: Mismatch | None = None
     stopped: bool = False  # the run raised
     unseen: str | None = None  # what could not be looked at, and why
@@ -206,13 +206,13 @@ class Branch(abc.ABC):
 def _observation_of(
     log: Log, events: Sequence[Event], mismatch: Mismatch | None = None, unseen: str | None = None
 ) -> Observation:
-    uses_plain = log.meets_plain or torch.Tensor in map(type, log.value or ())
+    uses_scratch = log.meets_scratch or torch.Tensor in map(type, log.value or ())
     stopped = log.error is not None
-    return Observation(events, log.leads, log.trace, uses_plain, mismatch, stopped, unseen)
+    return Observation(events, log.leads, log.trace, uses_scratch, mismatch, stopped, unseen)
 
 
-def leave_one_out_and_alone(mask: int) -> list[int]:
-    """The parts of `mask` that lack one member or have only one. Formulas branch on both."""
+def parts_of(mask: int, *, alone_too: bool = True) -> list[int]:
+    """The parts of `mask` that lack one member, then those that have only one."""
     singles = [1 << index for index in bits(mask)]
-    parts = dict.fromkeys([*(mask ^ single for single in singles), *singles])
+    parts = dict.fromkeys([*(mask ^ single for single in singles), *singles * alone_too])
     return [part for part in parts if part not in (0, mask)]

@@ -11,6 +11,7 @@ import torch
 
 import opinfo.adapter
 import opinfo.descriptor
+import opinfo.private
 import opinfo.samples
 from compliance import checks as checks_package
 from compliance.checks import CHECKS
@@ -30,7 +31,7 @@ from opinfo import DescriptorError, OpInfo, SampleInput
 from subclasses import location
 
 location.hide(os.path.dirname(checks_package.__path__[0]) + os.sep)
-for _module in (opinfo.adapter, opinfo.descriptor, opinfo.samples):
+for _module in (opinfo.adapter, opinfo.descriptor, opinfo.private, opinfo.samples):
     location.hide(str(_module.__file__))
 
 

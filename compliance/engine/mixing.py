@@ -20,6 +20,7 @@ class Mixer:
     """Explores the branches of one check, remembering across an op's samples what it has seen."""
 
     def __init__(self, exhaustive: bool) -> None:
+        self.sample_is_new = True  # whether the last main branch ran new code
         self._exhaustive = exhaustive
         self._operators: set[str] = set()
         self._traces: set[Hashable] = set()
@@ -45,12 +46,13 @@ class Mixer:
             return seen
         all_wrapped = attempt(everything)
         is_new = self._is_new(branch, all_wrapped)
+        if branch.main:
+            self.sample_is_new = is_new
         if branch.main or is_new:
             # ATen asks of each operand whether it is a subclass, so each must be one alone.
             for index in bits(everything):
                 attempt(1 << index)
-        # A scratch tensor can affect the result only as an operand or as an output.
-        if is_new or (all_wrapped.uses_plain and not branch.is_one_of_many):
+        if is_new or (all_wrapped.uses_scratch and not branch.is_one_of_many):
             attempt(everything, scratch=True)
         self._follow_leads(branch, attempt, branch.main or is_new)
         return seen

@@ -16,7 +16,17 @@ _RENORM = ExpectedFailure(
     "forward", "mixed-inplace", "with max_norm it rescales the indexed rows of weight in place"
 )
 _RESIZE = ExpectedFailure("forward", "resize", "resizing is what the op is for")
-_CHUNKED = "its backward accumulates chunks into buffers that are made from one operand"
+
+
+def _chunked(torch: str, dtypes: tuple[str, ...], inplace: int, out: int) -> list[ExpectedFailure]:
+    """How many lines are at fault depends on the release, and on the accumulator's dtype."""
+    reason = "its backward accumulates chunks into buffers that are made from one operand"
+    return [
+        ExpectedFailure("backward", rule, reason, count=count, torch=torch, dtype=dtype)
+        for dtype in dtypes
+        for rule, count in (("mixed-inplace", inplace), ("mixed-out", out))
+    ]
+
 
 FAULTS: dict[str, list[ExpectedFailure]] = {
     "item": [ExpectedFailure("forward", "item", "reading the value is what the op is for")],
@@ -66,9 +76,8 @@ FAULTS: dict[str, list[ExpectedFailure]] = {
         )
     ],
     "nn.functional.linear_cross_entropy.chunked_none": [
-        ExpectedFailure("backward", "mixed-inplace", _CHUNKED, count=7, torch="==2.13.*"),
-        ExpectedFailure("backward", "mixed-out", _CHUNKED, count=5, torch="==2.13.*"),
-        ExpectedFailure("backward", "mixed-inplace", _CHUNKED, count=10, torch=">=2.14"),
-        ExpectedFailure("backward", "mixed-out", _CHUNKED, count=6, torch=">=2.14"),
+        *_chunked("==2.13.*", ("float32", "float64"), inplace=7, out=5),
+        *_chunked("==2.13.*", ("float16", "bfloat16"), inplace=8, out=4),
+        *_chunked(">=2.14", ("float32",), inplace=10, out=6),
     ],
 }
