@@ -36,6 +36,7 @@ class Facts:
     is_builtin: bool
     is_composite: bool
     compares_sizes: bool
+    is_view: bool  # one view of its one tensor, which comes first
     resizes: bool
     reshapes_in_place: bool
     reads_item: bool
@@ -98,6 +99,7 @@ def _read_facts(operator: Operator) -> Facts:
     written = tuple(_written_arguments(operator, arguments))
     tags = set(operator.tags)
     is_composite = private.is_composite(operator)
+    is_builtin = operator.namespace == "aten"
     reads_item = schema.name == "aten::_local_scalar_dense"
     depends_on_data = not reads_item and bool(
         tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -108,15 +110,25 @@ def _read_facts(operator: Operator) -> Facts:
         kernel=private.kernel_of(operator),
         arguments=arguments,
         written=written,
-        is_builtin=operator.namespace == "aten",
+        is_builtin=is_builtin,
         is_composite=is_composite,
         compares_sizes=schema.name in _SIZE_COMPARISONS,
+        is_view=is_builtin and not is_composite and _is_simple_view(schema),
         resizes=schema.name in _RESIZERS,
         reshapes_in_place=torch.Tag.inplace_view in tags,
         reads_item=reads_item,
         depends_on_data=depends_on_data,
         needs_a_look=bool(written) or is_composite or reads_item or depends_on_data,
     )
+
+
+def _is_simple_view(schema: Any) -> bool:
+    takes_tensors = ["Tensor" in str(argument.type) for argument in schema.arguments]
+    if takes_tensors[:1] != [True] or any(takes_tensors[1:]) or len(schema.returns) != 1:
+        return False
+    (result,) = schema.returns
+    is_alias = result.alias_info is not None and not result.alias_info.is_write
+    return is_alias and str(result.type) == "Tensor"
 
 
 def _written_arguments(operator: Operator, names: tuple[str, ...]) -> Iterator[Written]:

@@ -45,6 +45,11 @@ class Wrapper(torch.Tensor):
         facts = known_facts.get(id(operator)) or facts_of(operator)
         if facts.compares_sizes:  # forward AD asks twice for every tangent
             return facts.kernel(unwrap(args[0]), unwrap(args[1]))
+        if facts.is_view and (log := args[0].recorder.log) is not None and not kwargs:
+            # Nearly half of all calls. They read no values, so they need none of the care below.
+            base, *sizes = args
+            log.trace.append(facts.name)
+            return wrap(facts.kernel(base.plain, *sizes), base.origins, base.recorder)
         operands: list[Any] = []
         plain_args = _unwrap_all(args, operands)
         plain_kwargs = {}

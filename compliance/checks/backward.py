@@ -103,7 +103,7 @@ class BackwardBranch(Branch):
         retain_graph: bool,
         create_graph: bool = False,
     ) -> Sequence[Any]:
-        reseed(self.sample.subject.seed)
+        reseed(self.sample.subject.seed, only_torch=self.sample.is_torch_builtin)
         keep = {"retain_graph": retain_graph, "create_graph": create_graph}
         if not scratch:
             return private.gradients(outputs, inputs, cotangents, **keep)

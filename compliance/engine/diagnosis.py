@@ -79,7 +79,8 @@ def details_of(event: Event, sample: Sample) -> dict[str, Any]:
         notes.append(f"reached from {wording.shown_site(event.place.caller)}")
     advice = _help(event, sample)
     caller = None
-    if event.cpp_stack is not None and not _is_called_by_name(event):
+    is_error = RULES[event.rule].severity == "error"
+    if is_error and event.cpp_stack is not None and not _is_called_by_name(event):
         caller = cpp_caller(event.cpp_stack)
     if caller and (operator := autograd_kernel_of(caller)):
         notes.append(f"in torch's forward-mode formula for {operator}")

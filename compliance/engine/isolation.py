@@ -16,11 +16,12 @@ from subclasses.assignment import watching_data_assignment
 from subclasses.higher_order import teach_higher_order_operators
 
 
-def reseed(seed: int) -> None:
+def reseed(seed: int, *, only_torch: bool = False) -> None:
     """Resets every global generator that an op may draw from."""
     torch.default_generator.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed)
+    if not only_torch:
+        random.seed(seed)
+        np.random.seed(seed)
     for generator in torch.cuda.default_generators:  # empty until CUDA starts
         generator.manual_seed(seed)
 

@@ -62,7 +62,12 @@ class Mixer:
         if branch.is_one_of_many and branch.sources.bit_count() > _FEW_SOURCES:
             is_new = not self._operators.issuperset(all_wrapped.trace)
         else:
-            trace = branch.label, branch.sources, branch.sample.switches, *all_wrapped.trace
+            trace = (
+                branch.label,
+                branch.sources,
+                branch.sample.switches,
+                frozenset(all_wrapped.trace),
+            )
             is_new = trace not in self._traces
             self._traces.add(trace)
         self._operators.update(all_wrapped.trace)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,10 @@ class Sample:
         form = subject.op.differentiable_form(given) if function is None else function
         # What the derivative checks call, where that is not the op itself.
         self.differentiable_form = None if form is self.function else form
+        # torch's C++ draws from neither Python's generator nor NumPy's, which are slow to reset.
+        self.is_torch_builtin = inspect.isbuiltin(self.function) and str(
+            self.function.__module__
+        ).startswith("torch")
         self.shared: dict[Any, Any] = {}  # work that one check leaves for another
 
         structure = Structure()
@@ -139,7 +144,7 @@ class Sample:
     def call(self, tensors: Sequence[torch.Tensor], function: Any = None) -> Any:
         """Calls the op, or `function` in its place, with the same random state every time."""
         own, args, kwargs = self.bind(tensors)
-        reseed(self.subject.seed)
+        reseed(self.subject.seed, only_torch=self.is_torch_builtin and function is None)
         return (own if function is None else function)(*args, **kwargs)
 
     def describe(self) -> str:
