@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -55,9 +54,7 @@ class Sample:
         # What the derivative checks call, where that is not the op itself.
         self.differentiable_form = None if form is self.function else form
         # torch's C++ draws from neither Python's generator nor NumPy's, which are slow to reset.
-        self.is_torch_builtin = inspect.isbuiltin(self.function) and str(
-            self.function.__module__
-        ).startswith("torch")
+        self.is_torch_builtin = signatures.is_torch_builtin(self.function)
         self.shared: dict[Any, Any] = {}  # work that one check leaves for another
 
         structure = Structure()

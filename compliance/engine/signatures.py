@@ -59,6 +59,10 @@ def definition_of(function: Any) -> Site | None:
     return site
 
 
+def is_torch_builtin(function: Any) -> bool:
+    return inspect.isbuiltin(function) and str(function.__module__).partition(".")[0] == "torch"
+
+
 def name_of(function: Any) -> str:
     """A name for an op that has no descriptor."""
     if isinstance(function, functools.partial):
