@@ -13,7 +13,8 @@ from subclasses.recorder import Recorder
 from subclasses.rules import watch_out_sizes
 from subclasses.wrapper import Wrapper
 
-_ONLY_WRAPPERS = (Wrapper,)
+# For `detach`, torch lists plain types too.
+_KNOWN_TYPES = frozenset({Wrapper, torch.Tensor, torch.nn.Parameter})
 
 
 class ScratchMode:
@@ -35,10 +36,10 @@ class ScratchMode:
     def __torch_dispatch__(
         self, operator: Operator, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if types == _ONLY_WRAPPERS:
-            return Wrapper.__torch_dispatch__(operator, types, args, kwargs)
-        if types:
+        if not _KNOWN_TYPES.issuperset(types):
             return NotImplemented
+        if Wrapper in types:
+            return Wrapper.__torch_dispatch__(operator, types, args, kwargs)
         facts = known_facts.get(id(operator)) or facts_of(operator)
         kwargs = kwargs or {}
         if not facts.needs_a_look:

@@ -127,6 +127,7 @@ FAULTY = {
     "set_": (lambda a: a.new_empty(0).set_(a) * 2, "resize", "a"),
     "resizing out": (lambda a: torch.neg(a, out=a.new_empty(0)), "resize", "a"),
     "scratch": (lambda a: a + torch.empty(0).resize_(3).zero_(), "resize"),
+    "scratch, detached": (lambda a: a + torch.empty(0).resize_(3).zero_().detach(), "resize"),
     "scratch out": (lambda a: a + torch.neg(torch.ones(3), out=torch.empty(0)), "resize"),
     "data of a plain tensor": (lambda a: assign_data(torch.ones(1), a), "metadata", "a"),
     "data of a subclass": (lambda a: assign_data(a.clone(), torch.ones(2, 2)), "metadata", "a"),
@@ -172,7 +173,6 @@ COMPLIANT = {
     "meta": lambda a: a.to("meta") * 2,
     "inference mode": lambda a: in_inference_mode(lambda t: t.reshape(1, 3).softmax(1), a),
     "transforms inside": lambda a: torch.func.grad(lambda t: t.sin().sum())(a),
-    "cond": lambda a: torch.cond(a.sum() > 0, lambda t: t.sin(), lambda t: t.cos(), (a,)),
 }
 
 
@@ -205,6 +205,13 @@ def test_warnings_do_not_fail(function, warnings, verdict):
     result, _ = verdict(function)
     assert result.status == "passed"
     assert [(f.rule, f.severity) for f in result.findings] == [(w, "warning") for w in warnings]
+
+
+def test_cond_is_the_compliant_branch(verdict):
+    result, _ = verdict(
+        lambda a: torch.cond(a.sum() > 0, lambda t: t.sin(), lambda t: t.cos(), (a,))
+    )
+    assert (result.status, result.findings) == ("passed", ())
 
 
 def test_one_run_finds_every_fault(verdict):
