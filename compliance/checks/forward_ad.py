@@ -68,7 +68,11 @@ class DualBranch(Branch):
 
     def run(self, mix: int, *, scratch: bool = False, alone: bool = False) -> Log:
         recorder = Recorder()
-        return recorder.record(self._push_forward, recorder, mix, scratch)
+        log = recorder.record(self._push_forward, recorder, mix, scratch)
+        if not mix and private.lacks_jvp_decomposition(log.error):
+            private.load_jvp_decompositions()
+            log = recorder.record(self._push_forward, recorder, mix, scratch)
+        return log
 
     def _push_forward(self, recorder: Recorder, mix: int, scratch: bool) -> list[Any]:
         sample = self.sample
@@ -91,9 +95,6 @@ class ForwardAD(MixedCheck):
             raise Skip("nothing to differentiate: no input requires grad")
         duals = Duals(sample)
         main = DualBranch(duals, sample.requires_grad)
-        if private.lacks_jvp_decomposition(main.reference.error):
-            private.load_jvp_decompositions()
-            main = DualBranch(duals, sample.requires_grad)
         if error := main.reference.error:
             raise self._failure(duals, error)
         if all(tangent is None for tangent in main.reference.value[1::2]):

@@ -55,9 +55,6 @@ def pull_back(
 def push_forward(duals: Duals, with_tangent: int) -> Log:
     """The log's value is the tangent of each output, or None where it has none."""
     log = DualBranch(duals, with_tangent).run(0)
-    if private.lacks_jvp_decomposition(log.error):
-        private.load_jvp_decompositions()
-        log = DualBranch(duals, with_tangent).run(0)
     if log.error is None:
         log.value = outputs_in(duals.sample, log.value[1::2])
     return log
