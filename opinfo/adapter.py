@@ -100,11 +100,12 @@ class TorchOpInfo(OpInfo):
         if not (self.theirs.supports_autograd and self._is_differentiable(make)):
             yield from self._generated(make, requires_grad=False)
             return
+        known: collections.Counter[str] = collections.Counter()
         with _same_random_state():
-            with_grad = list(self._generated(make, requires_grad=True))
-        yield from with_grad
+            for sample in self._generated(make, requires_grad=True):
+                known[repr(sample)] += 1
+                yield sample
         # Some generators hold back the samples whose gradients torch does not test.
-        known = collections.Counter(map(repr, with_grad))
         for sample in self._generated(make, requires_grad=False):
             known[shown := repr(sample)] -= 1
             if known[shown] < 0:

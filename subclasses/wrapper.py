@@ -32,6 +32,8 @@ def _reading(rule: str, method: str) -> Callable[..., Any]:
 class Wrapper(torch.Tensor):
     """Like DTensor or a quantized weight, it has sizes and strides but no memory of its own."""
 
+    __slots__ = ("origins", "plain", "recorder")
+
     plain: torch.Tensor
     origins: int  # the inputs it derives from, as bits
     recorder: Recorder
@@ -120,7 +122,7 @@ class Wrapper(torch.Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         copy = self.detach().clone().requires_grad_(self.requires_grad)
-        vars(copy).update({**vars(self), **vars(copy)})
+        vars(copy).update(vars(self))
         return copy
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from compliance.checks.base import PlainFailure, Skip, derivative_failure
+from compliance.checks.base import PlainFailure, Skip, derivative_failure, require_grad
 from compliance.checks.forward import ForwardBranch, Pass, output_name
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import layouts, private, signatures
@@ -32,7 +32,7 @@ class BackwardBranch(Branch):
         self.forward = forward
         self.used = used
         self.inputs = list(bits(forward.requires_grad or 0))
-        self.first_cotangent = len(sample.tensors)
+        self.first_cotangent = sample.tensor_count
         super().__init__(sample, sample.mixable | used << self.first_cotangent, not main_branch)
         is_alike = main_branch and forward.repeats_stand_in and not used & ~main_branch.used
         self._like = main_branch if is_alike else None
@@ -137,8 +137,8 @@ def differentiable_outputs(outputs: Sequence[Any]) -> int:
     )
 
 
-def custom_formula(outputs: Sequence[Any], method: str) -> Site | None:
-    """The definition of `backward` or `jvp`, if the graph holds exactly one custom Function."""
+def nodes_behind(outputs: Sequence[Any]) -> set[Any]:
+    """Every autograd node that a gradient from the outputs can reach."""
     pending = [getattr(output, "grad_fn", None) for output in outputs]
     nodes = set()
     while pending:
@@ -146,7 +146,12 @@ def custom_formula(outputs: Sequence[Any], method: str) -> Site | None:
         if node is not None and node not in nodes:
             nodes.add(node)
             pending += [child for child, _ in node.next_functions]
-    classes = set(filter(None, map(private.function_class_of, nodes)))
+    return nodes
+
+
+def custom_formula(outputs: Sequence[Any], method: str) -> Site | None:
+    """The definition of `backward` or `jvp`, if the graph holds exactly one custom Function."""
+    classes = set(filter(None, map(private.function_class_of, nodes_behind(outputs))))
     return signatures.definition_of(getattr(classes.pop(), method)) if len(classes) == 1 else None
 
 
@@ -155,8 +160,7 @@ class Backward(MixedCheck):
     derivative = "backward"
 
     def branches(self, sample: Sample) -> Iterator[Branch]:
-        if not sample.requires_grad:
-            raise Skip("nothing to differentiate: no input requires grad")
+        require_grad(sample)
         forward = ForwardBranch(sample, sample.requires_grad, sample.differentiable_form)
         if error := forward.reference.error:
             if ForwardBranch(sample, None, sample.differentiable_form).plain_error:
@@ -171,10 +175,12 @@ class Backward(MixedCheck):
         yield main
         for part in self.parts(used):
             yield self.branch_type(forward, part, main)
+        forward.release_passes()
         for part in self.parts(sample.requires_grad):
             frozen = ForwardBranch(sample, part, sample.differentiable_form, like=forward)
             if used := differentiable_outputs(frozen.outputs):
                 yield self.branch_type(frozen, used, main)
+            frozen.release_passes()
 
     def formula_site(self, branch: Branch) -> Site | None:
         assert isinstance(branch, BackwardBranch)

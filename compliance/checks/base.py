@@ -42,6 +42,11 @@ def derivative_failure(what: str, error: Exception) -> Skip | PlainFailure:
     return PlainFailure(what, error)
 
 
+def require_grad(sample: Sample) -> None:
+    if not sample.requires_grad:
+        raise Skip("nothing to differentiate: no input requires grad")
+
+
 class Check:
     """One check of one op. It runs with grad mode on and the caller's random state put aside."""
 

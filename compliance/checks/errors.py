@@ -12,11 +12,11 @@ from packaging.version import Version
 
 from compliance.checks import plain
 from compliance.checks.backward import BackwardBranch, differentiable_outputs
-from compliance.checks.base import Check, Skip
+from compliance.checks.base import Check, Skip, require_grad
 from compliance.checks.forward import ForwardBranch
 from compliance.engine import signatures, wording
 from compliance.engine.sample import Sample, bits
-from opinfo import ErrorInput
+from opinfo import ErrorInput, SampleInput
 from subclasses import location
 
 
@@ -40,8 +40,8 @@ class Errors(Check):
         entry: ErrorInput = sample.shared[ErrorInput]
         if not _is_for_this_torch(entry):
             raise Skip(f"an error is declared only for torch {entry.torch}")
-        if entry.phase == "backward" and not sample.requires_grad:
-            raise Skip("nothing to differentiate: no input requires grad")
+        if entry.phase == "backward":
+            require_grad(sample)
         alone = [1 << index | sample.mutated for index in bits(sample.everything)]
         for mix in dict.fromkeys([0, *alone, sample.everything]):
             self.tally.runs += 1
@@ -58,8 +58,7 @@ class Errors(Check):
         wrapped = [sample.names[index] for index in bits(mix)]
         when = sample.describe()
         if wrapped:
-            are = "is a subclass" if len(wrapped) == 1 else "are subclasses"
-            when = f"{wording.listed(wrapped)} {are} ({when})"
+            when = f"{wording.being_subclasses(wrapped)} ({when})"
         self.report(
             sample,
             "wrong-error",
@@ -80,19 +79,20 @@ def is_declared_refusal(sample: Sample, variant: str, phase: str, error: Excepti
     subject = sample.subject
     if subject.op.error_inputs is None:
         return False
-    signs = _signs(subject.op.op, sample.given.args, sample.given.kwargs)
+    signs = _signs(subject.op.op, sample.arguments())
     return any(
         entry.variant == variant
         and (entry.phase == "forward") == (phase == "forward")
         and _is_for_this_torch(entry)
         and _matches(entry, error)
-        and _signs(subject.op.op, entry.sample.args, entry.sample.kwargs).items() <= signs.items()
+        and _signs(subject.op.op, entry.sample).items() <= signs.items()
         for entry in plain.declared(subject, "error_inputs", ErrorInput)
     )
 
 
-def _signs(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, int]:
-    named = dict(zip(signatures.positional_names(function, len(args)), args, strict=True)) | kwargs
+def _signs(function: Any, given: SampleInput) -> dict[str, int]:
+    names = signatures.positional_names(function, len(given.args))
+    named = dict(zip(names, given.args, strict=True)) | given.kwargs
     return {name: (v > 0) - (v < 0) for name, v in named.items() if type(v) in (bool, int, float)}
 
 

@@ -14,7 +14,7 @@ from compliance.checks.mixed import MixedCheck
 from compliance.engine import private, wording
 from compliance.engine.branch import Branch
 from compliance.engine.comparison import leaves
-from compliance.engine.sample import Sample, bits, mask_of
+from compliance.engine.sample import Sample, bits
 from subclasses.recorder import Log, Recorder
 from subclasses.scratch import ScratchMode
 
@@ -85,6 +85,10 @@ class ForwardBranch(Branch):
             self._passes[mix] = made
         return made
 
+    def release_passes(self) -> None:
+        """Each holds a copy of the sample."""
+        self._passes.clear()
+
     def judged_pass(self, mix: int, alone: bool) -> Pass:
         """A pass for a later phase. What it shows is kept for the `forward` check."""
         made = self._start(mix) if alone else self.shared_pass(mix)
@@ -152,12 +156,6 @@ def grad_condition(sample: Sample, mask: int, singular: str, plural: str) -> str
     return f"only {wording.listed(names)} {singular if len(names) == 1 else plural}"
 
 
-def _inexact_tensors(sample: Sample) -> int:
-    return mask_of(
-        i for i, t in enumerate(sample.tensors) if t.is_floating_point() or t.is_complex()
-    )
-
-
 class Forward(MixedCheck):
     def branches(self, sample: Sample) -> Iterator[Branch]:
         given = sample.requires_grad
@@ -172,8 +170,8 @@ class Forward(MixedCheck):
             yield ForwardBranch(sample, part, like=as_given)
         if given and self.mixer.sample_is_new:
             yield ForwardBranch(sample, 0, like=without_grad)
-        if not given and (inexact := _inexact_tensors(sample)):
-            yield ForwardBranch(sample, inexact, like=without_grad)
+        if not given and sample.inexact:
+            yield ForwardBranch(sample, sample.inexact, like=without_grad)
         if not sample.mixable:
             raise Skip("there is no tensor to wrap among the arguments")
 

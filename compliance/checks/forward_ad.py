@@ -9,7 +9,7 @@ import torch
 from torch.autograd import forward_ad
 
 from compliance.checks.backward import custom_formula
-from compliance.checks.base import PlainFailure, Skip, derivative_failure
+from compliance.checks.base import PlainFailure, Skip, derivative_failure, require_grad
 from compliance.checks.forward import ForwardBranch, call, grad_condition, output_name
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import diagnosis, layouts, private, wording
@@ -42,7 +42,7 @@ class DualBranch(Branch):
         sample = duals.sample
         self.duals = duals
         self.with_tangent = with_tangent
-        self._first_tangent = len(sample.tensors)
+        self._first_tangent = sample.tensor_count
         sources = sample.mixable | with_tangent << self._first_tangent
         super().__init__(sample, sources, main=with_tangent == sample.requires_grad)
         self.forced |= (sample.mutated & with_tangent) << self._first_tangent
@@ -91,8 +91,7 @@ class DualBranch(Branch):
 
 class ForwardAD(MixedCheck):
     def branches(self, sample: Sample) -> Iterator[Branch]:
-        if not sample.requires_grad:
-            raise Skip("nothing to differentiate: no input requires grad")
+        require_grad(sample)
         duals = Duals(sample)
         main = DualBranch(duals, sample.requires_grad)
         if error := main.reference.error:

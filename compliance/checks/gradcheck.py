@@ -10,7 +10,7 @@ from torch import Tensor
 
 from compliance.checks import plain
 from compliance.checks.backward import custom_formula
-from compliance.checks.base import Check, PlainFailure, Skip, derivative_failure
+from compliance.checks.base import Check, PlainFailure, Skip, derivative_failure, require_grad
 from compliance.checks.calculus.judge import Disagreement, Judge, Mode
 from compliance.checks.calculus.maps import Map
 from compliance.checks.calculus.slopes import OPEN
@@ -30,8 +30,7 @@ class Gradcheck(Check):
     derivatives: Mapping[Mode, str] = {"reverse": "backward", "forward": "jvp"}
 
     def examine(self, sample: Sample) -> None:
-        if not sample.requires_grad:
-            raise Skip("nothing to differentiate: no input requires grad")
+        require_grad(sample)
         if plain.working_mask(sample) is None:
             error = plain.plain_pass(sample, sample.requires_grad).log.error
             raise derivative_failure("backward", error or RuntimeError("it fails now and then"))

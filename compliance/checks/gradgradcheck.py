@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from compliance.checks import private
+from compliance.checks.backward import nodes_behind
 from compliance.checks.base import Skip, derivative_failure
 from compliance.checks.calculus.judge import Mode
 from compliance.checks.gradcheck import Gradcheck, Varying
@@ -47,7 +48,7 @@ class Gradgradcheck(Gradcheck):
             gradients = list(backward(inputs).values())
         except Exception as error:
             raise derivative_failure("double backward", error) from error
-        if _refuses_a_second_backward(gradients):
+        if any(node.name() == private.REFUSING_NODE for node in nodes_behind(gradients)):
             raise Skip("the op has no double backward: its backward is once_differentiable")
         # Without a first jvp, the tangents that the backward needs are missing or refused.
         derivatives = {mode: self.derivatives[mode] for mode in first_modes}
@@ -58,16 +59,6 @@ class Gradgradcheck(Gradcheck):
 
     def formula_site(self, call: Promoted, mode: Mode) -> Site | None:
         return super().formula_site(call, "reverse")
-
-
-def _refuses_a_second_backward(gradients: Sequence[Tensor]) -> bool:
-    pending, seen = [gradient.grad_fn for gradient in gradients], set()
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending += [child for child, _ in node.next_functions]
-    return any(node.name() == private.REFUSING_NODE for node in seen)
 
 
 CHECK = Gradgradcheck

@@ -104,10 +104,9 @@ class MixedCheck(Check):
     ) -> None:
         wrapped = [branch.source_name(index) for index in bits(mix)]
         plain = [branch.source_name(index) for index in bits(branch.sources & ~mix)]
-        conditions = ["the resized tensor is plain"] if not wrapped else []
-        if wrapped:
-            are = "is a subclass" if len(wrapped) == 1 else "are subclasses"
-            conditions.append(f"{wording.listed(wrapped)} {are}")
+        conditions = [
+            wording.being_subclasses(wrapped) if wrapped else "the resized tensor is plain"
+        ]
         if wrapped and plain:
             conditions[0] += (
                 f" and {wording.listed(plain)} {'is' if len(plain) == 1 else 'are'} plain"

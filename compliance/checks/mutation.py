@@ -18,7 +18,7 @@ from subclasses.private import storage_id
 
 class Mutation(Check):
     def examine(self, sample: Sample) -> None:
-        if not sample.tensors:
+        if not sample.tensor_count:
             raise Skip("there is no tensor among the arguments")
         mask = plain.working_mask(sample)
         if plain.plain_pass(sample, None).log.error is None:
@@ -77,10 +77,10 @@ class _Snapshot:
 
 def _protected(sample: Sample, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
     """All but the declared writes, what shares their memory, and a module's own buffers."""
-    arguments = sample.select([*range(len(sample.given.args)), *sample.given.kwargs])
-    written = {storage_id(tensor) for tensor in plain.picked(sample.tensors, sample.mutated)}
-    aliases = mask_of(i for i, t in enumerate(sample.tensors) if storage_id(t) in written - {None})
-    mask = (arguments | sample.requires_grad) & ~sample.mutated & ~aliases
+    originals = sample.copies()
+    written = {storage_id(tensor) for tensor in plain.picked(originals, sample.mutated)}
+    aliases = mask_of(i for i, t in enumerate(originals) if storage_id(t) in written - {None})
+    mask = (sample.in_arguments | sample.requires_grad) & ~sample.mutated & ~aliases
     return {sample.names[index]: tensors[index] for index in bits(mask)}
 
 

@@ -15,7 +15,6 @@ from compliance.engine.comparison import leaves
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample, bits
 from compliance.engine.subject import Subject
-from opinfo import SampleInput
 from subclasses.private import storage_id
 from subclasses.recorder import Log
 
@@ -68,28 +67,24 @@ def declared(subject: Subject, field: str, kind: type[Declared]) -> list[Declare
     return list(subject.op.generate(field, subject.make, kind))
 
 
-def as_op(subject: Subject, given: SampleInput, number: int | None = None) -> Sample:
-    """A call whose derivatives are the op's own, not those of a form adapted for gradcheck."""
-    return Sample(subject, given, number, function=subject.op.op)
-
-
 def as_variant(sample: Sample, variant: str) -> Sample:
     """The same call, made to the "inplace", "out" or "method" form."""
     function: Callable[..., Any] = getattr(sample.subject.op, f"{variant}_variant")
     mutates = [0] if variant == "inplace" else []
-    return Sample(sample.subject, sample.given, sample.number, function=function, mutates=mutates)
+    return sample.redirected(function, mutates)
 
 
 def unfit_for_inplace(sample: Sample, outputs: Sequence[Any]) -> str | None:
     """Why no in-place form could give these outputs."""
-    args = sample.given.args
+    given = sample.arguments()
+    args = given.args
     targets = list(tensors_in(args[:1]))
     results = list(tensors_in(outputs))
     if not targets:
         return "the first argument is not a tensor"
     if [(t.shape, t.dtype) for t in targets] != [(t.shape, t.dtype) for t in results]:
         return "the output has another shape or dtype than the first argument"
-    others = {storage_id(t) for t in tensors_in([args[1:], sample.given.kwargs])}
+    others = {storage_id(t) for t in tensors_in([args[1:], given.kwargs])}
     if any(overlaps_itself(t) or (t.numel() and storage_id(t) in others) for t in targets):
         return "the first argument overlaps itself or another"
     return None

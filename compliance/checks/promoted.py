@@ -52,7 +52,7 @@ class Promoted:
             index = self._indices[name]
             values = values if values.requires_grad else values.clone().requires_grad_()
             tensors[index] = _laid_out_as(self._originals[index], values)
-            vars(tensors[index]).update(vars(self.sample.tensors[index]))
+            vars(tensors[index]).update(self.sample.attributes.get(index, {}))
         return tensors
 
     def _values(self, varying: dict[int, Tensor]) -> list[Any]:

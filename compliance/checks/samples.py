@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -41,8 +41,9 @@ class Samples(Check):
 
     def examine(self, sample: Sample) -> None:
         mask = plain.working_mask(sample) or 0
-        args, kwargs = sample.given.args, sample.given.kwargs
-        defaults = _parameters(sample)
+        call = sample.arguments()
+        args, kwargs = call.args, call.kwargs
+        defaults = _parameters(sample, len(args), kwargs.keys())
         if defaults is None:
             self.tally.note("the op has no signature, so only the keywords passed were audited")
         defaults = {**dict.fromkeys(kwargs, _UNKNOWN), **(defaults or {})}
@@ -80,9 +81,8 @@ class Samples(Check):
         return name == "out" or (name == "inplace" and self.subject.op.inplace_variant is not None)
 
 
-def _parameters(sample: Sample) -> dict[str, Any] | None:
+def _parameters(sample: Sample, count: int, keywords: Collection[str]) -> dict[str, Any] | None:
     """Each parameter's default, from the schema that fits the call or from the signature."""
-    count, keywords = len(sample.given.args), sample.given.kwargs.keys()
     for schema in private.schemas_of(sample.function):
         defaults = {
             a.name: a.default_value if a.has_default_value() else _REQUIRED

@@ -29,7 +29,10 @@ class Subgradients(Check):
             raise Skip(f"nothing to differentiate in {dtype}")
         samples = []
         for entry in plain.declared(self.subject, "subgradients", Subgradient):
-            samples.append(sample := plain.as_op(self.subject, entry.sample))
+            # The pins are of the op's own derivatives, not of a form adapted for gradcheck.
+            samples.append(
+                sample := Sample(self.subject, entry.sample, function=self.subject.op.op)
+            )
             sample.shared[Subgradient] = self._pins(sample, entry.gradients)
         return samples
 
@@ -67,7 +70,8 @@ class Subgradients(Check):
             rule = "variant-mismatch" if where else "wrong-gradient"
             self.report(form, rule, message, cause=mode, site=location.where_raised(error).site)
             return
-        pinned, point = space.flatten(space.tensors), space.flatten([form.tensors[i] for i in pins])
+        pinned = space.flatten(space.tensors)
+        point = space.flatten(plain.picked(form.copies(), mask_of(pins)))
         for name, span, pin in zip(space.names, space.ranges, space.tensors, strict=True):
             limit = self.subject.comparer.tolerance(pin.dtype)
             wrong = ~torch.isclose(got, pinned, limit.rtol, limit.atol, equal_nan=True)
@@ -92,7 +96,7 @@ class Subgradients(Check):
         for index, gradient in zip(inputs, gradients, strict=True):
             if gradient is None:
                 continue
-            like = sample.tensors[index]
+            like = sample.copies()[index]
             try:
                 pin = torch.as_tensor(gradient, dtype=like.dtype, device=like.device)
                 pins[index] = pin.detach().expand(like.shape)

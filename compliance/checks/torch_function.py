@@ -37,7 +37,7 @@ class PassThroughBranch(ForwardBranch):
         super().__init__(sample, requires_grad)
         self.observations = {}  # the sample's shared ones are of the other subclass
         self.forced = 0
-        self.sources = mask_of(i for i, t in enumerate(sample.tensors) if plain.is_dense(t))
+        self.sources = mask_of(i for i, t in enumerate(sample.copies()) if plain.is_dense(t))
 
     def mixed(
         self, tensors: list[torch.Tensor], mix: int, recorder: Recorder, first: int = 0

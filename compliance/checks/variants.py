@@ -49,7 +49,7 @@ class Variants(Check):
         return super().samples()
 
     def examine(self, sample: Sample) -> None:
-        sample = plain.as_op(self.subject, sample.given, sample.number)
+        sample = sample.redirected(self.subject.op.op)
         mask = plain.working_mask(sample)
         outputs = list(outputs_of(sample, mask).values())
         unfit = plain.unfit_for_inplace(sample, outputs) if "inplace" in self._variants else None

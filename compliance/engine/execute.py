@@ -62,6 +62,7 @@ def run_checks(
         with isolated(subject.make.device), restoring_captured(op.op):
             _run(check)
         yield tally.result()
+    subject.release()
 
 
 def describe_call(

@@ -13,7 +13,7 @@ from subclasses.private import storage_id
 def copier(tensors: Sequence[torch.Tensor]) -> Callable[[], list[torch.Tensor]]:
     """A function that gives fresh copies of the tensors as they are now, without grad."""
     tensors = [tensor.detach() for tensor in tensors]
-    storages = [storage_id(t) if _is_ordinary(t) else None for t in tensors]
+    storages = [storage_id(t) if is_ordinary(t) else None for t in tensors]
     by_storage = [
         storage is not None and (storages.count(storage) > 1 or not _fills_its_storage(tensor))
         for tensor, storage in zip(tensors, storages, strict=True)
@@ -44,7 +44,7 @@ def random_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tenso
 
 def random_twin(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Random values laid out exactly as the tensor is, which forward AD asks of a tangent."""
-    if not _is_ordinary(tensor) or (tensor.is_contiguous() and _fills_its_storage(tensor)):
+    if not is_ordinary(tensor) or (tensor.is_contiguous() and _fills_its_storage(tensor)):
         return random_like(tensor, generator)
     elements = tensor.untyped_storage().nbytes() // tensor.element_size()
     return _laid_over(_random((elements,), tensor, generator).untyped_storage(), tensor)
@@ -56,7 +56,7 @@ def _random(shape: Sequence[int], like: torch.Tensor, generator: torch.Generator
     return values if like.dtype is drawn and like.is_cpu else values.to(like.device, like.dtype)
 
 
-def _is_ordinary(tensor: torch.Tensor) -> bool:
+def is_ordinary(tensor: torch.Tensor) -> bool:
     is_special = tensor.is_nested or tensor.is_quantized or type(tensor) is not torch.Tensor
     return tensor.layout is torch.strided and not is_special
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import IO, Any
 
 import torch
 import torch.utils.deterministic
@@ -97,6 +97,11 @@ def as_parameter(tensor: torch.Tensor) -> torch.Tensor:
 def copy_math_bits(source: torch.Tensor, target: torch.Tensor) -> None:
     _C._set_conj(target, source.is_conj())
     _C._set_neg(target, source.is_neg())
+
+
+def append_tensors(tensors: list[torch.Tensor], file: IO[bytes]) -> None:
+    """`torch.save` in the format that loads from the middle of a file."""
+    torch.save(tensors, file, _use_new_zipfile_serialization=False)
 
 
 def schemas_of(function: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from compliance.engine import layouts, private, signatures
+from compliance.engine import private, signatures
 from compliance.engine.isolation import reseed
 from compliance.engine.structure import Structure
 from opinfo import SampleInput
@@ -47,7 +47,6 @@ class Sample:
         mutates: Iterable[int | str] = (),
     ) -> None:
         self.subject = subject
-        self.given = given
         self.number = number
         self.function = subject.op.op if function is None else function
         form = subject.op.differentiable_form(given) if function is None else function
@@ -58,22 +57,44 @@ class Sample:
         self.shared: dict[Any, Any] = {}  # work that one check leaves for another
 
         structure = Structure()
-        self._args = [(i, structure.add(arg, i)) for i, arg in enumerate(given.args)]
-        self._kwargs = [(key, structure.add(arg, key)) for key, arg in given.kwargs.items()]
-        self._function = structure.add(self.function, _THE_OP)
+        self._args = [structure.add_whole(arg, i) for i, arg in enumerate(given.args)]
+        self._kwargs = {key: structure.add_whole(arg, key) for key, arg in given.kwargs.items()}
+        self.in_arguments = (1 << len(structure.tensors)) - 1  # the rest are the op's own
+        self._function = structure.add_whole(self.function, _THE_OP)
         self._paths = structure.paths
         self.has_script_module = structure.has_script_module
-        self.tensors = tensors = structure.tensors  # the caller's own: never write to them
+        tensors = structure.tensors  # the caller's own, which are let go: an op's samples add up
+        self.copies = subject.shelf.keep(tensors)
+        self.tensor_count = len(tensors)
         self.everything = (1 << len(tensors)) - 1
         self.mixable = mask_of(i for i, tensor in enumerate(tensors) if can_wrap(tensor))
         self.requires_grad = mask_of(i for i, t in enumerate(tensors) if t.requires_grad)
-        self.copies = layouts.copier(tensors)
+        self.inexact = mask_of(
+            i for i, t in enumerate(tensors) if t.is_floating_point() or t.is_complex()
+        )
         self._parameters = [i for i, t in enumerate(tensors) if isinstance(t, torch.nn.Parameter)]
-        self._attributes = [(i, vars(t)) for i, t in enumerate(tensors) if vars(t)]
+        self.attributes = {i: vars(t) for i, t in enumerate(tensors) if vars(t)}
+        # The flags and modes among the arguments: what an op most often branches on.
+        values = (*given.args, *given.kwargs.values())
+        self.switches = (*given.kwargs, *(v for v in values if v is None or type(v) in (bool, str)))
         declared = subject.writes if function is None else signatures.declared_writes(function)
         self.mutated = self.select([*declared, *mutates, *subject.op.mutates])
+        self._computed = mask_of(i for i, t in enumerate(tensors) if not t.is_leaf)
         # Autograd refuses writes to a leaf, so these are passed as copies of their leaves.
-        self.not_leaves = self.mutated | mask_of(i for i, t in enumerate(tensors) if not t.is_leaf)
+        self.not_leaves = self.mutated | self._computed
+
+    def redirected(self, function: Callable[..., Any], mutates: Iterable[int | str] = ()) -> Sample:
+        """The same arguments, for another function."""
+        given = self.arguments()
+        other = Sample(self.subject, given, self.number, function=function, mutates=mutates)
+        other._computed = self._computed & other.everything
+        other.not_leaves |= other._computed
+        return other
+
+    def arguments(self) -> SampleInput:
+        """A fresh copy of the arguments."""
+        _, args, kwargs = self.bind(self.fresh())
+        return SampleInput(*args, **kwargs)
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -86,12 +107,6 @@ class Sample:
             f"self.{name}" if root is _THE_OP and names.count(name) > 1 else name
             for name, (root, _) in zip(names, self._paths, strict=True)
         ]
-
-    @functools.cached_property
-    def switches(self) -> tuple[Any, ...]:
-        """The flags and modes among the arguments: what an op most often branches on."""
-        values = (*self.given.args, *self.given.kwargs.values())
-        return (*self.given.kwargs, *(v for v in values if v is None or type(v) in (bool, str)))
 
     def select(self, arguments: Iterable[int | str]) -> int:
         """The tensors in the arguments with these positions or names."""
@@ -114,8 +129,8 @@ class Sample:
         """Makes copies, plain or wrapped, into parameters and leaves as the originals are."""
         for i in self._parameters:
             tensors[i] = private.as_parameter(tensors[i])
-        for i, attributes in self._attributes:
-            vars(tensors[i]).update({**attributes, **vars(tensors[i])})
+        for i, attributes in self.attributes.items():
+            vars(tensors[i]).update(attributes)
         for i in bits(requires_grad):
             tensors[i].requires_grad = True
         return tensors
@@ -131,11 +146,10 @@ class Sample:
     def bind(self, tensors: Sequence[torch.Tensor]) -> tuple[Any, list[Any], dict[str, Any]]:
         """The function, args and kwargs of the call, built around `tensors`."""
         made: dict[int, Any] = {}
-        args, kwargs = self.given.args, self.given.kwargs
         return (
-            self._function(tensors, made) if self._function else self.function,
-            [build(tensors, made) if build else args[i] for i, build in self._args],
-            {key: build(tensors, made) if build else kwargs[key] for key, build in self._kwargs},
+            self._function(tensors, made),
+            [build(tensors, made) for build in self._args],
+            {key: build(tensors, made) for key, build in self._kwargs.items()},
         )
 
     def call(self, tensors: Sequence[torch.Tensor], function: Any = None) -> Any:
@@ -146,7 +160,8 @@ class Sample:
 
     def describe(self) -> str:
         """Such as "sample 3 of 12: input=f32[3], target=f32[3]"."""
-        arguments: list[tuple[Any, Any]] = [*enumerate(self.given.args), *self.given.kwargs.items()]
+        given = self.arguments()
+        arguments: list[tuple[Any, Any]] = [*enumerate(given.args), *given.kwargs.items()]
         shown = ", ".join(f"{self._root_name(key)}={summarize(arg)}" for key, arg in arguments)
         if self.number is None:
             return shown
@@ -157,4 +172,4 @@ class Sample:
 
     @functools.cached_property
     def _positional_names(self) -> list[str]:
-        return signatures.positional_names(self.function, len(self.given.args))
+        return signatures.positional_names(self.function, len(self._args))

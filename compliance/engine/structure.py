@@ -56,6 +56,10 @@ class Structure:
             self._builders[key] = self._builder_for(value, root, path)
         return self._builders[id(value)]
 
+    def add_whole(self, value: Any, root: Any, path: str = "") -> Builder:
+        """As `add`, with a builder for a value that serves as it is too."""
+        return self.add(value, root, path) or (lambda tensors, made: value)
+
     def _builder_for(self, value: Any, root: Any, path: str) -> Builder | None:
         if isinstance(value, torch.Tensor):
             index = len(self.tensors)
@@ -100,11 +104,9 @@ class Structure:
         return lambda *given: make([part(*given) if part else item for part, item in pairs])
 
     def _partial(self, value: Any, root: Any, path: str) -> Builder:
-        def whole(part: Any, suffix: str) -> Builder:
-            return self.add(part, root, path + suffix) or (lambda tensors, made: part)
-
-        function = whole(value.func, "")
-        args, keywords = whole(value.args, ".args"), whole(value.keywords, ".keywords")
+        function = self.add_whole(value.func, root, path)
+        args = self.add_whole(value.args, root, f"{path}.args")
+        keywords = self.add_whole(value.keywords, root, f"{path}.keywords")
         return lambda *given: functools.partial(function(*given), *args(*given), **keywords(*given))
 
     def _module(self, module: torch.nn.Module, root: Any, path: str) -> Builder:

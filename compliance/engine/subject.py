@@ -12,6 +12,7 @@ from compliance.engine import signatures
 from compliance.engine.comparison import Comparer
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample
+from compliance.engine.shelf import Shelf
 from compliance.options import Options
 from opinfo import OpInfo
 from opinfo.samples import Make
@@ -28,6 +29,7 @@ class Subject:
         self.comparer = Comparer(options.tolerances, op.tolerance(self.make))
         self.writes = signatures.declared_writes(op.op)
         self.sample_count = 0
+        self.shelf = Shelf()
         self._generator = torch.Generator()
 
     @functools.cached_property
@@ -42,6 +44,10 @@ class Subject:
                 problem = f"names {argument!r}, which holds no tensor in any sample"
                 self.op.reject("mutates", f"{problem} (the tensors are {known})")
         return [sample for sample in samples if self.options.sample in (None, sample.number)]
+
+    def release(self) -> None:
+        """Frees the samples now. They refer back to this, so they would wait for the collector."""
+        vars(self).pop("samples", None)
 
     def fresh_generator(self) -> torch.Generator:
         """For cotangents and tangents. It is seeded apart from the samples, so they differ."""

@@ -49,3 +49,7 @@ def listed(names: Sequence[str]) -> str:
     if len(items) > _NAMES_SHOWN:
         items[_NAMES_SHOWN - 1 :] = [f"{len(items) - _NAMES_SHOWN + 1} others"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def being_subclasses(names: Sequence[str]) -> str:
+    return f"{listed(names)} {'is a subclass' if len(names) == 1 else 'are subclasses'}"
