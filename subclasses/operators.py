@@ -37,6 +37,7 @@ class Facts:
     is_composite: bool
     compares_sizes: bool
     is_view: bool  # one view of its one tensor, which comes first
+    is_elementwise: bool  # with a kernel of its own, one result, and nothing for a rule to look at
     resizes: bool
     reshapes_in_place: bool
     reads_item: bool
@@ -104,6 +105,8 @@ def _read_facts(operator: Operator) -> Facts:
     depends_on_data = not reads_item and bool(
         tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     )
+    needs_a_look = bool(written) or is_composite or reads_item or depends_on_data
+    is_pointwise = is_builtin and torch.Tag.pointwise in tags and len(schema.returns) == 1
     return Facts(
         operator=operator,
         name=str(operator),
@@ -114,11 +117,12 @@ def _read_facts(operator: Operator) -> Facts:
         is_composite=is_composite,
         compares_sizes=schema.name in _SIZE_COMPARISONS,
         is_view=is_builtin and not is_composite and _is_simple_view(schema),
+        is_elementwise=is_pointwise and not needs_a_look and private.has_device_kernel(operator),
         resizes=schema.name in _RESIZERS,
         reshapes_in_place=torch.Tag.inplace_view in tags,
         reads_item=reads_item,
         depends_on_data=depends_on_data,
-        needs_a_look=bool(written) or is_composite or reads_item or depends_on_data,
+        needs_a_look=needs_a_look,
     )
 
 

@@ -20,6 +20,7 @@ no_torch_function = _C._disabled_torch_function_impl
 make_hollow = _Tensor._make_wrapper_subclass
 make_sharing = _Tensor._make_subclass
 forbid_data_ptr = _C._set_throw_on_mutable_data_ptr
+is_zero_tensor = _Tensor._is_zerotensor
 set_conj = _C._set_conj
 set_neg = _C._set_neg
 current_node = _C._current_autograd_node
@@ -40,6 +41,19 @@ _OFF = functools.reduce(
     _C.DispatchKeySet(_Key.ADInplaceOrView),
 )
 as_in_a_kernel = functools.partial(_C._ForceDispatchKeyGuard, _ON, _OFF)
+_idle_guards: list[Any] = []
+
+
+def call_kernel(kernel: Any, args: Any, kwargs: Any) -> Any:
+    """The call under `as_in_a_kernel`. Making a guard costs more than entering it."""
+    try:
+        guard = _idle_guards.pop()
+    except IndexError:
+        guard = as_in_a_kernel()
+    with guard:
+        result = kernel(*args, **kwargs)
+    _idle_guards.append(guard)
+    return result
 
 
 def pop_mode() -> None:
@@ -75,6 +89,10 @@ def is_composite(operator: Operator) -> bool:
     if not _C._dispatch_has_kernel(operator.name()):  # prim::layout and its like
         return False
     return has_kernel("CompositeImplicitAutograd") and not any(map(has_kernel, own_kernels))
+
+
+def has_device_kernel(operator: Operator) -> bool:
+    return bool(_C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CPU"))
 
 
 def decompose(operator: Operator, args: Any, kwargs: Any) -> Any:

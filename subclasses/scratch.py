@@ -43,8 +43,7 @@ class ScratchMode:
         facts = known_facts.get(id(operator)) or facts_of(operator)
         kwargs = kwargs or {}
         if not facts.needs_a_look:
-            with as_in_a_kernel():
-                return facts.kernel(*args, **kwargs)
+            return private.call_kernel(facts.kernel, args, kwargs)
         if facts.is_composite_for(args):
             private.push_mode(self)
             try:

@@ -10,7 +10,14 @@ from torch import is_inference_mode_enabled
 
 from subclasses import private
 from subclasses.operators import Facts, facts_of, known_facts, tensors_in
-from subclasses.private import Operator, as_in_a_kernel, forbid_data_ptr, make_hollow
+from subclasses.private import (
+    Operator,
+    as_in_a_kernel,
+    call_kernel,
+    forbid_data_ptr,
+    is_zero_tensor,
+    make_hollow,
+)
 from subclasses.recorder import Recorder
 from subclasses.rules import inspect_call
 
@@ -52,6 +59,12 @@ class Wrapper(torch.Tensor):
             base, *sizes = args
             log.trace.append(facts.name)
             return wrap(facts.kernel(base.plain, *sizes), base.origins, base.recorder)
+        if (
+            facts.is_elementwise
+            and not kwargs
+            and (result := _elementwise(facts, args)) is not None
+        ):
+            return result
         operands: list[Any] = []
         plain_args = _unwrap_all(args, operands)
         plain_kwargs = {}
@@ -68,14 +81,12 @@ class Wrapper(torch.Tensor):
             elif private.may_have_been_written(operand):
                 meets_scratch = True
         if log is None:
-            with as_in_a_kernel():
-                return facts.kernel(*plain_args, **plain_kwargs)
+            return call_kernel(facts.kernel, plain_args, plain_kwargs)
         log.trace.append(facts.name)
         if meets_scratch:
             log.meets_scratch = True
         if not facts.needs_a_look:
-            with as_in_a_kernel():
-                result = facts.kernel(*plain_args, **plain_kwargs)
+            result = call_kernel(facts.kernel, plain_args, plain_kwargs)
             if type(result) is _Tensor:
                 return wrap(result, origins, recorder)
             return _wrap_all(result, origins, recorder, {})
@@ -168,6 +179,33 @@ def origins_of(tensor: torch.Tensor) -> int:
 def catch_up(wrapper: Wrapper) -> None:
     """Gives the wrapper the sizes and strides that its tensor has now."""
     private.replace_contents(wrapper, wrap(wrapper.plain, wrapper.origins, wrapper.recorder))
+
+
+def _elementwise(facts: Facts, args: Any) -> torch.Tensor | None:
+    """A quarter of all calls. Their arguments are flat, and their kernels call no other operator.
+
+    None means that the call needs the general path.
+    """
+    plain_args = []
+    origins = 0
+    recorder = None
+    meets_scratch = False
+    for value in args:
+        kind = type(value)
+        if kind is Wrapper:
+            recorder = value.recorder
+            if recorder.log is None or is_zero_tensor(value.plain):
+                return None
+            origins |= value.origins
+            value = value.plain
+        elif kind is _Tensor and private.may_have_been_written(value):
+            meets_scratch = True
+        plain_args.append(value)
+    if recorder is None:
+        return None
+    recorder.log.trace.append(facts.name)
+    recorder.log.meets_scratch |= meets_scratch
+    return wrap(facts.kernel(*plain_args), origins, recorder)
 
 
 def _unwrap_all(values: Any, tensors: list[Any]) -> list[Any]:
