@@ -1,28 +1,19 @@
-"""How much longer a project's tests take while watch mode records their calls.
+"""How much longer a project's tests take in watch mode, until the checks start.
 
-    python benchmarks/watch.py
+    python benchmarks/watch.py                              # four suites of its own
+    python benchmarks/watch.py PACKAGE [PYTEST ARGUMENT...]  # the project in this folder
 
-Each test runs twice in a row, with and without recording, in alternating order, so that the
-machine's changing speed cancels out. Times are CPU seconds of pytest's whole work on a test.
-The checks, which start by packing the kept calls, are not counted.
-
-Exits with status 1 if a suite that does real work with its ops takes over 10% longer.
+Two pytest processes, one of them watching, take turns test by test, so that the machine's changing
+speed cancels out. Times are CPU seconds. It exits with status 1 if a run takes over 10% longer.
 """
 
-import contextlib
-import io
+from __future__ import annotations
+
+import os
+import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-
-import pytest
-import torch
-
-from compliance.watch.journal import Test
-from compliance.watch.patches import Patches
-from compliance.watch.recorder import MIB, Recorder
-from compliance.watch.scope import Scope
 
 LIMIT = 1.10
 
@@ -84,50 +75,79 @@ def test(size):
     for _ in range(1_000):
         Swish.apply(x)
 """
-TYPICAL = {"training": TRAINING, "gradcheck": GRADCHECK}
-WORST = {"a new model for one call": SHAPES, "a loop of tiny calls": TINY}
+SUITES = {
+    "training": TRAINING,
+    "gradcheck": GRADCHECK,
+    "a new model for one call": SHAPES,
+    "a loop of tiny calls": TINY,
+}
 
 
-class Timer:
-    def __init__(self) -> None:
-        self.seconds = {False: 0.0, True: 0.0}
-        self.recorder = Recorder(8, 4 * MIB)
+class Pytest:
+    def __init__(self, arguments: list[str], folder: str) -> None:
+        (their_turns, self._turns), (replies, their_replies) = os.pipe(), os.pipe()
+        path = filter(None, [str(Path(__file__).absolute().parent), os.environ.get("PYTHONPATH")])
+        settings = {
+            "LOCKSTEP_PIPES": f"{their_turns} {their_replies}",
+            "PYTHONPATH": os.pathsep.join(path),
+            "OMP_NUM_THREADS": "1",
+        }
+        self._process = subprocess.Popen(
+            [
+                sys.executable,
+                "-m",
+                "pytest",
+                "-p",
+                "lockstep",
+                "-p",
+                "no:cacheprovider",
+                *arguments,
+            ],
+            cwd=folder,
+            env=os.environ | settings,
+            pass_fds=(their_turns, their_replies),
+            stdout=subprocess.DEVNULL,
+        )
+        os.close(their_replies)
+        self._replies = os.fdopen(replies)
+        self.reply = self._replies.readline().split()
 
-    @contextlib.contextmanager
-    def timing(self, watched: bool):
-        start = time.process_time()
-        yield
-        self.seconds[watched] += time.process_time() - start
+    def run_next_test(self) -> None:
+        os.write(self._turns, b".")
+        self.reply = self._replies.readline().split()
 
-    def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        scope = Scope(["lib"], [], [])
-        for index, item in enumerate(session.items):
-            for watched in (True, False) if index % 2 else (False, True):
-                patches = Patches(scope, self.recorder)
-                if not watched:  # patching clears Python's caches, which both runs should pay for
-                    patches.close()
-                with patches, self.timing(watched):
-                    self.recorder.attend(Test(index, item.nodeid))
-                    item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
-        assert len(self.recorder.journal.pages) > 0
-        return True
+
+def slowdown(name: str, package: str, arguments: list[str], folder: str) -> float:
+    plain = Pytest(arguments, folder)
+    watched = Pytest([*arguments, "--compliance-watch", package], folder)
+    order = [plain, watched]
+    while plain.reply == watched.reply == ["ready"]:
+        for process in order:
+            process.run_next_test()
+        order.reverse()
+    if not plain.reply or plain.reply[:1] != watched.reply[:1]:
+        sys.exit(f"{name}: pytest did not get to the end, or failed other tests under watch")
+    (tests, whole), (watched_tests, watched_whole) = (
+        map(float, process.reply[1:]) for process in (plain, watched)
+    )
+    print(
+        f"{name:26} the whole run {watched_whole / whole:.2f}x of {whole:.1f} s, "
+        f"the tests alone {watched_tests / tests:.2f}x of {tests:.1f} s",
+        flush=True,
+    )
+    return watched_whole / whole
 
 
 def main() -> int:
-    torch.set_num_threads(1)
-    too_slow = False
+    if sys.argv[1:]:
+        return slowdown(sys.argv[1], sys.argv[1], sys.argv[2:], ".") > LIMIT
+    ratios = []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "lib.py").write_text(LIBRARY)
-        for number, (name, suite) in enumerate([("", GRADCHECK), *(TYPICAL | WORST).items()]):
-            path, timer = Path(folder, f"test_{number}.py"), Timer()
-            path.write_text("import pytest\nfrom lib import *\n" + suite)
-            with contextlib.redirect_stdout(io.StringIO()):
-                assert pytest.main(["-q", str(path)], plugins=[timer]) == 0
-            ratio = timer.seconds[True] / timer.seconds[False]
-            if name:  # the first suite pays for torch's imports on first use
-                print(f"{name:26} {ratio:.2f}x of {timer.seconds[False]:.1f} s", flush=True)
-            too_slow |= name in TYPICAL and ratio > LIMIT
-    return too_slow
+        for name, suite in SUITES.items():
+            Path(folder, "test_lib.py").write_text("import pytest\nfrom lib import *\n" + suite)
+            ratios.append(slowdown(name, "lib", [], folder))
+    return max(ratios) > LIMIT
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@
 
 scope      which ops belong to the watched package, and their names
 patches    get between those ops and their callers
-recorder   decides, call by call, what to copy (with `traits`, `snapshot` and `journal`)
+glances    let the calls through that a test has made before
+recorder   decides which of the others to copy (with `traits`, `snapshot` and `journal`)
 packing    carries the copies to another process
-replay     makes descriptors of them, and runs the checks in workers
+replay     makes descriptors of them
+checking   runs the checks in workers
 """

@@ -10,9 +10,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from compliance.watch.traits import Key
-
 Content = TypeVar("Content")
+
+
+class Key(NamedTuple):
+    """Equal for calls that are alike. Smaller keys make better samples."""
+
+    is_trivial: bool  # no tensor has two elements, or one has none
+    size: int  # in bytes
+    options: int
+    numbers: int
+    shapes: int
 
 
 class Test(NamedTuple):
@@ -41,7 +49,14 @@ class Page(Generic[Content]):
         """Of calls that are alike, the earliest test's is kept."""
         if key in self.kept:
             return test < self.kept[key][0]
-        return len(self.kept) < self.limit or key in _most_varied([*self.kept, key], self.limit)
+        if len(self.kept) < self.limit:
+            return True
+        # Most calls are just a larger shape, which needs no ranking.
+        if key > next(reversed(self.kept)):
+            for other in self.kept:
+                if other.options == key.options and other.numbers == key.numbers and other < key:
+                    return False
+        return key in _most_varied([*self.kept, key], self.limit)
 
     def keep(self, key: Key, test: Test, content: Content) -> None:
         if self.wants(key, test):

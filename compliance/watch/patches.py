@@ -9,13 +9,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
 import torch
 from torch.autograd import Function
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from compliance.engine.private import function_class_of
 from compliance.watch import private
@@ -34,7 +34,7 @@ class Patches(contextlib.ExitStack):
     def __init__(self, scope: Scope, recorder: Recorder) -> None:
         super().__init__()
         self._scope = scope
-        self._record = recorder.call
+        self._record, self._if_new = recorder.call, recorder.glances.if_new
         self._forwards: dict[type, Any] = {}  # of the Functions patched, as they were
         self._module_calls: set[Any] = set()  # our own
         name_of_class = private.uncompiled(scope.name_of_class)
@@ -73,29 +73,31 @@ class Patches(contextlib.ExitStack):
         original = getattr(kind, private.MODULE_CALL)
         if original in self._module_calls or self._scope.name_of_class(kind) is None:
             return
-        name_of, record = self._name_of_class, self._record
+        name_of, record, if_new = self._name_of_class, self._record, self._if_new
 
         @functools.wraps(original)
         def watched(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            if is_compiling() or (name := name_of(type(module))) is None:
+            name = None if is_dynamo_compiling() else name_of(type(module))
+            if name is None or (glance := if_new(module, args, kwargs)) is None:
                 return original(module, *args, **kwargs)
-            return record(name, module, args, kwargs, original, (module,))
+            return record(name, module, args, kwargs, original, (module,), glance)
 
         private.never_compile(watched)
         self._module_calls.add(watched)
         self._set(kind, private.MODULE_CALL, watched)
 
     def _patch_operators(self, kind: type) -> None:
-        original, record = kind.__call__, self._record
+        original, record, if_new = kind.__call__, self._record, self._if_new
         name_of = functools.cache(private.uncompiled(self._scope.name_of_operator))
 
         @functools.wraps(original)
         def watched(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            if is_compiling() or (name := name_of(operator)) is None:
+            name = None if is_dynamo_compiling() else name_of(operator)
+            if name is None or (glance := if_new(name, args, kwargs)) is None:
                 return original(operator, *args, **kwargs)
-            return record(name, operator, args, kwargs, original, (operator,))
+            return record(name, operator, args, kwargs, original, (operator,), glance)
 
         private.never_compile(watched)
         self._set(kind, "__call__", watched)
@@ -113,14 +115,16 @@ class Patches(contextlib.ExitStack):
         takes_ctx = kind.setup_context is Function.setup_context
         skipped = is_bound + takes_ctx
 
-        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any], glance: Hashable) -> Any:
             __tracebackhide__ = True
             applied = function_class_of(args[is_bound]) if takes_ctx and args[is_bound:] else kind
             if applied is not kind and _forward_of(applied) is not watched:
                 return original(*args, **kwargs)  # another Function borrows this `forward`
-            return record(name, kind, args[skipped:], kwargs, original, args[:skipped])
+            return record(name, kind, args[skipped:], kwargs, original, args[:skipped], glance)
 
-        watched = functools.wraps(original)(_unless_compiling(original, recorded))
+        watched = functools.wraps(original)(
+            _watcher(name, original, skipped, self._if_new, recorded)
+        )
         self._set(kind, "forward", classmethod(watched) if is_bound else staticmethod(watched))
 
     def _patch_function(self, function: FunctionType, name: str) -> None:
@@ -131,26 +135,32 @@ class Patches(contextlib.ExitStack):
         )
         twin.__kwdefaults__ = keyword_defaults
 
-        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any], glance: Hashable) -> Any:
             __tracebackhide__ = True
-            return record(name, function, args, kwargs, twin, ())
+            return record(name, function, args, kwargs, twin, (), glance)
 
         self._set(function, "__signature__", inspect.signature(function))
         self._set(function, "__wrapped__", vars(function).get("__wrapped__", twin))
         self.callback(setattr, function, "__code__", code)
         self.callback(setattr, function, "__kwdefaults__", keyword_defaults)
         function.__code__ = _forwarder(code)
-        function.__kwdefaults__ = {_WATCHER: _unless_compiling(twin, recorded)}
+        function.__kwdefaults__ = {_WATCHER: _watcher(name, twin, 0, self._if_new, recorded)}
 
 
-def _unless_compiling(
-    original: Callable[..., Any], recorded: Callable[..., Any]
+def _watcher(
+    name: str,
+    original: Callable[..., Any],
+    skipped: int,
+    if_new: Callable[..., Hashable],
+    recorded: Callable[..., Any],
 ) -> Callable[..., Any]:
-    """torch 2.6 can trace this only because it closes over nothing but plain functions."""
+    """The first `skipped` arguments, such as `ctx`, are not the caller's."""
 
     def watched(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        return original(*args, **kwargs) if is_compiling() else recorded(args, kwargs)
+        if is_dynamo_compiling() or (glance := if_new(name, args[skipped:], kwargs)) is None:
+            return original(*args, **kwargs)
+        return recorded(args, kwargs, glance)
 
     private.never_compile(watched, recorded)
     return watched

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import torch
@@ -16,11 +17,21 @@ _frames: Any = _C._dynamo.eval_frame
 MODULE_CALL = "_call_impl"
 MODULE_COMPILED_CALL = "_compiled_call_impl"
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-MODULE_INTERNALS = frozenset(vars(torch.nn.Module())) - {"training"}
 OPERATOR_TYPES = (_torch._ops.OpOverload, _torch._ops.OpOverloadPacket)
+_MODULE_INTERNALS = tuple(vars(torch.nn.Module()))
 
 without_function_modes = _C.DisableTorchFunction
 has_function_mode: Callable[[], bool] = _C._is_torch_function_mode_enabled
+
+
+def own_values(module: torch.nn.Module) -> list[Any]:
+    """`training`, and the attributes that are neither torch's nor in one of its registries."""
+    state = module.__dict__
+    if next(iter(state)) != _MODULE_INTERNALS[0]:  # something was set before `Module.__init__`
+        return [
+            v for name, v in state.items() if name == "training" or name not in _MODULE_INTERNALS
+        ]
+    return [state["training"], *islice(state.values(), len(_MODULE_INTERNALS), None)]
 
 
 def what_is_tracing() -> str | None:

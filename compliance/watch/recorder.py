@@ -1,17 +1,20 @@
-"""Sees every call of a watched op, and copies those that the journal wants."""
+"""Reads each new call of a watched op, and copies those that the journal wants."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
 
 from compliance.engine.wording import first_line
+from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
 from compliance.watch import private
-from compliance.watch.journal import Heading, Journal, Page, Test
-from compliance.watch.snapshot import LAZY, Call, Snapshot, obstacle, setting_of
-from compliance.watch.traits import Key, Traits, glance
+from compliance.watch.glances import Glances
+from compliance.watch.journal import Heading, Journal, Key, Page, Test
+from compliance.watch.snapshot import Call, Snapshot
+from compliance.watch.traits import LAZY, Modules, Walk
 
 MIB = 2**20
 _MOST_READ_IN_A_TEST = 100  # distinct calls of one op; past that a test is a loop over sizes
@@ -26,17 +29,17 @@ class _Reading(NamedTuple):
 class Recorder:
     def __init__(self, most_calls: int, size_cap: float) -> None:
         self.journal: Journal[Call] = Journal()
+        self.glances = Glances()
         self._most_calls = most_calls
         self._size_cap = size_cap
         self._test: Test | None = None
-        self._glances: set[Hashable] = set()
         self._reads: dict[str, int] = {}
-        self._modules: dict[int, Traits] = {}  # those inside the call that is running
+        self._modules: Modules = {}  # those inside the call that is running
 
     def attend(self, test: Test | None) -> None:
         """Calls are recorded only during a test."""
         self._test = test
-        self._glances.clear()
+        self.glances.known = None if test is None else set()
         self._reads.clear()
 
     def call(
@@ -47,21 +50,12 @@ class Recorder:
         kwargs: dict[str, Any],
         run: Callable[..., Any],
         leading: tuple[Any, ...],
+        glance: Hashable,
     ) -> Any:
         """Returns `run(*leading, *args, **kwargs)`, which does the work of calling `callee`."""
         __tracebackhide__ = True
-        if (test := self._test) is None:
-            return run(*leading, *args, **kwargs)
-        try:
-            if private.has_function_mode():
-                with private.without_function_modes():
-                    seen = glance(callee, args, kwargs)
-            else:
-                seen = glance(callee, args, kwargs)
-            is_new = seen not in self._glances
-        except Exception:  # an unhashable module, or a tensor without a shape
-            seen, is_new = object(), True
-        if not is_new:
+        test, known = self._test, self.glances.known
+        if test is None or known is None:  # a thread that has outlived its test
             return run(*leading, *args, **kwargs)
         if tracer := private.what_is_tracing():
             self.journal.unread.setdefault(op, set()).add(f"under {tracer}")
@@ -74,11 +68,13 @@ class Recorder:
             if is_outermost:
                 self._modules.clear()
         if isinstance(reading, _Reading):
-            self._unnoticed(op, self._note, reading, test, result)
+            page = self._note(reading)
+            if reading.snapshot is not None:
+                self._unnoticed(op, self._keep, page, reading, test, result)
         elif reading is not None:
             self.journal.unread.setdefault(op, set()).add(reading)
         if reading is not LAZY:  # the next call looks the same, but has its parameters
-            self._glances.add(seen)
+            known.add(glance)
         return result
 
     def _unnoticed(self, op: str, work: Callable[..., Any], *arguments: Any) -> Any:
@@ -97,12 +93,13 @@ class Recorder:
         reads = self._reads[op] = self._reads.get(op, 0) + 1
         if reads > _MOST_READ_IN_A_TEST:
             return f"after the first {_MOST_READ_IN_A_TEST} different ones in a test"
-        traits = Traits(self._modules).add((*args, *kwargs, *kwargs.values()))
-        if isinstance(callee, torch.nn.Module):
-            traits.add([callee])
-        if reason := obstacle(traits.tensors) if traits.tensors else "without a tensor":
-            return reason
-        key, heading = traits.key(), Heading(op, *setting_of(traits.tensors))
+        own = (callee,) if isinstance(callee, torch.nn.Module) else ()
+        traits = Walk(self._modules).traits_of((*args, *kwargs, *kwargs.values(), *own))
+        if traits.obstacle or not traits.kinds:
+            return traits.obstacle or "without a tensor"
+        is_trivial = traits.most_elements < 2 or traits.has_empty_tensor
+        key = Key(is_trivial, traits.size, traits.options, traits.numbers, traits.shapes)
+        heading = _heading(op, traits.kinds)
         if heading.device == "cuda" and torch.cuda.is_current_stream_capturing():
             return "under CUDA graph capture"
         page = self.journal.pages.get(heading)
@@ -110,16 +107,29 @@ class Recorder:
         snapshot = Snapshot(callee, args, kwargs, self._size_cap) if is_wanted else None
         return _Reading(heading, key, snapshot)
 
-    def _note(self, reading: _Reading, test: Test, result: Any) -> None:
-        heading, key, snapshot = reading
-        if (page := self.journal.pages.get(heading)) is None:
-            page = self.journal.pages[heading] = Page(self._most_calls)
-        page.seen.add(key)
-        if key.size > self._size_cap:
+    def _note(self, reading: _Reading) -> Page[Call]:
+        if (page := self.journal.pages.get(reading.heading)) is None:
+            page = self.journal.pages[reading.heading] = Page(self._most_calls)
+        page.seen.add(reading.key)
+        if reading.key.size > self._size_cap:
             cap = f"{self._size_cap / MIB:g} MiB"
             page.left_out.add(f"over the size cap of {cap} (--compliance-watch-size)")
-        elif snapshot is not None:
-            page.keep(key, test, snapshot.finish(result, named_in_place=heading.op.endswith("_")))
+        return page
+
+    def _keep(self, page: Page[Call], reading: _Reading, test: Test, result: Any) -> None:
+        heading, key, snapshot = reading
+        assert snapshot is not None
+        page.keep(key, test, snapshot.finish(result, named_in_place=heading.op.endswith("_")))
 
 
-private.never_compile(Recorder.call, private.what_is_tracing)
+@functools.cache
+def _heading(op: str, kinds: tuple[tuple[str, torch.dtype], ...]) -> Heading:
+    """A call's results go under the dtype of its first float, and its first accelerator."""
+    device = next((device for device, _ in kinds if device != "cpu"), DEFAULT_DEVICE)
+    dtypes = [str(dtype).removeprefix("torch.") for _, dtype in kinds]
+    known = [name for name in dtypes if name in DTYPES]
+    inexact = [name for name in known if "float" in name or "complex" in name]
+    return Heading(op, device, [*inexact, *known, DEFAULT_DTYPE][0])
+
+
+private.never_compile(Recorder.call, Recorder._note, private.own_values, private.what_is_tracing)

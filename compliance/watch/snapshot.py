@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +11,7 @@ from torch.nn import Parameter
 from compliance.engine import layouts
 from compliance.engine.comparison import leaves
 from compliance.engine.structure import Structure
-from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
 from compliance.watch import private
-
-LAZY = "that initialise a lazy module"
-_DTYPE_NAMES = {getattr(torch, name): name for name in DTYPES}
-_INEXACT = {dtype for dtype in _DTYPE_NAMES if dtype.is_floating_point or dtype.is_complex}
 
 
 @dataclass(frozen=True)
@@ -28,24 +22,6 @@ class Call:
     written: tuple[int | str, ...]  # the arguments that it is meant to write
     grad_enabled: bool
     default_dtype: torch.dtype
-
-
-def obstacle(tensors: Iterable[torch.Tensor]) -> str | None:
-    """Why a call on these tensors cannot be checked, to follow the word "calls"."""
-    for tensor in tensors:
-        if type(tensor) is not Parameter and type(tensor) is not torch.Tensor:
-            is_lazy = torch.nn.parameter.is_lazy(tensor)
-            return LAZY if is_lazy else f"on a tensor subclass ({type(tensor).__name__})"
-        if tensor.is_meta:
-            return "on meta tensors"
-    return None
-
-
-def setting_of(tensors: list[torch.Tensor]) -> tuple[str, str]:
-    """The device and dtype that a call's results go under: those of its first float."""
-    device = next((t.device.type for t in tensors if not t.is_cpu), DEFAULT_DEVICE)
-    dtype = next((t.dtype for t in tensors if t.dtype in _INEXACT), tensors[0].dtype)
-    return device, _DTYPE_NAMES.get(dtype, DEFAULT_DTYPE)
 
 
 class Snapshot:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import logging
-import operator
 import types
-import weakref
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +18,8 @@ from compliance.engine.private import MODULE_REGISTRIES
 from compliance.engine.structure import ATOMS, attributes
 from compliance.watch import private
 
+LAZY = "that initialise a lazy module"
+
 _NUMBERS = frozenset({int, float, complex})
 _CHOICES = frozenset({str, bool, type(None), torch.dtype, torch.device})
 _DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
@@ -27,143 +27,139 @@ _DEEPEST_OBJECT = 3
 _ITEMS_COMPARED = 8  # of a long list of numbers or names
 
 
-class Key(NamedTuple):
-    """Equal for calls that are alike. Smaller keys make better samples."""
+class Traits(NamedTuple):
+    """Of a tensor, a module or a whole call. The digests are the same in every process."""
 
-    is_trivial: bool  # no tensor has two elements
-    size: int  # in bytes
-    options: int  # flags, names, dtypes, and which tensors are there and require grad
-    numbers: int
-    shapes: int
-
-
-def glance(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-    """A quick stand-in for the key, good within one test. It runs on every call."""
-    seen: list[Any] = [callee, *kwargs]
-    for value in (*args, *kwargs.values()) if kwargs else args:
-        kind = type(value)
-        if kind is Tensor:
-            seen += value.shape, value.dtype, value.requires_grad, value.is_cpu
-        else:
-            seen += kind, value if kind in ATOMS else _glance_at(value)
-    if isinstance(callee, Module):
-        # A new module may get the address of a dead one, but never its reference.
-        seen[0] = weakref.ref(callee)
-        seen += map(id, callee.__dict__.values())
-    return tuple(seen)
+    options: int = 0  # flags, names, dtypes, and which tensors are there and require grad
+    numbers: int = 0
+    shapes: int = 0
+    size: int = 0  # in bytes
+    most_elements: int = 0
+    has_empty_tensor: bool = False
+    kinds: tuple[tuple[str, torch.dtype], ...] = ()  # each device and dtype, as they occur
+    obstacle: str | None = None  # why a call cannot be checked, to follow the word "calls"
 
 
-private.never_compile(glance)
+Modules = dict[int, tuple[Module, Traits]]  # by id, which the entry keeps from being reused
 
 
-@private.uncompiled
-def _glance_at(value: Any) -> Hashable:
-    if isinstance(value, Tensor):
-        return type(value), value.shape, value.dtype, value.requires_grad
-    if type(value) in (list, tuple):
-        return glance(None, value, {})
-    modules: dict[int, Traits] = {}
-    traits = Traits(modules).add([value])
-    modules.clear()  # or a cycle would keep them alive
-    return *traits.options, *traits.numbers, *traits.shapes
-
-
-class Traits:
+class Walk:
     """A walk through a call that copies nothing, unlike the engine's `Structure`.
 
-    `modules` holds the traits of modules by id, so that nested calls walk each module once.
+    It leaves a mark for each value: a choice as it is, a number with its type, and a tensor or a
+    module as its traits. Tests build the same modules over and over, so marks are summed up once.
+    `modules` lets nested calls walk each module once.
     """
 
-    __slots__ = ("_module", "_modules", "_visited", "numbers", "options", "shapes", "tensors")
+    __slots__ = ("_modules", "_visited")
 
-    def __init__(self, modules: dict[int, Traits]) -> None:
-        self.tensors: list[Tensor] = []
-        self.options: list[Any] = []
-        self.numbers: list[Any] = []
-        self.shapes: list[Any] = []
-        self._visited: set[int] = set()
+    def __init__(self, modules: Modules) -> None:
         self._modules = modules
-        self._module: Module | None = None
+        self._visited: set[int] = set()
 
-    def key(self) -> Key:
-        counts = [shape.numel() for shape in self.shapes]
-        return Key(
-            max(counts, default=0) < 2 or 0 in counts,
-            sum(map(operator.mul, counts, map(Tensor.element_size, self.tensors))),
-            _digest(tuple(self.options)),
-            zlib.crc32(repr(self.numbers).encode()),
-            hash(tuple(self.shapes)),
-        )
+    def traits_of(self, values: Iterable[Any]) -> Traits:
+        return _summed_up(self.marks_of(values))
 
-    def add(self, values: Iterable[Any], depth: int = 0) -> Traits:
-        options = self.options
+    def marks_of(self, values: Iterable[Any], depth: int = 0) -> tuple[Hashable, ...]:
+        marks: list[Any] = []
         for value in values:
             kind = type(value)
             if kind in _NUMBERS:
-                options.append(kind)
-                self.numbers.append(value)
+                marks.append((kind, value))
             elif kind in _CHOICES:
-                options.append(value)
+                marks.append(value)
             elif kind is Parameter or kind is Tensor:
-                self._add_tensor(value)
+                options = value.device, value.dtype, value.layout, value.requires_grad
+                marks.append(_of_tensor(value.shape, options))
             elif isinstance(value, Module):
-                self._add_module(value)
+                marks.append(self._of_module(value))
             elif isinstance(value, tuple):
-                self._add_items(value, depth)
+                marks += self._of_items(value, depth)
             elif id(value) not in self._visited:
                 self._visited.add(id(value))
-                self._add_object(value, depth)
-        return self
+                marks += self._of_object(value, depth)
+        return tuple(marks)
 
-    def _add_tensor(self, tensor: Tensor) -> None:
-        self.tensors.append(tensor)
-        self.options += tensor.dtype, tensor.is_cpu, tensor.requires_grad, tensor.layout
-        shape = tensor.shape
-        self.numbers.append(len(shape))
-        self.shapes.append(shape)
-
-    def _add_module(self, module: Module) -> None:
-        if (own := self._modules.get(id(module))) is None:
-            own = self._modules[id(module)] = Traits(self._modules)
-            own._module = module  # so that no other takes its id
-            state = vars(module)
-            values = [state[name] for name in state if name not in private.MODULE_INTERNALS]
+    def _of_module(self, module: Module) -> Traits:
+        if id(module) not in self._modules:
+            self._modules[id(module)] = module, _NOTHING  # for a child that holds its parent
+            state = module.__dict__
+            values = [type(module).__qualname__, *private.own_values(module)]
             for registry in MODULE_REGISTRIES:
                 values += state[registry].values()
-            own.options.append(type(module).__qualname__)
-            own.add(values)
-        self.tensors += own.tensors
-        self.options += own.options
-        self.numbers += own.numbers
-        self.shapes += own.shapes
+            self._modules[id(module)] = module, _summed_up(self.marks_of(values))
+        return self._modules[id(module)][1]
 
-    def _add_items(self, items: Sequence[Any], depth: int) -> None:
-        self.numbers.append(len(items))
-        self.add(items[:_ITEMS_COMPARED], depth)
-        if len(items) > _ITEMS_COMPARED and type(items[-1]) not in ATOMS:
-            self.add(items[_ITEMS_COMPARED:], depth)
+    def _of_items(self, items: Sequence[Any], depth: int) -> tuple[Hashable, ...]:
+        is_long_and_plain = len(items) > _ITEMS_COMPARED and type(items[-1]) in ATOMS
+        compared = items[:_ITEMS_COMPARED] if is_long_and_plain else items
+        return (len, len(items)), *self.marks_of(compared, depth)
 
-    def _add_object(self, value: Any, depth: int) -> None:
-        if isinstance(value, Tensor):  # a subclass: the call will be left out
-            self.tensors.append(value)
-        elif isinstance(value, list):
-            self._add_items(value, depth)
-        elif isinstance(value, dict):
-            self._add_items([*value], depth)
-            self._add_items([*value.values()], depth)
-        elif isinstance(value, functools.partial):
-            self.add((value.func, value.args, value.keywords), depth)
-        elif isinstance(value, enum.Enum):
-            self.options.append(value.name)
-        elif isinstance(value, _DEFINITIONS):
-            self.options.append(getattr(value, "__qualname__", value.__name__))
+    def _of_object(self, value: Any, depth: int) -> tuple[Hashable, ...]:
+        if isinstance(value, Tensor):
+            subclass = f"on a tensor subclass ({type(value).__name__})"
+            return (Traits(obstacle=LAZY if torch.nn.parameter.is_lazy(value) else subclass),)
+        if isinstance(value, list):
+            return self._of_items(value, depth)
+        if isinstance(value, dict):
+            return self._of_items([*value], depth) + self._of_items([*value.values()], depth)
+        if isinstance(value, functools.partial):
+            return self.marks_of((value.func, value.args, value.keywords), depth)
+        if isinstance(value, enum.Enum):
+            return (value.name,)
+        if isinstance(value, _DEFINITIONS):
+            return (getattr(value, "__qualname__", value.__name__),)
+        is_opaque = depth >= _DEEPEST_OBJECT or isinstance(value, logging.Logger)
+        inner = [] if is_opaque else [item for _, item in attributes(value)]
+        return type(value).__qualname__, *self.marks_of(inner, depth + 1)
+
+
+_NOTHING = Traits()
+
+
+@functools.lru_cache(maxsize=4096)
+def _of_tensor(shape: torch.Size, options: tuple[Any, ...]) -> Traits:
+    device, dtype, *_ = options
+    count = shape.numel()
+    return Traits(
+        _digest(*options),
+        len(shape),
+        hash(shape),
+        count * dtype.itemsize,
+        count,
+        not count,
+        ((device.type, dtype),),
+        "on meta tensors" if device.type == "meta" else None,
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _summed_up(marks: tuple[Any, ...]) -> Traits:
+    options, numbers, shapes = [], [], []
+    size = most_elements = 0
+    has_empty_tensor, obstacle = False, None
+    kinds: tuple[tuple[str, torch.dtype], ...] = ()
+    for mark in marks:
+        if type(mark) is Traits:
+            options.append(mark.options)
+            numbers.append(mark.numbers)
+            shapes.append(mark.shapes)
+            size += mark.size
+            most_elements = max(most_elements, mark.most_elements)
+            has_empty_tensor |= mark.has_empty_tensor
+            obstacle = obstacle or mark.obstacle
+            if mark.kinds != kinds:
+                kinds = tuple(dict.fromkeys(kinds + mark.kinds))
+        elif type(mark) is tuple:
+            options.append(mark[0])
+            numbers.append(mark[1])
         else:
-            self.options.append(type(value).__qualname__)
-            if depth < _DEEPEST_OBJECT and not isinstance(value, logging.Logger):
-                self.add([item for _, item in attributes(value)], depth + 1)
+            options.append(mark)
+    digests = _digest(*options), _digest(*numbers), hash(tuple(shapes))
+    return Traits(*digests, size, most_elements, has_empty_tensor, kinds, obstacle)
 
 
-@functools.lru_cache(maxsize=1024)
-def _digest(options: tuple[Any, ...]) -> int:
-    """The same in every process, which `hash` is not for strings."""
-    return zlib.crc32(repr(options).encode(errors="replace"))
+@functools.lru_cache(maxsize=4096, typed=True)
+def _digest(*values: Any) -> int:
+    """`hash` differs between processes for strings, and is the same for -1 and -2."""
+    return zlib.crc32(repr(values).encode(errors="replace"))

@@ -2,10 +2,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compliance.watch import journal
-from compliance.watch.traits import Key
 
 digests = st.sampled_from([1, 2, 3])
-keys = st.builds(Key, st.booleans(), st.integers(0, 3), digests, digests, digests)
+keys = st.builds(journal.Key, st.booleans(), st.integers(0, 3), digests, digests, digests)
 
 
 def page_of(calls, limit):
@@ -29,7 +28,7 @@ def test_the_calls_kept_do_not_depend_on_order_or_split(made, limit, random):
 
 
 def test_other_options_come_before_other_numbers_and_those_before_other_shapes():
-    first = Key(False, 1, 1, 1, 1)
+    first = journal.Key(False, 1, 1, 1, 1)
     shape = first._replace(size=2, shapes=2)
     number = first._replace(size=3, numbers=2)
     option = first._replace(size=4, options=2)
