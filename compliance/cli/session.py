@@ -18,7 +18,6 @@ from compliance.cli.progress import Bar
 from compliance.errors import UsageError
 from compliance.gate.accept import accept, ensure_editable
 from compliance.gate.config import Config
-from compliance.gate.typed import shown
 from compliance.gate.verdicts import Gate
 from compliance.model import Report, Result
 from compliance.options import Options
@@ -64,7 +63,7 @@ def run(request: Request, paths: Mapping[str, Path]) -> NoReturn:
     problem = None
     if request.accept_because and complete:
         try:
-            click.echo(_accept(gate, results, request.accept_because), err=True)
+            click.echo(accept(gate, results, request.accept_because).summary(gate), err=True)
         except UsageError as error:  # the results are still worth reporting
             problem = error
     report = Report(
@@ -110,12 +109,3 @@ def _terminating_as_ctrl_c() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
-
-
-def _accept(gate: Gate, results: Sequence[Result], reason: str) -> str:
-    changes = accept(gate, results, reason)
-    dropped = list(changes.counts.values()).count(0)
-    lowered = len(changes.counts) - dropped
-    counts = {"added": len(changes.added), "dropped": dropped, "lowered": lowered}
-    done = ", ".join(f"{count} {verb}" for verb, count in counts.items() if count)
-    return f"{shown(gate.path)}: {done or 'no change'}"

@@ -23,6 +23,16 @@ class Changes:
     added: list[Entry] = field(default_factory=list)
     counts: dict[Entry, int] = field(default_factory=dict)  # lowered counts; 0 drops the entry
 
+    def summary(self, gate: Gate) -> str:
+        dropped = list(self.counts.values()).count(0)
+        counts = {
+            "added": len(self.added),
+            "dropped": dropped,
+            "lowered": len(self.counts) - dropped,
+        }
+        done = ", ".join(f"{count} {verb}" for verb, count in counts.items() if count)
+        return f"{typed.shown(gate.path)}: {done or 'no change'}"
+
 
 def ensure_editable(gate: Gate) -> None:
     """Refuses, before a run starts, a file that `accept` would fail on."""
@@ -40,7 +50,7 @@ def _editing(gate: Gate) -> Iterator[None]:
             raise UsageError(f"cannot be written: {error.strerror}") from None
 
 
-def accept(gate: Gate, results: Iterable[Result], reason: str) -> Changes:
+def accept(gate: Gate, results: Iterable[Result], reason: str, *, watched: bool = False) -> Changes:
     """Lists what the engine's `results` newly found, and drops what they prove stale."""
     gate.reload()  # the file may have been edited during the run
     by_check = defaultdict(list)
@@ -53,7 +63,9 @@ def accept(gate: Gate, results: Iterable[Result], reason: str) -> Changes:
         counts = _lowered_counts(gate, group)
         kept = [replace(e, count=counts.get(e, e.count)) for e in gate.entries_of(op)]
         changes.counts.update(counts)
-        changes.added += _new_entries(gate, group, kept, reason)
+        changes.added += [
+            replace(entry, watched=watched) for entry in _new_entries(gate, group, kept, reason)
+        ]
     if changes.added or changes.counts:
         with _editing(gate):
             rewrite(gate.path, gate.text, gate.listed, changes.counts, changes.added)

@@ -21,7 +21,8 @@ from opinfo import ExpectedFailure, OpInfo
 from opinfo.expected import mistake_in
 
 FORMAT = 1
-_KEYS = ("op", *(field.name for field in dataclasses.fields(ExpectedFailure)))
+_FIELDS = tuple(field.name for field in dataclasses.fields(ExpectedFailure))
+_KEYS = ("op", *_FIELDS, "watched")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,6 +36,7 @@ class Entry:
     device: str | None = None
     dtype: str | None = None
     torch: str | None = None
+    watched: bool = False  # the op is one that watch mode finds, and has no descriptor
     reason: str
     where: str = ""  # how a message names it
 
@@ -114,14 +116,17 @@ def _from_table(fields: dict[str, Any], where: str) -> Entry:
         raise UsageError(f"`op` must be text, not {op!r}")
     if not op.strip():
         raise UsageError("`op` is required")
+    watched = fields.pop("watched", False)
+    if not isinstance(watched, bool):
+        raise UsageError(f"`watched` must be true or false, not {watched!r}")
     expected = ExpectedFailure(**fields)
     if mistake := mistake_in(expected):
         raise UsageError(mistake)
-    return _cleaned(op.strip(), expected, where)
+    return dataclasses.replace(_cleaned(op.strip(), expected, where), watched=watched)
 
 
 def _cleaned(op: str, expected: ExpectedFailure, where: str) -> Entry:
-    fields = {key: getattr(expected, key) for key in _KEYS[1:]}
+    fields = {key: getattr(expected, key) for key in _FIELDS}
     readers = {"check": check_name, "rule": rule_name, "dtype": dtype_name, "device": device_name}
     for key, value in fields.items():
         if isinstance(value, str):

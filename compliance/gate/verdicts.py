@@ -61,10 +61,13 @@ class Gate:
         problems = [
             f"{entry.where}: {unknown('op', entry.op, self._declared)}"
             for entry in self.listed
-            if entry.op not in self._declared
+            if entry.op not in self._declared and not entry.watched
         ]
         if problems:
-            advice = "Correct or delete the entry, or add its op to `targets` in [tool.compliance]."
+            advice = (
+                "Correct or delete the entry, or add its op to `targets` in [tool.compliance]. "
+                "If it is for watch mode, give it `watched = true`."
+            )
             raise UsageError("\n".join([*problems, advice]))
 
     def is_conclusive(self, result: Result) -> bool:

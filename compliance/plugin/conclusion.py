@@ -11,8 +11,6 @@ import torch
 
 from compliance.errors import UsageError
 from compliance.gate.accept import accept
-from compliance.gate.typed import shown
-from compliance.gate.verdicts import Gate
 from compliance.model import Report, Result
 from compliance.plugin.ledger import Ledger, Record
 from compliance.plugin.settings import Settings
@@ -52,11 +50,14 @@ def conclude(
             if not watch.complete:
                 session.exitstatus = pytest.ExitCode.INTERRUPTED
             elif settings.accept_because:
-                end.watched = _accepted(watch.gate, watch.results, settings.accept_because, end)
+                changes = accept(watch.gate, watch.results, settings.accept_because, watched=True)
+                end.remarks.append(changes.summary(watch.gate))
+                end.watched = list(map(watch.gate.judge, watch.results))
         if settings.accept_because and complete and records:
             found = _each_once(record.found for record in records)
             gate = settings.gate(map(_stand_in, records))
-            end.tested = _accepted(gate, found, settings.accept_because, end)
+            end.remarks.append(accept(gate, found, settings.accept_because).summary(gate))
+            end.tested = list(map(gate.judge, found))
     except UsageError as error:  # the results so far are still worth reporting
         end.problems.append(str(error))
     end.report = Report(
@@ -93,10 +94,3 @@ def _mildness(result: Result) -> tuple[bool, int]:
 def _stand_in(record: Record) -> OpInfo:
     """All that a gate needs of a descriptor, which may exist only in an xdist worker."""
     return OpInfo(record.found.op, torch.clone, lambda _: (), expected_failures=record.declared)
-
-
-def _accepted(gate: Gate, found: Sequence[Result], reason: str, end: Conclusion) -> list[Result]:
-    changes = accept(gate, found, reason)
-    done = f"{len(changes.added)} added, {len(changes.counts)} dropped or lowered"
-    end.remarks.append(f"{shown(gate.path)}: {done}")
-    return list(map(gate.judge, found))

@@ -1,4 +1,5 @@
 import itertools
+import sys
 from textwrap import dedent, indent
 
 import pytest
@@ -315,6 +316,21 @@ def test_the_life_of_an_expected_failure(watch):
     for whole in ([], ["test_lib.py"]):
         outcome, results = watch(tests[1], flags=whole)
         assert (outcome.ret, statuses(results)) == (1, {"lib.Affine": "xpassed"})
+
+
+def test_accepted_faults_share_a_file_with_those_of_descriptors(project, watch):
+    watch("Affine(fast=True)(x)", flags=["--compliance-accept", "--compliance-reason=old"])
+    descriptor = "op = OpInfo('neg', torch.neg, lambda make: [SampleInput(make(3))])"
+    project.write("ops.py", f"import torch\nfrom opinfo import *\n{descriptor}")
+    project.write("pyproject.toml", "[tool.compliance]\ntargets = ['ops.py']")
+    command = [sys.executable, "-m", "compliance", "check", "--accept", "--reason=new"]
+    listed = project.root / "expected-failures.toml"
+    accepted = listed.read_text()
+    assert project.pytester.run(*command).ret == 0
+    assert listed.read_text() == accepted
+    for text, message in (("", "give it `watched = true`"), ("watched = 1", "true or false")):
+        listed.write_text(accepted.replace("watched = true", text))
+        assert message in project.refusal("--compliance")
 
 
 def test_xdist_gives_the_same_report(project, watch):
