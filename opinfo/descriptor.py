@@ -119,6 +119,13 @@ class OpInfo:
             return f"{make.dtype} is not among the op's dtypes"
         return None
 
+    def set_up(self, make: Make) -> None:
+        """Changes torch's settings for one check. The engine puts them back."""
+
+    def mutates_in(self, sample: SampleInput) -> tuple[str | int, ...]:
+        """The arguments that this call is meant to write."""
+        return self.mutates
+
     def differentiable_form(self, sample: SampleInput) -> Function:
         """The function whose derivatives the checks take."""
         return self.op

@@ -90,6 +90,7 @@ def describe_call(
 def _run(check: Check) -> None:
     subject, tally = check.subject, check.tally
     try:
+        subject.op.set_up(subject.make)
         if reason := subject.op.skip_reason(tally.check, subject.make):
             raise Skip(reason)
         samples = check.samples()

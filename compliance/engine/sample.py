@@ -34,7 +34,7 @@ def mask_of(indices: Iterable[int]) -> int:
 class Sample:
     """A private snapshot of a call. Its tensors are numbered in the order they occur.
 
-    `function` and `mutates` stand in for the descriptor's, as for an in-place variant.
+    `function` stands in for the descriptor's and `mutates` adds to it, as for an in-place variant.
     """
 
     def __init__(
@@ -78,14 +78,15 @@ class Sample:
         values = (*given.args, *given.kwargs.values())
         self.switches = (*given.kwargs, *(v for v in values if v is None or type(v) in (bool, str)))
         declared = subject.writes if function is None else signatures.declared_writes(function)
-        self.mutated = self.select([*declared, *mutates, *subject.op.mutates])
+        self._mutates = (*mutates, *subject.op.mutates_in(given))
+        self.mutated = self.select([*declared, *self._mutates])
         self._computed = mask_of(i for i, t in enumerate(tensors) if not t.is_leaf)
         # Autograd refuses writes to a leaf, so these are passed as copies of their leaves.
         self.not_leaves = self.mutated | self._computed
 
     def redirected(self, function: Callable[..., Any], mutates: Iterable[int | str] = ()) -> Sample:
         """The same arguments, for another function."""
-        given = self.arguments()
+        given, mutates = self.arguments(), (*self._mutates, *mutates)
         other = Sample(self.subject, given, self.number, function=function, mutates=mutates)
         other._computed = self._computed & other.everything
         other.not_leaves |= other._computed

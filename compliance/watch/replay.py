@@ -25,6 +25,10 @@ Setting = tuple[str, str]  # a device and a dtype
 UNREPEATABLE = "that fail when repeated outside their test"
 
 
+class _Recorded(SampleInput):
+    written: tuple[int | str, ...]
+
+
 class Replay(OpInfo):
     """The calls of one op, by device and dtype.
 
@@ -42,19 +46,22 @@ class Replay(OpInfo):
     def op(self) -> Any:  # type: ignore[override]
         return self._function or _caller_of(self._callees)
 
+    def set_up(self, make: Make) -> None:
+        for call in self._calls[_setting(make)][:1]:
+            torch.set_default_dtype(call.default_dtype)
+
+    def mutates_in(self, sample: SampleInput) -> tuple[str | int, ...]:
+        """One call may be in place and the next not."""
+        return sample.written if isinstance(sample, _Recorded) else ()
+
     def skip_reason(self, check: str, make: Make) -> str | None:
         setting = _setting(make)
-        for call in self._calls[setting][:1]:  # the engine puts the default back after each check
-            torch.set_default_dtype(call.default_dtype)
         if self._repeatable(setting):
             return None
         return f"left out: calls {UNREPEATABLE} ({self._failures[setting]})"
 
     def _sample_inputs(self, make: Make) -> Iterator[SampleInput]:
-        for call in self._repeatable(_setting(make)):
-            # One call may be in place and the next not. The engine reads this for each sample.
-            self.mutates = self._written(call)
-            yield self._sample(call)
+        return map(self._sample, self._repeatable(_setting(make)))
 
     @functools.cached_property
     def _calls(self) -> dict[Setting, list[Call]]:
@@ -85,11 +92,10 @@ class Replay(OpInfo):
         return calls
 
     def _sample(self, call: Call) -> SampleInput:
-        return SampleInput(*(() if self._function else (call.callee,)), *call.args, **call.kwargs)
-
-    def _written(self, call: Call) -> tuple[int | str, ...]:
-        shift = self._function is None
-        return tuple(root + shift if isinstance(root, int) else root for root in call.written)
+        callee = () if self._function else (call.callee,)
+        sample = _Recorded(*callee, *call.args, **call.kwargs)
+        sample.written = tuple(w + len(callee) if isinstance(w, int) else w for w in call.written)
+        return sample
 
     def _rehearse(self, call: Call) -> Call:
         """Raises if the call needs its test. Settles which of its tensors require grad.
@@ -116,8 +122,7 @@ class Replay(OpInfo):
         return call
 
     def _run(self, call: Call, *, backward: bool) -> None:
-        op = OpInfo(self.name, self.op, self._sample_inputs, mutates=self._written(call))
-        sample = Sample(Subject(op, Options()), self._sample(call))
+        sample = Sample(Subject(self, Options()), self._sample(call))
         sample.not_leaves = sample.everything  # the test's tensors may not have been leaves
         outputs = leaves(sample.call(sample.writable(sample.fresh())))
         if backward:

@@ -30,7 +30,7 @@ class Snapshot:
     ) -> None:
         structure = Structure()
         parts = [*enumerate(args), *kwargs.items(), (None, callee)]
-        builders = [structure.add(value, root) for root, value in parts]
+        builders = [structure.add_whole(value, root) for root, value in parts]
         self._originals = structure.tensors
         self._roots = [root for root, _ in structure.paths]
         self._versions = list(map(private.version, self._originals))
@@ -39,10 +39,7 @@ class Snapshot:
         with torch.inference_mode(False):
             self._copies = _copies(self._originals, size_cap)
         made: dict[int, Any] = {}
-        *values, self._callee = (
-            build(self._copies, made) if build else value
-            for build, (_, value) in zip(builders, parts, strict=True)
-        )
+        *values, self._callee = (build(self._copies, made) for build in builders)
         self._args = tuple(values[: len(args)])
         self._kwargs = dict(zip(kwargs, values[len(args) :], strict=True))
 
