@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from compliance.engine import private, wording
+from compliance.engine.comparison import except_overflow
 from compliance.engine.sample import Sample, bits
 from subclasses import location
 from subclasses.location import Place
@@ -189,8 +190,10 @@ class Branch(abc.ABC):
                 unseen = f"{self.value_name(index)} differs from run to run, so it was not compared"
             if difference(again, plain, values=False):
                 continue
-            if how := difference(wrapped, plain, values=stable):
+            if how := difference(except_overflow(wrapped, plain), plain, values=stable):
                 return Mismatch(f"with a subclass {self.value_name(index)} {how}"), unseen
+            if stable and difference(wrapped, plain):
+                unseen = f"{self.value_name(index)} was not compared where it overflows float16"
         return None, unseen
 
     def _located(self, events: list[Event], mix: int, scratch: bool) -> list[Event]:

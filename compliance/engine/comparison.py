@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from compliance.engine import layouts
 from compliance.engine.structure import ATOMS, Structure
 from compliance.options import Tolerance
 from subclasses.wrapper import Wrapper, unwrap
@@ -98,6 +99,22 @@ class Comparer:
             return None
         tolerance = self.tolerance(expected.dtype)
         return _worst_element(actual.detach(), expected.detach(), tolerance)
+
+
+def except_overflow(actual: Any, expected: Any) -> Any:
+    """`actual`, made to agree where a float16 `expected` is not finite.
+
+    The type ends at 65504, so that depends on the order of a formula's steps: prod's gradient is
+    inf on plain tensors, where the formula for subclasses gives the right number.
+    """
+    actual, expected = unwrap(actual), unwrap(expected)
+    are_halves = all(
+        isinstance(t, torch.Tensor) and t.dtype is torch.float16 and layouts.is_ordinary(t)
+        for t in (actual, expected)
+    )
+    if not are_halves or (actual.shape, actual.device) != (expected.shape, expected.device):
+        return actual
+    return torch.where(expected.isfinite(), actual, expected)
 
 
 def _worst_element(actual: torch.Tensor, expected: torch.Tensor, limit: Tolerance) -> str | None:

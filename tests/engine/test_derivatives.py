@@ -228,3 +228,26 @@ def test_a_backward_that_fails_on_plain_tensors_is_an_error(verdict):
     result, _ = verdict(backward_with(lambda ctx, a, b, g, h: a[9]), check="backward")
     assert result.status == "error"
     assert result.reason.startswith("backward fails on plain tensors: IndexError")
+
+
+@pytest.mark.parametrize("check", ["backward", "forward_ad"])
+def test_overflow_of_the_plain_formula_in_float16_is_no_mismatch(verdict, check):
+    x = torch.tensor([300.0, 300.0, 0.9], dtype=torch.float16, requires_grad=True)
+    result, errors = verdict(torch.prod, x, check=check)
+    assert (result.status, errors) == ("passed", [])
+    assert "not compared where it overflows float16" in result.reason
+
+
+@pytest.mark.parametrize(
+    ("dtype", "plain", "wrapped"),
+    [
+        (torch.float16, [torch.inf, 1], [1, 2]),
+        (torch.float16, [1, 1], [torch.inf, 1]),
+        (torch.float32, [torch.inf, 1], [1, 1]),
+    ],
+)
+def test_overflow_excuses_nothing_else(verdict, dtype, plain, wrapped):
+    def op(x):
+        return x * torch.tensor(plain if type(x) is torch.Tensor else wrapped, dtype=dtype)
+
+    assert verdict(op, torch.ones(2, dtype=dtype))[1] == [("mismatch", "x")]
