@@ -85,6 +85,11 @@ class Report:
         return text.render(self)
 
 
+def case_key(result: Result) -> tuple[str, str, str, str]:
+    """What a result is about. A report holds one result for each."""
+    return result.op, result.check, result.device, result.dtype
+
+
 def _as_data(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         return {f.name: _as_data(getattr(value, f.name)) for f in dataclasses.fields(value)}

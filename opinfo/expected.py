@@ -5,7 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 
+import torch
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ def mistake_in(entry: ExpectedFailure) -> str | None:
     if type(entry.count) is not int or entry.count < 1:
         return f"`count` must be a whole number from 1 up, not {entry.count!r}"
     return mistake_in_range(entry.torch)
+
+
+def covers_this_torch(versions: str | None) -> bool:
+    """A build counts as its release: 2.14.0.dev20260101+cpu is 2.14.0."""
+    return Version(str(torch.__version__)).base_version in SpecifierSet(versions or "")
 
 
 def mistake_in_range(versions: object) -> str | None:

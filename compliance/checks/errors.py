@@ -6,10 +6,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
-
 from compliance.checks import plain
 from compliance.checks.backward import BackwardBranch, differentiable_outputs
 from compliance.checks.base import Check, Skip, require_grad
@@ -17,6 +13,7 @@ from compliance.checks.forward import ForwardBranch
 from compliance.engine import signatures, wording
 from compliance.engine.sample import Sample, bits
 from opinfo import ErrorInput, SampleInput
+from opinfo.expected import covers_this_torch
 from subclasses import location
 
 
@@ -38,7 +35,7 @@ class Errors(Check):
 
     def examine(self, sample: Sample) -> None:
         entry: ErrorInput = sample.shared[ErrorInput]
-        if not _is_for_this_torch(entry):
+        if not covers_this_torch(entry.torch):
             raise Skip(f"an error is declared only for torch {entry.torch}")
         if entry.phase == "backward":
             require_grad(sample)
@@ -83,7 +80,7 @@ def is_declared_refusal(sample: Sample, variant: str, phase: str, error: Excepti
     return any(
         entry.variant == variant
         and (entry.phase == "forward") == (phase == "forward")
-        and _is_for_this_torch(entry)
+        and covers_this_torch(entry.torch)
         and _matches(entry, error)
         and _signs(subject.op.op, entry.sample).items() <= signs.items()
         for entry in plain.declared(subject, "error_inputs", ErrorInput)
@@ -112,10 +109,6 @@ def _outcome(sample: Sample, mix: int, last_phase: str) -> tuple[str, Exception 
 
 def _matches(entry: ErrorInput, error: Exception) -> bool:
     return isinstance(error, entry.raises) and re.search(entry.match, str(error)) is not None
-
-
-def _is_for_this_torch(entry: ErrorInput) -> bool:
-    return Version(torch.__version__).base_version in SpecifierSet(entry.torch or "")
 
 
 CHECK = Errors

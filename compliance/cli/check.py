@@ -8,13 +8,19 @@ import click
 
 from compliance.checks import CHECKS
 from compliance.cli.output import report_options, report_paths
-from compliance.errors import UsageError
+from compliance.errors import UsageError, located
 from compliance.gate.config import find_config
-from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, MIXINGS, check_names, dtype_name
+from compliance.options import (
+    DEFAULT_DEVICE,
+    DEFAULT_DTYPE,
+    MIXINGS,
+    check_names,
+    dtype_name,
+    reason_to_accept,
+    words,
+)
 from compliance.running.importing import refuse_shadowing
 from compliance.running.selection import Shard
-
-_LONGEST_TIMEOUT = 1e6
 
 keyword_option = click.option(
     "-k",
@@ -90,10 +96,7 @@ def check(
     A TARGET is a file, a folder or a module that holds OpInfos, and may end in :NAME to pick one
     op or variable. The default is `targets` in [tool.compliance], or else opinfo.catalog.
     """
-    if accept and not (reason and reason.strip()):
-        raise UsageError("--accept needs --reason TEXT, to say why the faults are expected")
-    if reason is not None and not accept:
-        raise UsageError("--reason is used only with --accept")
+    accept_because = reason_to_accept(accept, reason, "--")
     if jobs is not None and jobs < 1:
         raise UsageError(f"-j must be 1 or more, not {jobs}")
     if not timeout >= 0:
@@ -103,8 +106,10 @@ def check(
     config = find_config()
     selected = check_names(",".join(checks)) if checks else config.checks
     options = config.options(seed=seed, sample=sample, search=search, mixing=mixing)
-    dtypes = [dtype_name(word) for word in _words("--dtype", dtype)]
-    devices = _words("--device", device)
+    with located("--dtype"):
+        dtypes = [dtype_name(word) for word in words(dtype)]
+    with located("--device"):
+        devices = words(device)
     part = None if shard is None else Shard.parse(shard)
     paths = report_paths(reports)
     start_torch()  # only now, so that the mistakes above fail fast
@@ -120,10 +125,10 @@ def check(
         dtypes=dtypes,
         options=options,
         jobs=jobs,
-        timeout=min(timeout, _LONGEST_TIMEOUT) or None,
+        timeout=timeout,
         shard=part,
         expected_failures=expected_failures and expected_failures.absolute(),
-        accept_because=reason and reason.strip(),
+        accept_because=accept_because,
     )
     run(request, paths)
 
@@ -135,9 +140,3 @@ def start_torch() -> None:
     from compliance.running.devices import require_supported_torch
 
     require_supported_torch()
-
-
-def _words(flag: str, values: tuple[str, ...]) -> list[str]:
-    if words := [word for value in values for word in value.split(",") if word.strip()]:
-        return words
-    raise UsageError(f"{flag} is empty")

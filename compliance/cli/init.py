@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
+from compliance.cli.check import start_torch
 from compliance.errors import UsageError
 from compliance.gate.config import Config, find_config
 from compliance.gate.typed import shown
-from compliance.running.importing import refuse_shadowing
 from compliance.starter.project import with_target
 from compliance.writers.escaping import visible
 from compliance.writers.files import probe, write_atomically
@@ -35,15 +35,12 @@ def init(target: str, output: Path | None) -> None:
     if output is not None and output.suffix != ".py":
         raise UsageError(f"--output must name a .py file, not {output}")
     config = find_config()
-    refuse_shadowing()
+    start_torch()  # only now, so that the mistakes above fail fast
 
-    # Everything above fails fast; this imports torch.
-    from compliance.running.devices import require_supported_torch
     from compliance.starter.source import starter_source
     from compliance.starter.subject import find_subject
     from compliance.starter.trials import find_calls
 
-    require_supported_torch()
     subject = find_subject(target, config.root)
     path = (output or Path(f"{subject.name.replace('.', '_').lower()}_opinfo.py")).absolute()
     if os.path.lexists(path):

@@ -28,9 +28,7 @@ def report_options(command: Command) -> Command:
 
 def report_paths(flags: Mapping[str, str | None]) -> dict[str, Path]:
     """The files that those flags name, refused now if they cannot be written."""
-    paths = {name: Path(typed) for name, typed in flags.items() if typed is not None}
-    if Path("-") in paths.values():
-        raise click.UsageError("a report needs a file name, not '-'")
+    paths = outputs.requested(flags)
     outputs.ensure_writable(paths)
     return {name: path.absolute() for name, path in paths.items()}
 

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import signal
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,7 +21,7 @@ from compliance.gate.config import Config
 from compliance.gate.verdicts import Gate
 from compliance.model import Report, Result
 from compliance.options import Options
-from compliance.running.devices import available_device
+from compliance.running.devices import on_each
 from compliance.running.plan import Plan, load_again, make_plan, matching
 from compliance.running.pool import run_tasks, usable_cores
 from compliance.running.selection import Shard
@@ -45,11 +45,7 @@ class Request:
 
 
 def run(request: Request, paths: Mapping[str, Path]) -> NoReturn:
-    settings = [
-        replace(request.options, device=device, dtype=dtype)
-        for device in dict.fromkeys(map(available_device, request.devices))
-        for dtype in dict.fromkeys(request.dtypes)
-    ]
+    settings = on_each(request.options, request.devices, request.dtypes)
     loaded = load_targets(request.targets, request.config)
     partial = request.options.sample is not None
     gate = Gate(request.config, loaded.known, request.expected_failures, partial=partial)

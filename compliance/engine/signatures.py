@@ -74,6 +74,11 @@ def name_of(function: Any) -> str:
     return name if isinstance(name, str) else type(function).__name__
 
 
+def takes_ctx(function_class: Any) -> bool:
+    """Whether a Function's `forward` is in the old style, with no `setup_context`."""
+    return function_class.setup_context is torch.autograd.Function.setup_context
+
+
 def _function_class(function: Any) -> Any:
     owner = getattr(function, "__self__", None)
     is_function = isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
@@ -96,6 +101,6 @@ def _declared_names(function: Callable[..., Any], count: int) -> tuple[list[str]
         return [], None
     names = [p.name for p in parameters if p.kind in _POSITIONAL]
     owner = _function_class(function)
-    if owner is not None and owner.setup_context is torch.autograd.Function.setup_context:
+    if owner is not None and takes_ctx(owner):
         names = names[1:]  # ctx
     return names, next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)

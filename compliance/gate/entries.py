@@ -8,17 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
-
 from compliance.errors import UsageError, located
 from compliance.gate import typed
 from compliance.model import Finding, Result
 from compliance.options import check_name, dtype_name, rule_name
 from compliance.running.devices import device_name
 from opinfo import ExpectedFailure, OpInfo
-from opinfo.expected import mistake_in
+from opinfo.expected import covers_this_torch, mistake_in
 
 FORMAT = 1
 _FIELDS = tuple(field.name for field in dataclasses.fields(ExpectedFailure))
@@ -53,7 +49,7 @@ class Entry:
             (self.op, self.check) == (result.op, result.check)
             and self.device in (None, result.device, result.device.partition(":")[0])
             and self.dtype in (None, result.dtype)
-            and (self.torch is None or _release() in SpecifierSet(self.torch))
+            and covers_this_torch(self.torch)
         )
 
     def matches(self, finding: Finding) -> bool:
@@ -62,11 +58,6 @@ class Entry:
             and (not self.function or self.function.lower() == (finding.function or "").lower())
             and (not self.operator or _plain(self.operator) in _spellings(finding.operator or ""))
         )
-
-
-def _release() -> str:
-    """torch's version without its build: 2.14.0.dev20260101+cpu counts as 2.14.0."""
-    return Version(str(torch.__version__)).base_version
 
 
 def _plain(operator: str) -> str:

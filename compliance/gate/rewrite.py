@@ -6,7 +6,6 @@ through it moves comments to the wrong entry. The file is cut into blocks of lin
 
 from __future__ import annotations
 
-import codecs
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
@@ -51,7 +50,8 @@ def rewrite(
         key=lambda pair: (pair[0].op, pair[0].check, pair[0].rule),
     )
     parts = [preamble, *(part for _, b in ordered for part in (b.heading, b.text)), footer]
-    _save(path, "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n")
+    edited = "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
+    write_atomically(path, typed.in_style_of(path, edited))
 
 
 def split(text: str) -> tuple[str, list[_Block], str]:
@@ -114,10 +114,3 @@ def _with_count(text: str, count: int) -> str:
 def _keys_of(entry: Entry) -> str:
     fields = dataclasses.asdict(entry)
     return tomlkit.dumps({key: value for key, value in fields.items() if value})
-
-
-def _save(path: Path, text: str) -> None:
-    """Keeps the BOM and line ends that the file had, so that a diff shows only the changes."""
-    before = path.read_bytes() if path.exists() else b""
-    bom = "\ufeff" if before.startswith(codecs.BOM_UTF8) else ""
-    write_atomically(path, bom + (text.replace("\n", "\r\n") if b"\r\n" in before else text))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 import os
 from collections.abc import Iterable, Mapping
@@ -30,6 +31,13 @@ def read_text(path: Path) -> str:
         raise UsageError(f"line {line} is not UTF-8; save the file as UTF-8") from None
     except OSError as error:
         raise UsageError(f"cannot be read: {error.strerror}") from None
+
+
+def in_style_of(path: Path, text: str) -> str:
+    """With the BOM and line ends that the file has, so that a diff shows only the changes."""
+    before = path.read_bytes() if path.exists() else b""
+    bom = "\ufeff" if before.startswith(codecs.BOM_UTF8) else ""
+    return bom + (text.replace("\n", "\r\n") if b"\r\n" in before else text)
 
 
 @functools.lru_cache(maxsize=8)  # the API reads both files on every call

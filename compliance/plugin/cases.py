@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 
 import pytest
 
@@ -13,7 +13,7 @@ from compliance.model import Result
 from compliance.options import Options
 from compliance.plugin.ledger import Record
 from compliance.plugin.settings import Settings
-from compliance.running.devices import available_device, require_supported_torch
+from compliance.running.devices import on_each, require_supported_torch
 from compliance.writers import text
 from compliance.writers.escaping import visible
 from opinfo import OpInfo
@@ -33,11 +33,8 @@ class Matrix:
     def cases(self, settings: Settings, positions: Iterator[int]) -> Iterator[Case]:
         require_supported_torch()
         gate = settings.gate(self.known)
-        choices = [
-            replace(settings.options, device=device, dtype=dtype)
-            for device in dict.fromkeys(map(available_device, self.devices or settings.devices))
-            for dtype in dict.fromkeys(self.dtypes or settings.dtypes)
-        ]
+        devices, dtypes = self.devices or settings.devices, self.dtypes or settings.dtypes
+        choices = on_each(settings.options, devices, dtypes)
         for op in self.ops:
             target, accepting = self.targets.get(op), settings.accept_because
             for options in choices:

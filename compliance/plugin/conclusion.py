@@ -11,7 +11,7 @@ import torch
 
 from compliance.errors import UsageError
 from compliance.gate.accept import accept
-from compliance.model import Report, Result
+from compliance.model import Report, Result, case_key
 from compliance.plugin.ledger import Ledger, Record
 from compliance.plugin.settings import Settings
 from compliance.writers import outputs
@@ -82,7 +82,7 @@ def _each_once(results: Iterable[Result]) -> list[Result]:
     """Two tests may run one case. A report has room for one result, so the worse one stands."""
     worst: dict[tuple[str, ...], Result] = {}
     for result in results:
-        key = (result.op, result.check, result.device, result.dtype)
+        key = case_key(result)
         worst[key] = min(worst.get(key, result), result, key=_mildness)
     return list(worst.values())
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from compliance.model import Finding, Result, Status
+from compliance.model import Result, Status
+from compliance.writers.json import result_from
 
 if TYPE_CHECKING:
     from compliance.plugin.cases import Case
@@ -38,16 +39,7 @@ class Record:
     @classmethod
     def loads(cls, text: str) -> Record:
         data = json.loads(text)
-        return cls(**data | {key: _result(data[key]) for key in ("found", "verdict")})
-
-
-def _result(data: dict[str, Any]) -> Result:
-    findings: list[dict[str, Any]] = [
-        {key: tuple(value) if isinstance(value, list) else value for key, value in finding.items()}
-        for finding in data["findings"]
-    ]
-    data["findings"] = tuple(Finding(**finding) for finding in findings)
-    return Result(**data)
+        return cls(**data | {key: result_from(data[key]) for key in ("found", "verdict")})
 
 
 class Ledger:

@@ -9,9 +9,8 @@ import torch
 
 from compliance.api import descriptors
 from compliance.errors import UsageError, located
-from compliance.options import check_names, dtype_name
+from compliance.options import check_names, dtype_name, words
 from compliance.plugin.cases import Matrix
-from compliance.plugin.settings import words
 from compliance.running.devices import device_name
 from compliance.running.targets import rerun_targets
 

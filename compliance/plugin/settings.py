@@ -10,7 +10,14 @@ import pytest
 
 from compliance.errors import UsageError, located
 from compliance.gate.config import find_config
-from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, check_names, dtype_name
+from compliance.options import (
+    DEFAULT_DEVICE,
+    DEFAULT_DTYPE,
+    check_names,
+    dtype_name,
+    reason_to_accept,
+    words,
+)
 from compliance.writers import outputs
 
 if TYPE_CHECKING:
@@ -37,38 +44,19 @@ class Settings:
             self.devices = words(given.compliance_device or DEFAULT_DEVICE)
         with located("--compliance-dtype"):
             self.dtypes = tuple(map(dtype_name, words(given.compliance_dtype or DEFAULT_DTYPE)))
-        self.accept_because = _reason_to_accept(given.compliance_accept, given.compliance_reason)
+        self.accept_because = reason_to_accept(
+            given.compliance_accept, given.compliance_reason, "--compliance-"
+        )
         self._expected_failures: Path | None = None
         if (typed := given.compliance_expected_failures) is not None:
             self._expected_failures = here / typed
             if not (self.accept_because or (here / typed).exists()):
                 raise UsageError(f"--compliance-expected-failures {typed}: no such file")
         reports = {name: config.getoption(f"compliance_{name}") for name in outputs.FORMATS}
-        if "-" in reports.values():
-            raise UsageError("a report needs a file name, not '-'")
-        self.reports = {name: here / path for name, path in reports.items() if path is not None}
+        self.reports = {name: here / path for name, path in outputs.requested(reports).items()}
 
     def gate(self, ops: Iterable[OpInfo], *, partial: bool = False) -> Gate:
         from compliance.gate.verdicts import Gate
 
         partial = partial or self.options.sample is not None
         return Gate(self.project, ops, self._expected_failures, partial=partial)
-
-
-def words(typed: object) -> tuple[str, ...]:
-    """The names in one value or in a list of them, each of which may be "a,b"."""
-    values = typed if isinstance(typed, list | tuple) else [typed]
-    found = [word.strip() for value in values for word in str(value).split(",") if word.strip()]
-    if not found:
-        raise UsageError("nothing is named")
-    return tuple(dict.fromkeys(found))
-
-
-def _reason_to_accept(accept: bool, reason: str | None) -> str | None:
-    if accept and not (reason and reason.strip()):
-        raise UsageError(
-            "--compliance-accept needs --compliance-reason TEXT, to say why the faults are expected"
-        )
-    if reason is not None and not accept:
-        raise UsageError("--compliance-reason is used only with --compliance-accept")
-    return reason and reason.strip()

@@ -35,7 +35,6 @@ from compliance.writers.wording import plural
 _OUTPUT = "compliance_watch"
 _FILTERS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
 _REPEATED_FLAGS = {"seed": 0, "mixing": "guided", "watch-calls": 8, "watch-size": 4}
-_LONGEST_TIMEOUT = 1e6
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ class Watching:
 
     def check(self, session: pytest.Session) -> Watched:
         settings, remarks = self._settings, []
-        timeout = min(self._config.option.compliance_watch_timeout, _LONGEST_TIMEOUT) or None
+        timeout = self._config.option.compliance_watch_timeout
         options = replace(settings.options, sample=None)
         results, complete = check_journal(
             self._journal, settings.checks, options, timeout, self._rerun

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
 import torch
 
 import subclasses
 from compliance.errors import UsageError
+from compliance.options import Options
 
 
 def require_supported_torch() -> None:
@@ -34,3 +38,12 @@ def available_device(typed: object) -> str:
         seen = f"{count or 'no'} {device.type} device{'s' * (count > 1)}"
         raise UsageError(f"device {name!r} is not available: torch {torch.__version__} sees {seen}")
     return name
+
+
+def on_each(options: Options, devices: Iterable[str], dtypes: Sequence[str]) -> list[Options]:
+    """The options for each device and dtype."""
+    return [
+        replace(options, device=device, dtype=dtype)
+        for device in dict.fromkeys(map(available_device, devices))
+        for dtype in dict.fromkeys(dtypes)
+    ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby, zip_longest
 
 from compliance.errors import UsageError, located
-from compliance.model import Report, Result
+from compliance.model import Report, Result, case_key
 from compliance.running.selection import Shard
 
 Named = tuple[str, Report]
@@ -71,7 +71,7 @@ def _require_disjoint(reports: Sequence[Named]) -> None:
     sources: dict[tuple[str, ...], str] = {}
     for name, report in reports:
         for result in report.results:
-            case = (result.op, result.check, result.device, result.dtype)
+            case = case_key(result)
             if case in sources:
                 raise UsageError(f"{sources[case]} and {name} both hold {', '.join(case)}")
             sources[case] = name

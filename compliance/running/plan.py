@@ -10,7 +10,7 @@ from compliance.checks import CHECKS
 from compliance.engine.execute import checks_for, execution_order
 from compliance.errors import UsageError
 from compliance.gate.config import Config
-from compliance.model import Result
+from compliance.model import Result, case_key
 from compliance.options import Options
 from compliance.running.selection import Shard, name_filter
 from compliance.running.targets import LoadedOp, load_targets
@@ -25,7 +25,7 @@ class Plan:
 
     def in_order(self, results: Iterable[Result]) -> tuple[Result, ...]:
         """Results by op, then as in the table of checks, whichever worker finished first."""
-        by_case = {(r.op, r.check, r.device, r.dtype): r for r in results}
+        by_case = {case_key(r): r for r in results}
         cases = (
             (task.op, check, task.options.device, task.options.dtype)
             for task in self.tasks

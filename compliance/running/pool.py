@@ -36,6 +36,7 @@ Load = Callable[[], Mapping[str, OpInfo]]
 _GRACE = 5.0  # seconds past the timeout, for a worker whose own watchdog fails
 _FORK_START = 120.0  # a fork that takes longer is stuck on a lock that it inherited
 _TICK = 0.25
+_LONGEST_TIMEOUT = 1e6  # the watchdog overflows on far larger ones
 
 
 def usable_cores() -> int:
@@ -56,8 +57,10 @@ def run_tasks(
 ) -> None:
     """Gives `on_result` one result for every check. No worker outlives the call.
 
-    Forked workers inherit `ops`. Spawned ones call `reload`, which must be picklable.
+    Forked workers inherit `ops`. Spawned ones call `reload`, which must be picklable. A
+    `timeout` of 0 is no limit.
     """
+    timeout = min(timeout, _LONGEST_TIMEOUT) if timeout else None
     warm_up_for(timeout)  # here too, so that forks inherit it
     forking = (
         sys.platform == "linux"

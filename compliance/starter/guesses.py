@@ -7,10 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from compliance.engine.private import schemas_of
-from compliance.engine.signatures import body_of
+from compliance.engine.signatures import body_of, takes_ctx
 
 SIZE = 4  # of every dimension but the first, so that most shapes fit together
 _TENSOR = "make({shape}{range})"
@@ -86,7 +84,7 @@ def slots_of(function: Any) -> list[Slot]:
         parameters = list(inspect.signature(body).parameters.values())
     except (TypeError, ValueError):  # written in C
         return [Slot("input", _TENSORS)]
-    if owner is not None and owner.setup_context is torch.autograd.Function.setup_context:
+    if owner is not None and takes_ctx(owner):
         parameters = parameters[1:]  # ctx
     fallback = (*_SIZES, "0.5") if isinstance(function, type) else (*_TENSORS, "0.5", "1")
     return _slots(parameters, fallback, by_position=owner is not None)

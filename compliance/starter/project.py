@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,8 @@ from compliance.gate import typed
 
 def with_target(path: Path, target: str) -> str | None:
     """The file's new text, or None if its tables are written in a way that cannot be added to."""
-    data = path.read_bytes() if path.exists() else b""
-    mark = "\ufeff" if data.startswith(codecs.BOM_UTF8) else ""
-    text = data.decode("utf-8-sig")
-    newline = "\r\n" if "\r\n" in text else "\n"
-    document = tomlkit.parse(text.replace(newline, "\n"))
+    text = typed.read_text(path) if path.exists() else ""
+    document = tomlkit.parse(text)
     table = _under("compliance", _under("tool", document))
     if table is None:
         gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
@@ -36,7 +32,7 @@ def with_target(path: Path, target: str) -> str | None:
         tomlkit.parse(edited)
     except TOMLKitError:
         return None
-    return mark + edited.replace("\n", newline)
+    return typed.in_style_of(path, edited)
 
 
 def _under(name: str, table: Any) -> Any:

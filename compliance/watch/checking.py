@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from compliance.checks import CHECKS
 from compliance.engine.execute import execution_order
-from compliance.model import Finding, Result
+from compliance.model import Finding, Result, case_key
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, Options
 from compliance.running.pool import run_tasks, usable_cores
 from compliance.running.worker import Task
@@ -51,13 +51,13 @@ def check_journal(
         reload = functools.partial(replays, journal)
         jobs, report = usable_cores(), finished.append
         run_tasks(tasks, reload(), reload, jobs=jobs, timeout=timeout, on_result=report)
-    by_case = {(r.op, r.device, r.dtype, r.check): r for r in finished}
+    by_case = {case_key(r): r for r in finished}
     results = []
     for heading, page in pages.items():
         unread = journal.unread.get(heading.op, set())
         for check in checks:
             unchecked = Result(**heading._asdict(), check=check, status="skipped")
-            if result := by_case.get((*heading, check)) if page.kept else unchecked:
+            if result := by_case.get(case_key(unchecked)) if page.kept else unchecked:
                 results.append(_explained(result, page, unread, rerun))
     return results, len(finished) == len(tasks) * len(checks)
 

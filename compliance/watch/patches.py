@@ -17,6 +17,7 @@ import torch
 from torch.autograd import Function
 from torch.compiler import is_dynamo_compiling
 
+from compliance.engine import signatures
 from compliance.engine.private import function_class_of
 from compliance.watch import private
 from compliance.watch.recorder import Recorder
@@ -112,7 +113,7 @@ class Patches(contextlib.ExitStack):
         declared = next((found for found in unpatched if found is not _MISSING), home.forward)
         is_bound = isinstance(declared, classmethod)
         original, record = getattr(declared, "__func__", declared), self._record
-        takes_ctx = kind.setup_context is Function.setup_context
+        takes_ctx = signatures.takes_ctx(kind)
         skipped = is_bound + takes_ctx
 
         def recorded(args: tuple[Any, ...], kwargs: dict[str, Any], glance: Hashable) -> Any:

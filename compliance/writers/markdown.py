@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from compliance.model import Report, Result, Status
+from compliance.model import Report, Result, Status, case_key
 from compliance.writers import text, wording
 from compliance.writers.escaping import visible, visible_block
 
@@ -26,7 +26,7 @@ def render(report: Report) -> str:
 
 def blocks(report: Report) -> Iterator[str]:
     """The report in pieces, the most urgent first. It can be cut short after any of them."""
-    results = sorted(report.results, key=lambda r: (r.op, r.check, r.device, r.dtype))
+    results = sorted(report.results, key=case_key)
     yield "# Composite compliance"
     yield (
         f"**The gate {'passes' if report.ok else 'fails'}:** {wording.tally(report)} "

@@ -21,6 +21,14 @@ FORMATS = {
 }
 
 
+def requested(flags: Mapping[str, str | None]) -> dict[str, Path]:
+    """The files that the flags name, by format."""
+    paths = {name: Path(typed) for name, typed in flags.items() if typed is not None}
+    if Path("-") in paths.values():
+        raise UsageError("a report needs a file name, not '-'")
+    return paths
+
+
 def ensure_writable(paths: Mapping[str, Path]) -> None:
     """Refuses, before a run starts, the paths that `write` would fail on."""
     taken: dict[str, str] = {}

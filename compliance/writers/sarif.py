@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from compliance.model import Finding, Report, Result
+from compliance.model import Finding, Report, Result, case_key
 from compliance.rules import RULES
 from compliance.writers import repository, wording
 from compliance.writers.escaping import visible, visible_block
@@ -124,6 +124,6 @@ def _uri(file: str | None) -> str:
 
 def _identity(result: Result, finding: Finding) -> str:
     """A key that survives moved lines and reworded messages."""
-    case = (result.op, result.check, result.device, result.dtype)
+    case = case_key(result)
     cause = (finding.rule, finding.operator, finding.function, (finding.source or "").strip())
     return hashlib.sha256(json.dumps([case, cause]).encode()).hexdigest()[:32]

@@ -31,7 +31,10 @@ def render(report: Report) -> str:
 
 def render_result(result: Result) -> str:
     """The diagnostics and the reason of one result; empty if it has neither."""
-    return styled_result(result).plain
+    blocks = [(_brief if f.expected else _diagnostic)(result, f) for f in result.findings]
+    if result.reason or result.status == "skipped" or wording.needs_reason(result):
+        blocks.append(_verdict(result))
+    return _paragraphs(blocks).plain
 
 
 def render_finding(result: Result, finding: Finding) -> str:
@@ -60,14 +63,6 @@ def styled(report: Report) -> Text:
     if caveat := wording.caveat(report):
         blocks.append(Text.assemble(("error", _FAILING), f": {caveat}"))
     blocks.append(Text(summary(report), "bold green" if report.ok else _FAILING))
-    return _paragraphs(blocks)
-
-
-def styled_result(result: Result) -> Text:
-    """`render_result` in colour."""
-    blocks = [(_brief if f.expected else _diagnostic)(result, f) for f in result.findings]
-    if result.reason or result.status == "skipped" or wording.needs_reason(result):
-        blocks.append(_verdict(result))
     return _paragraphs(blocks)
 
 

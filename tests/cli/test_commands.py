@@ -123,7 +123,7 @@ def test_merging_an_interrupted_report_fails_the_gate(project):
         ("--shard 4/4", "shard 4/4 is empty"),
         ("-k absent", "nothing is selected"),
         ("--checks forwrad", "did you mean 'forward'"),
-        ("--dtype ,", "--dtype is empty"),
+        ("--dtype ,", "--dtype: nothing is named"),
         ("--device gpu", "unknown device"),
         ("--device meta", "holds no values"),
         ("--device cpu,cuda:99", "not available"),

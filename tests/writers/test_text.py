@@ -120,13 +120,13 @@ def test_wrapping_cannot_bring_a_command_to_the_start_of_a_line(build):
     result = build.result("error", reason="some words ::error file=a::b and ::warning::c")
     for width in range(20, 70):
         console = Console(file=io.StringIO(), width=width)
-        console.print(text.styled_result(result))
+        console.print(text.styled(build.report(result)))
         assert "\n::" not in console.file.getvalue()
 
 
 def test_colour_leaves_users_markup_alone(build):
     console = Console(file=io.StringIO(), color_system="standard", no_color=False, width=200)
-    console.print(text.styled_result(build.result("error", reason="[red]a[/red] :smile:")))
+    console.print(text.styled(build.report(build.result("error", reason="[red]a[/red] :smile:"))))
     assert "\x1b[1;31merror\x1b[0m: bce, backward: [red]a[/red] :smile:" in console.file.getvalue()
 
 
