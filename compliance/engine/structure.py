@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
 import enum
@@ -72,11 +73,11 @@ class Structure:
         if isinstance(value, list | dict):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             parts = {key: self.add(item, root, f"{path}[{key!r}]") for key, item in items}
-            return _filler(value, copy.copy, operator.setitem, parts)
+            return _filler(value, _copier_of(value), operator.setitem, parts)
         if isinstance(value, torch.Generator):
             return _filler(value, torch.Generator.clone_state, setattr, {})
         if isinstance(value, _STATEFUL):
-            return _filler(value, copy.copy if type(value) is set else copy.deepcopy, setattr, {})
+            return _filler(value, set.copy if type(value) is set else copy.deepcopy, setattr, {})
         if isinstance(value, types.MethodType):
             owner = self.add(value.__self__, root, path)
             return owner and (lambda *given: types.MethodType(value.__func__, owner(*given)))
@@ -114,7 +115,7 @@ class Structure:
         for registry in private.MODULE_REGISTRIES:
             members = vars(module)[registry]
             inner = {key: self.add(item, root, f"{path}.{key}") for key, item in members.items()}
-            parts[registry] = _filler(members, copy.copy, operator.setitem, inner)
+            parts[registry] = _filler(members, _copier_of(members), operator.setitem, inner)
         others = {
             key: self.add(item, root, f"{path}.{key}")
             for key, item in vars(module).items()
@@ -166,6 +167,12 @@ def _filler(
         return made[key]
 
     return build
+
+
+def _copier_of(container: Any) -> Callable[[Any], Any]:
+    """`copy.copy` is slow on an OrderedDict, and every module has a dozen for its hooks."""
+    is_plain = type(container) is collections.OrderedDict and not vars(container)
+    return collections.OrderedDict.copy if is_plain else copy.copy
 
 
 def _bare_copy(module: torch.nn.Module) -> torch.nn.Module:

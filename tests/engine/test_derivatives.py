@@ -251,3 +251,9 @@ def test_overflow_excuses_nothing_else(verdict, dtype, plain, wrapped):
         return x * torch.tensor(plain if type(x) is torch.Tensor else wrapped, dtype=dtype)
 
     assert verdict(op, torch.ones(2, dtype=dtype))[1] == [("mismatch", "x")]
+
+
+def test_a_wrapper_around_a_zero_tensor_reaches_elementwise_kernels_as_zeros(verdict):
+    """`dot` with a missing tangent gives a tensor of zeros that has no memory."""
+    result, errors = verdict(lambda a, b, c: torch.dot(a, b) * c, check="forward_ad")
+    assert (result.status, errors) == ("passed", [])
