@@ -6,11 +6,12 @@ import contextlib
 import functools
 import importlib
 import io
+import marshal
 import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import ModuleType, SimpleNamespace
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -86,6 +87,8 @@ def pack(
 def _pickler_without_hooks_from(test_modules: set[str]) -> type:
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, CodeType):  # cloudpickle drops the file, which findings point at
+                return marshal.loads, (marshal.dumps(value),)
             if name := private.operator_name(value):
                 return _operator, (name, not isinstance(value, private.OPERATOR_TYPES[1]))
             if isinstance(value, torch.nn.Module) and not isinstance(value, torch.jit.ScriptModule):

@@ -38,8 +38,6 @@ class Patches(contextlib.ExitStack):
         self._record, self._if_new = recorder.call, recorder.glances.if_new
         self._forwards: dict[type, Any] = {}  # of the Functions patched, as they were
         self._module_calls: set[Any] = set()  # our own
-        name_of_class = private.uncompiled(scope.name_of_class)
-        self._name_of_class: Callable[[Any], Any] = functools.lru_cache(1024)(name_of_class)
         self._patch_subclasses(torch.nn.Module, self._patch_module)
         self._patch_subclasses(Function, self._patch_autograd_function)
         for kind in private.OPERATOR_TYPES:
@@ -71,22 +69,30 @@ class Patches(contextlib.ExitStack):
         self._set(base, "__init_subclass__", classmethod(on_subclass))
 
     def _patch_module(self, kind: Any) -> None:
-        original = getattr(kind, private.MODULE_CALL)
+        entry = _entry_of(kind)
+        original = getattr(kind, entry)
         if original in self._module_calls or self._scope.name_of_class(kind) is None:
             return
-        name_of, record, if_new = self._name_of_class, self._record, self._if_new
+        record, if_new = self._record, self._if_new
+
+        @functools.lru_cache(1024)
+        @private.uncompiled
+        def name_of(called: Any) -> str | None:
+            """None if the call has come through a subclass's `__call__`, and was seen there."""
+            is_first = getattr(called, _entry_of(called)) is watched
+            return self._scope.name_of_class(called) if is_first else None
 
         @functools.wraps(original)
         def watched(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            name = None if is_dynamo_compiling() else name_of(type(module))
+            name = None if is_dynamo_compiling() else name_of(module.__class__)
             if name is None or (glance := if_new(module, args, kwargs)) is None:
                 return original(module, *args, **kwargs)
             return record(name, module, args, kwargs, original, (module,), glance)
 
         private.never_compile(watched)
         self._module_calls.add(watched)
-        self._set(kind, private.MODULE_CALL, watched)
+        self._set(kind, entry, watched)
 
     def _patch_operators(self, kind: type) -> None:
         original, record, if_new = kind.__call__, self._record, self._if_new
@@ -146,6 +152,12 @@ class Patches(contextlib.ExitStack):
         self.callback(setattr, function, "__kwdefaults__", keyword_defaults)
         function.__code__ = _forwarder(code)
         function.__kwdefaults__ = {_WATCHER: _watcher(name, twin, 0, self._if_new, recorded)}
+
+
+def _entry_of(module_class: Any) -> str:
+    """The method to patch. A class's own `__call__` may change the arguments, or bypass torch's."""
+    home = next(base for base in module_class.__mro__ if "__call__" in vars(base))
+    return private.MODULE_CALL if home is torch.nn.Module else "__call__"
 
 
 def _watcher(

@@ -187,6 +187,50 @@ def test_late_imports_nested_calls_and_borrowed_forwards(project, watch):
     assert set(statuses(results).values()) == {"passed"}
 
 
+def test_modules_with_their_own_call_are_watched_as_their_callers_see_them(watch):
+    more = """
+    class Direct(nn.Module):
+        def __call__(self, *args): return self.forward(*args)
+        def forward(self, x, y): return (x + 1).mul_(y)
+    class Nested(Direct):
+        def __call__(self, pair): return super().__call__(*pair)
+    class Unpacking(Affine):
+        def __call__(self, batch): return super().__call__(batch["x"])
+    """
+    _, results = watch("Direct()(x, y); Nested()((x, y)); Unpacking()({'x': x})", more=more)
+    assert statuses(results) == {
+        "lib.Direct": "failed",
+        "lib.Nested": "failed",
+        "lib.Unpacking": "passed",
+    }
+    assert {(r["samples"], r["reason"]) for r in results.values()} == {(1, None)}
+
+
+def test_a_fault_in_a_lambda_is_found_at_its_line(watch):
+    more = "def shifted(): return Affine(activation=lambda t: torch.ones(3).add_(t))"
+    _, results = watch("shifted()(x)", more=more, checks="forward")
+    (finding,) = results["lib.Affine", "forward"]["findings"]
+    assert (finding["file"], finding["source"]) == ("lib/__init__.py", more)
+
+
+def test_where_a_tensor_stands_tells_calls_apart(watch):
+    more = "def either(a, b): return a + 1 if b is None else torch.ones(3).add_(b)"
+    _, results = watch("either(x, None); either(None, x)", more=more, spec="lib:either")
+    assert statuses(results) == {"lib.either": "failed"}
+
+
+def test_an_option_set_before_the_base_class_starts_tells_calls_apart(watch):
+    more = """
+    class Early(nn.Module):
+        def __init__(self, fast):
+            self.fast = fast
+            super().__init__()
+        def forward(self, x): return torch.ones(3).add_(x) if self.fast else x + 1
+    """
+    _, results = watch("Early(False)(x); Early(True)(x)", more=more)
+    assert statuses(results) == {"lib.Early": "failed"}
+
+
 @pytest.mark.parametrize(
     "mode", ["no_grad()", "inference_mode()", "autocast('cpu')", "device('cpu')"]
 )
