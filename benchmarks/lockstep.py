@@ -11,17 +11,21 @@ import pytest
 TURNS, REPLIES = (int(number) for number in os.environ["LOCKSTEP_PIPES"].split())
 
 
+_tests: list[float] = []
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_protocol() -> Generator[None, object, object]:
     os.write(REPLIES, b"ready\n")
     os.read(TURNS, 1)
-    return (yield)
+    start = time.process_time()
+    outcome = yield
+    _tests.append(time.process_time() - start)
+    return outcome
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, None]:
-    start = time.process_time()
     yield
-    end = time.process_time()
-    os.write(REPLIES, f"{session.testsfailed} {end - start} {end}\n".encode())
+    os.write(REPLIES, f"{session.testsfailed} {sum(_tests)} {time.process_time()}\n".encode())
     os._exit(0)  # the checks would come next

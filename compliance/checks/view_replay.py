@@ -34,7 +34,7 @@ class ViewReplay(Check):
 
 
 def _replay_problem(view: torch.Tensor, base: torch.Tensor) -> str | None:
-    (new_base,) = layouts.copier([base])()
+    (new_base,) = layouts.copies_of([base])
     try:
         replayed = private.replay_view(view, new_base)
     except Exception as error:

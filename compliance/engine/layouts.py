@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -10,29 +11,38 @@ from compliance.engine import private
 from subclasses.private import storage_id
 
 
+def copies_of(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Copies without grad."""
+    tensors = [tensor.detach() for tensor in tensors]
+    return _copies(tensors, _storages_to_copy(tensors))
+
+
 def copier(tensors: Sequence[torch.Tensor]) -> Callable[[], list[torch.Tensor]]:
     """A function that gives fresh copies of the tensors as they are now, without grad."""
     tensors = [tensor.detach() for tensor in tensors]
+    storages = _storages_to_copy(tensors)
+    return functools.partial(_copies, _copies(tensors, storages), storages)
+
+
+def _storages_to_copy(tensors: Sequence[torch.Tensor]) -> list[int | None]:
+    """For each tensor that `clone` would not reproduce, the storage that it lies in."""
     storages = [storage_id(t) if is_ordinary(t) else None for t in tensors]
-    by_storage = [
-        storage is not None and (storages.count(storage) > 1 or not _fills_its_storage(tensor))
-        for tensor, storage in zip(tensors, storages, strict=True)
+    return [
+        storage if storage and (storages.count(storage) > 1 or not _fills_its_storage(t)) else None
+        for t, storage in zip(tensors, storages, strict=True)
     ]
-    if not any(by_storage):
-        snapshots = [tensor.clone() for tensor in tensors]
-        return lambda: [snapshot.clone() for snapshot in snapshots]
 
-    def copies_of(originals: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        memory: dict[int | None, torch.UntypedStorage] = {}
-        copies = []
-        for original, storage, shares in zip(originals, storages, by_storage, strict=True):
-            if shares and storage not in memory:
-                memory[storage] = original.untyped_storage().clone()
-            copies.append(_laid_over(memory[storage], original) if shares else original.clone())
-        return copies
 
-    snapshots = copies_of(tensors)
-    return lambda: copies_of(snapshots)
+def _copies(tensors: Sequence[torch.Tensor], storages: Sequence[int | None]) -> list[torch.Tensor]:
+    if not any(storages):
+        return [tensor.clone() for tensor in tensors]
+    memory: dict[int, torch.UntypedStorage] = {}
+    copies = []
+    for tensor, storage in zip(tensors, storages, strict=True):
+        if storage and storage not in memory:
+            memory[storage] = tensor.untyped_storage().clone()
+        copies.append(_laid_over(memory[storage], tensor) if storage else tensor.clone())
+    return copies
 
 
 def random_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:

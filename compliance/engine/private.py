@@ -17,6 +17,7 @@ _determinism: Any = torch.utils.deterministic
 set_grad_enabled = _C._set_grad_enabled
 # Where a module keeps what users know as its attributes.
 MODULE_REGISTRIES = ("_parameters", "_buffers", "_modules")
+MODULE_INTERNALS = dict.fromkeys(vars(torch.nn.Module()))  # in the order that `__init__` sets them
 
 
 def gradients(

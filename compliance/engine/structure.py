@@ -27,6 +27,11 @@ _STATEFUL = (np.ndarray, np.random.Generator, np.random.RandomState, random.Rand
 _OPAQUE = (type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger)
 # Unknown objects can lead anywhere in the heap, so the search through them is kept shallow.
 _DEEPEST_UNKNOWN_OBJECT = 3
+# Every module has a dozen tables of hooks, nearly always empty.
+_EMPTY: dict[type, Builder] = {
+    collections.OrderedDict: lambda tensors, made: collections.OrderedDict(),
+    set: lambda tensors, made: set(),
+}
 
 
 class Structure:
@@ -73,7 +78,7 @@ class Structure:
         if isinstance(value, list | dict):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             parts = {key: self.add(item, root, f"{path}[{key!r}]") for key, item in items}
-            return _filler(value, _copier_of(value), operator.setitem, parts)
+            return _filler(value, copy.copy, operator.setitem, parts)
         if isinstance(value, torch.Generator):
             return _filler(value, torch.Generator.clone_state, setattr, {})
         if isinstance(value, _STATEFUL):
@@ -111,15 +116,18 @@ class Structure:
         return lambda *given: functools.partial(function(*given), *args(*given), **keywords(*given))
 
     def _module(self, module: torch.nn.Module, root: Any, path: str) -> Builder:
+        state = vars(module)
         parts = {}
         for registry in private.MODULE_REGISTRIES:
-            members = vars(module)[registry]
+            members = state[registry]
             inner = {key: self.add(item, root, f"{path}.{key}") for key, item in members.items()}
-            parts[registry] = _filler(members, _copier_of(members), operator.setitem, inner)
+            parts[registry] = _filler(members, copy.copy, operator.setitem, inner)
         others = {
-            key: self.add(item, root, f"{path}.{key}")
-            for key, item in vars(module).items()
-            if key not in parts
+            key: _EMPTY[type(item)]
+            if key in private.MODULE_INTERNALS and type(item) in _EMPTY and not item
+            else self.add(item, root, f"{path}.{key}")
+            for key, item in state.items()
+            if key not in parts and type(item) not in ATOMS
         }
         return _filler(module, _bare_copy, _set_in_dict, {**parts, **others})
 
@@ -167,12 +175,6 @@ def _filler(
         return made[key]
 
     return build
-
-
-def _copier_of(container: Any) -> Callable[[Any], Any]:
-    """`copy.copy` is slow on an OrderedDict, and every module has a dozen for its hooks."""
-    is_plain = type(container) is collections.OrderedDict and not vars(container)
-    return collections.OrderedDict.copy if is_plain else copy.copy
 
 
 def _bare_copy(module: torch.nn.Module) -> torch.nn.Module:

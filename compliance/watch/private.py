@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from compliance.engine.private import MODULE_INTERNALS
+
 _torch: Any = torch
 _C: Any = torch._C
 _frames: Any = _C._dynamo.eval_frame
@@ -18,7 +20,7 @@ MODULE_CALL = "_call_impl"
 MODULE_COMPILED_CALL = "_compiled_call_impl"
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 OPERATOR_TYPES = (_torch._ops.OpOverload, _torch._ops.OpOverloadPacket)
-_MODULE_INTERNALS = tuple(vars(torch.nn.Module()))
+_FIRST_INTERNAL = next(iter(MODULE_INTERNALS))
 
 without_function_modes = _C.DisableTorchFunction
 has_function_mode: Callable[[], bool] = _C._is_torch_function_mode_enabled
@@ -27,11 +29,11 @@ has_function_mode: Callable[[], bool] = _C._is_torch_function_mode_enabled
 def own_values(module: torch.nn.Module) -> list[Any]:
     """`training`, and the attributes that are neither torch's nor in one of its registries."""
     state = module.__dict__
-    if next(iter(state)) != _MODULE_INTERNALS[0]:  # something was set before `Module.__init__`
+    if next(iter(state)) != _FIRST_INTERNAL:  # something was set before `Module.__init__`
         return [
-            v for name, v in state.items() if name == "training" or name not in _MODULE_INTERNALS
+            v for name, v in state.items() if name == "training" or name not in MODULE_INTERNALS
         ]
-    return [state["training"], *islice(state.values(), len(_MODULE_INTERNALS), None)]
+    return [state["training"], *islice(state.values(), len(MODULE_INTERNALS), None)]
 
 
 def what_is_tracing() -> str | None:

@@ -48,13 +48,12 @@ class Snapshot:
 
         That covers `mark_dirty`, as torch makes a Function return what it marks.
         """
-        returned = set(map(id, leaves(result)))
+        changed = [
+            i for i, root in enumerate(self._roots) if root is not None and self._has_changed(i)
+        ]
+        returned = set(map(id, leaves(result))) if changed else set()
         written = [
-            root
-            for index, root in enumerate(self._roots)
-            if root is not None
-            and (named_in_place or id(self._originals[index]) in returned)
-            and self._has_changed(index)
+            self._roots[i] for i in changed if named_in_place or id(self._originals[i]) in returned
         ]
         return Call(
             self._callee,
@@ -70,7 +69,10 @@ class Snapshot:
         if private.version(now) != self._versions[index]:
             return True
         # Writes through `.data`, and those to inference tensors, leave the version alone.
-        return now.layout is torch.strided and not torch.equal(now.detach(), before.detach())
+        try:
+            return not torch.equal(now, before)
+        except RuntimeError:  # it has no kernel for this layout or dtype
+            return False
 
 
 def _copies(tensors: list[torch.Tensor], size_cap: float) -> list[torch.Tensor]:
@@ -78,7 +80,7 @@ def _copies(tensors: list[torch.Tensor], size_cap: float) -> list[torch.Tensor]:
     if any(tensor.untyped_storage().nbytes() > size_cap for tensor in strided):
         copies = [tensor.detach().clone() for tensor in tensors]  # a batch cut from a data set
     else:
-        copies = layouts.copier(tensors)()
+        copies = layouts.copies_of(tensors)
     for index, original in enumerate(tensors):
         if isinstance(original, Parameter):
             copies[index] = Parameter(copies[index], requires_grad=False)
