@@ -28,19 +28,22 @@ _OPAQUE = (type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger
 # Unknown objects can lead anywhere in the heap, so the search through them is kept shallow.
 _DEEPEST_UNKNOWN_OBJECT = 3
 # Every module has a dozen tables of hooks, nearly always empty.
-_EMPTY: dict[type, Builder] = {
+_NEW_TABLE: dict[type, Builder] = {
     collections.OrderedDict: lambda tensors, made: collections.OrderedDict(),
     set: lambda tensors, made: set(),
 }
+_SHARED_TABLE = {kind: kind() for kind in _NEW_TABLE}
 
 
 class Structure:
     """The tensors in lists, tuples, dicts, dataclasses, modules and other objects.
 
-    A tensor that occurs twice is one tensor, so tied weights stay tied.
+    A tensor that occurs twice is one tensor, so tied weights stay tied. With `only_to_store`,
+    rebuilt modules share their empty tables of hooks, and must be rebuilt again before they run.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, only_to_store: bool = False) -> None:
+        self._only_to_store = only_to_store
         self.tensors: list[torch.Tensor] = []
         self.paths: list[tuple[Any, str]] = []  # a root, and the way from it: `[0].weight`
         self.has_script_module = False  # its tensors live in C++, out of reach
@@ -117,19 +120,22 @@ class Structure:
 
     def _module(self, module: torch.nn.Module, root: Any, path: str) -> Builder:
         state = vars(module)
-        parts = {}
+        parts: dict[str, Builder | None] = {}
         for registry in private.MODULE_REGISTRIES:
             members = state[registry]
             inner = {key: self.add(item, root, f"{path}.{key}") for key, item in members.items()}
             parts[registry] = _filler(members, copy.copy, operator.setitem, inner)
-        others = {
-            key: _EMPTY[type(item)]
-            if key in private.MODULE_INTERNALS and type(item) in _EMPTY and not item
-            else self.add(item, root, f"{path}.{key}")
-            for key, item in state.items()
-            if key not in parts and type(item) not in ATOMS
-        }
-        return _filler(module, _bare_copy, _set_in_dict, {**parts, **others})
+        blank = _bare_copy(module)
+        for key, item in state.items():
+            if key in parts or type(item) in ATOMS:
+                continue
+            if type(item) not in _NEW_TABLE or item or key not in private.MODULE_INTERNALS:
+                parts[key] = self.add(item, root, f"{path}.{key}")
+            elif self._only_to_store:
+                vars(blank)[key] = _SHARED_TABLE[type(item)]
+            else:
+                parts[key] = _NEW_TABLE[type(item)]
+        return _filler(module, _bare_copy, _set_in_dict, parts, blank)
 
     def _object(self, value: Any, root: Any, path: str) -> Builder | None:
         is_unknown = not dataclasses.is_dataclass(value)
@@ -161,10 +167,11 @@ def _filler(
     duplicate: Callable[[Any], Any],
     put: Callable[[Any, Any, Any], None],
     parts: dict[Any, Builder | None],
+    snapshot: Any = None,
 ) -> Builder:
-    """Builds a copy of `original`, as it is now, with its parts rebuilt."""
+    """Builds a copy of `original`, as it is now or as in `snapshot`, with its parts rebuilt."""
     key = id(original)
-    snapshot = duplicate(original)
+    snapshot = duplicate(original) if snapshot is None else snapshot
     changing = [(name, part) for name, part in parts.items() if part is not None]
 
     def build(tensors: Sequence[torch.Tensor], made: dict[int, Any]) -> Any:

@@ -94,7 +94,8 @@ def _pickler_without_hooks_from(test_modules: set[str]) -> type:
             if isinstance(value, torch.nn.Module) and not isinstance(value, torch.jit.ScriptModule):
                 # By its attributes, since parametrized modules refuse their pickling hooks.
                 state: dict[str, Any] = {**vars(value), private.MODULE_COMPILED_CALL: None}
-                for table in private.MODULE_HOOKS:  # a test's probes are not part of the op
+                # A test's probes are not part of the op.
+                for table in filter(state.get, private.MODULE_HOOKS):
                     hooks = state[table] = state[table].copy()
                     for key, hook in list(hooks.items()):
                         if getattr(hook, "__module__", None) in test_modules:

@@ -28,7 +28,7 @@ class Snapshot:
     def __init__(
         self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], size_cap: float
     ) -> None:
-        structure = Structure()
+        structure = Structure(only_to_store=True)
         parts = [*enumerate(args), *kwargs.items(), (None, callee)]
         builders = [structure.add_whole(value, root) for root, value in parts]
         self._originals = structure.tensors

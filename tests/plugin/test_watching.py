@@ -206,6 +206,20 @@ def test_modules_with_their_own_call_are_watched_as_their_callers_see_them(watch
     assert {(r["samples"], r["reason"]) for r in results.values()} == {(1, None)}
 
 
+def test_a_hook_that_a_call_registers_stays_on_its_own_module(watch):
+    more = """
+    class Hooking(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Identity(), nn.Identity()
+        def forward(self, x):
+            with self.first.register_forward_hook(lambda module, args, out: out.sum().item()):
+                return self.second(x) + 1
+    """
+    _, results = watch("Hooking()(x)", more=more)
+    assert {result["status"] for result in results.values()} == {"passed"}
+
+
 def test_a_fault_in_a_lambda_is_found_at_its_line(watch):
     more = "def shifted(): return Affine(activation=lambda t: torch.ones(3).add_(t))"
     _, results = watch("shifted()(x)", more=more, checks="forward")
