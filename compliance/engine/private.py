@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import types
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
@@ -17,6 +18,7 @@ _determinism: Any = torch.utils.deterministic
 set_grad_enabled = _C._set_grad_enabled
 # Where a module keeps what users know as its attributes.
 MODULE_REGISTRIES = ("_parameters", "_buffers", "_modules")
+MODULE_COMPILED_CALL = "_compiled_call_impl"  # what `Module.compile` sets
 MODULE_INTERNALS = dict.fromkeys(vars(torch.nn.Module()))  # in the order that `__init__` sets them
 
 
@@ -115,6 +117,16 @@ def schemas_of(function: Any) -> list[Any]:
     if isinstance(function, _torch._ops.OpOverloadPacket):
         return list(function._schemas.values())
     return []
+
+
+def before_compiling(value: Any) -> Any:
+    """The module or function that `torch.compile` made this one from, or else the value."""
+    if isinstance(value, torch.nn.Module):
+        return value._modules.get("_orig_mod", value)
+    own = vars(value) if isinstance(value, types.FunctionType) else {}
+    original = own.get("_torchdynamo_orig_callable")
+    # `functools.wraps` copies that attribute to a decorator around the compiled function.
+    return original if original is not None and original is own.get("__wrapped__") else value
 
 
 def function_class_of(node: Any) -> Any:

@@ -46,5 +46,5 @@ class Shelf:
 
 def _read(file: IO[bytes], start: int) -> list[torch.Tensor]:
     file.seek(start)
-    tensors: list[torch.Tensor] = torch.load(file, weights_only=True)
+    tensors: list[torch.Tensor] = torch.load(file, weights_only=False)  # we wrote it
     return tensors

@@ -17,6 +17,7 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 
 def body_of(function: Any, method: str = "forward") -> Any:
     """The Python function that does the work of a module or of `Function.apply`."""
+    function = private.before_compiling(function)
     owner = _function_class(function)
     if owner is not None:
         return getattr(owner, method)

@@ -27,9 +27,10 @@ _STATEFUL = (np.ndarray, np.random.Generator, np.random.RandomState, random.Rand
 _OPAQUE = (type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger)
 # Unknown objects can lead anywhere in the heap, so the search through them is kept shallow.
 _DEEPEST_UNKNOWN_OBJECT = 3
-# Every module has a dozen tables of hooks, nearly always empty.
+# Every module has over a dozen tables, of hooks and members, and nearly all are empty.
 _NEW_TABLE: dict[type, Builder] = {
     collections.OrderedDict: lambda tensors, made: collections.OrderedDict(),
+    dict: lambda tensors, made: {},
     set: lambda tensors, made: set(),
 }
 _SHARED_TABLE = {kind: kind() for kind in _NEW_TABLE}
@@ -39,7 +40,7 @@ class Structure:
     """The tensors in lists, tuples, dicts, dataclasses, modules and other objects.
 
     A tensor that occurs twice is one tensor, so tied weights stay tied. With `only_to_store`,
-    rebuilt modules share their empty tables of hooks, and must be rebuilt again before they run.
+    rebuilt modules share their empty tables, and must be rebuilt again before they run.
     """
 
     def __init__(self, *, only_to_store: bool = False) -> None:
@@ -76,6 +77,11 @@ class Structure:
             self.paths.append((root, path))
             self._tensor_visits += 1
             return lambda tensors, made: tensors[index]
+        # Compiled code is tied to the original module, and would run eagerly anyway.
+        if (original := private.before_compiling(value)) is not value:
+            return self.add(original, root, path)
+        if isinstance(value, torch.nn.Module):
+            return self._module(value, root, path)
         if isinstance(value, tuple):
             return self._tuple(value, root, path)
         if isinstance(value, list | dict):
@@ -93,11 +99,6 @@ class Structure:
             return self._partial(value, root, path)
         if isinstance(value, _OPAQUE) or type(value).__module__.startswith("torch._"):
             return None
-        if isinstance(value, torch.jit.ScriptModule):
-            self.has_script_module = True
-            return None
-        if isinstance(value, torch.nn.Module):
-            return self._module(value, root, path)
         return self._object(value, root, path)
 
     def _tuple(self, value: Any, root: Any, path: str) -> Builder | None:
@@ -118,15 +119,21 @@ class Structure:
         keywords = self.add_whole(value.keywords, root, f"{path}.keywords")
         return lambda *given: functools.partial(function(*given), *args(*given), **keywords(*given))
 
-    def _module(self, module: torch.nn.Module, root: Any, path: str) -> Builder:
+    def _module(self, module: torch.nn.Module, root: Any, path: str) -> Builder | None:
+        if isinstance(module, torch.jit.ScriptModule):
+            self.has_script_module = True
+            return None
+        if type(module).__module__.startswith("torch._"):
+            return None
         state = vars(module)
         parts: dict[str, Builder | None] = {}
-        for registry in private.MODULE_REGISTRIES:
+        for registry in filter(state.get, private.MODULE_REGISTRIES):
             members = state[registry]
             inner = {key: self.add(item, root, f"{path}.{key}") for key, item in members.items()}
             parts[registry] = _filler(members, copy.copy, operator.setitem, inner)
         blank = _bare_copy(module)
-        for key, item in state.items():
+        vars(blank).pop(private.MODULE_COMPILED_CALL, None)
+        for key, item in vars(blank).items():
             if key in parts or type(item) in ATOMS:
                 continue
             if type(item) not in _NEW_TABLE or item or key not in private.MODULE_INTERNALS:

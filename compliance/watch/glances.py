@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from torch import Tensor
@@ -13,23 +13,17 @@ from compliance.watch import private
 from compliance.watch.private import has_function_mode, own_values
 from compliance.watch.traits import Walk
 
+IfNew = Callable[[Any, tuple[Any, ...], dict[str, Any]], Hashable]
 
-class Glances:
+
+def glancer(known: set[Hashable]) -> IfNew:
     """A glance is a quick stand-in for a call's traits, good within one test."""
 
-    def __init__(self) -> None:
-        self.known: set[Hashable] | None = None  # None outside a test
-
-    def if_new(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-        """The call's glance, or None if there is no need to read the call.
-
-        `callee` is a module, or else the name of the op.
-        """
-        if self.known is None:
-            return None
+    def if_new(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+        """The call's glance, or None if it is known. `callee` is a module, or else an op's name."""
         if has_function_mode():
             with private.without_function_modes():
-                return self.if_new(callee, args, kwargs)
+                return if_new(callee, args, kwargs)
         try:
             if type(callee) is str:
                 glance: tuple[Any, ...] = (callee,)
@@ -40,12 +34,12 @@ class Glances:
                     glance += value.shape, value.dtype, value.requires_grad, value.is_cpu
                 else:
                     glance += type(value), value if type(value) in ATOMS else _glance_at(value)
-            return None if glance in self.known else glance
+            return None if glance in known else glance
         except Exception:  # an unhashable module, or a tensor without a shape
             return object()
 
-
-private.never_compile(Glances.if_new)
+    private.never_compile(if_new)
+    return if_new
 
 
 @private.uncompiled

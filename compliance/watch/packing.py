@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 import torch
 
+from compliance.engine.private import MODULE_COMPILED_CALL
 from compliance.engine.wording import first_line
 from compliance.watch import private
 from compliance.watch.journal import Journal, Page
@@ -93,7 +94,7 @@ def _pickler_without_hooks_from(test_modules: set[str]) -> type:
                 return _operator, (name, not isinstance(value, private.OPERATOR_TYPES[1]))
             if isinstance(value, torch.nn.Module) and not isinstance(value, torch.jit.ScriptModule):
                 # By its attributes, since parametrized modules refuse their pickling hooks.
-                state: dict[str, Any] = {**vars(value), private.MODULE_COMPILED_CALL: None}
+                state: dict[str, Any] = {**vars(value), MODULE_COMPILED_CALL: None}
                 # A test's probes are not part of the op.
                 for table in filter(state.get, private.MODULE_HOOKS):
                     hooks = state[table] = state[table].copy()

@@ -20,6 +20,7 @@ from torch.compiler import is_dynamo_compiling
 from compliance.engine import signatures
 from compliance.engine.private import function_class_of
 from compliance.watch import private
+from compliance.watch.glances import IfNew
 from compliance.watch.recorder import Recorder
 from compliance.watch.scope import Scope
 
@@ -35,7 +36,7 @@ class Patches(contextlib.ExitStack):
     def __init__(self, scope: Scope, recorder: Recorder) -> None:
         super().__init__()
         self._scope = scope
-        self._record, self._if_new = recorder.call, recorder.glances.if_new
+        self._record, self._if_new = recorder.call, recorder.if_new
         self._forwards: dict[type, Any] = {}  # of the Functions patched, as they were
         self._module_calls: set[Any] = set()  # our own
         self._patch_subclasses(torch.nn.Module, self._patch_module)
@@ -164,10 +165,13 @@ def _watcher(
     name: str,
     original: Callable[..., Any],
     skipped: int,
-    if_new: Callable[..., Hashable],
+    if_new: IfNew,
     recorded: Callable[..., Any],
 ) -> Callable[..., Any]:
-    """The first `skipped` arguments, such as `ctx`, are not the caller's."""
+    """The first `skipped` arguments, such as `ctx`, are not the caller's.
+
+    torch 2.6 can trace this only because it closes over nothing but plain functions and constants.
+    """
 
     def watched(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True

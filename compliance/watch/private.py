@@ -17,7 +17,6 @@ _frames: Any = _C._dynamo.eval_frame
 
 # What `Module.__call__` runs. torch.fx swaps `__call__` itself, and puts torch's own back.
 MODULE_CALL = "_call_impl"
-MODULE_COMPILED_CALL = "_compiled_call_impl"
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 OPERATOR_TYPES = (_torch._ops.OpOverload, _torch._ops.OpOverloadPacket)
 _FIRST_INTERNAL = next(iter(MODULE_INTERNALS))

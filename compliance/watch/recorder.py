@@ -11,7 +11,7 @@ import torch
 from compliance.engine.wording import first_line
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
 from compliance.watch import private
-from compliance.watch.glances import Glances
+from compliance.watch.glances import glancer
 from compliance.watch.journal import Heading, Journal, Key, Page, Test
 from compliance.watch.snapshot import Call, Snapshot
 from compliance.watch.traits import LAZY, Modules, Walk
@@ -29,7 +29,8 @@ class _Reading(NamedTuple):
 class Recorder:
     def __init__(self, most_calls: int, size_cap: float) -> None:
         self.journal: Journal[Call] = Journal()
-        self.glances = Glances()
+        self._glances: set[Hashable] = set()
+        self.if_new = glancer(self._glances)
         self._most_calls = most_calls
         self._size_cap = size_cap
         self._test: Test | None = None
@@ -39,7 +40,7 @@ class Recorder:
     def attend(self, test: Test | None) -> None:
         """Calls are recorded only during a test."""
         self._test = test
-        self.glances.known = None if test is None else set()
+        self._glances.clear()
         self._reads.clear()
 
     def call(
@@ -54,8 +55,7 @@ class Recorder:
     ) -> Any:
         """Returns `run(*leading, *args, **kwargs)`, which does the work of calling `callee`."""
         __tracebackhide__ = True
-        test, known = self._test, self.glances.known
-        if test is None or known is None:  # a thread that has outlived its test
+        if (test := self._test) is None:
             return run(*leading, *args, **kwargs)
         if tracer := private.what_is_tracing():
             self.journal.unread.setdefault(op, set()).add(f"under {tracer}")
@@ -74,7 +74,7 @@ class Recorder:
         elif reading is not None:
             self.journal.unread.setdefault(op, set()).add(reading)
         if reading is not LAZY:  # the next call looks the same, but has its parameters
-            known.add(glance)
+            self._glances.add(glance)
         return result
 
     def _unnoticed(self, op: str, work: Callable[..., Any], *arguments: Any) -> Any:

@@ -150,3 +150,37 @@ def test_the_callers_modes_change_no_verdict(context):
     with context():
         report = compliance.check(torch.sin, [x])
     assert [result.status for result in report.results] == ["passed"] * 3
+
+
+def compiled_in_place(module):
+    module.compile(backend="eager")
+    return module
+
+
+def with_compiled_forward(module):
+    module.forward = torch.compile(module.forward, backend="eager")
+    return module
+
+
+@pytest.mark.parametrize(
+    "compiled",
+    [
+        lambda module: torch.compile(module, backend="eager"),
+        lambda module: nn.Sequential(torch.compile(module, backend="eager")),
+        lambda module: torch.compile(module.forward, backend="eager"),
+        compiled_in_place,
+        with_compiled_forward,
+    ],
+)
+def test_the_parameters_of_a_compiled_module_are_mixed(compiled):
+    class Biased(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bias = nn.Parameter(torch.ones(3))
+
+        def forward(self, x):
+            return (x * 2).add_(self.bias)
+
+    (finding,) = compliance.check(compiled(Biased()), (torch.ones(3),), checks=["forward"]).findings
+    assert finding.rule == "mixed-inplace"
+    assert finding.wrapped[0].endswith("bias")
