@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from compliance.engine import private, signatures
-from compliance.engine.structure import Structure
+from compliance.engine.structure import Structure, contents_of
 
 
 @contextlib.contextmanager
@@ -47,9 +47,7 @@ def restoring_captured(function: Any) -> Iterator[None]:
 def _captured_by(function: Any) -> Iterator[Any]:
     body = inspect.unwrap(signatures.body_of(function))
     if inspect.isfunction(body):
-        for cell in body.__closure__ or ():
-            with contextlib.suppress(ValueError):  # an empty cell
-                yield cell.cell_contents
+        yield from map(contents_of, body.__closure__ or ())
         yield from (body.__globals__.get(name) for name in body.__code__.co_names)
 
 

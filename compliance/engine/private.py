@@ -121,8 +121,8 @@ def schemas_of(function: Any) -> list[Any]:
 
 def before_compiling(value: Any) -> Any:
     """The module or function that `torch.compile` made this one from, or else the value."""
-    if isinstance(value, torch.nn.Module):
-        return value._modules.get("_orig_mod", value)
+    if type(value).__name__ == "OptimizedModule":  # naming its class would import the compiler
+        return value._orig_mod
     own = vars(value) if isinstance(value, types.FunctionType) else {}
     original = own.get("_torchdynamo_orig_callable")
     # `functools.wraps` copies that attribute to a decorator around the compiled function.

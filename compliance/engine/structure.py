@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import copy
 import dataclasses
 import enum
@@ -11,29 +10,20 @@ import logging
 import operator
 import random
 import types
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from compliance.engine import private
-
-# Takes the tensors, and the copies made so far by the id of their originals.
-Builder = Callable[[Sequence[torch.Tensor], dict[int, Any]], Any]
+from compliance.engine.builders import NEW_TABLE, Builder, bare_copy, closure, filler, set_in_dict
 
 ATOMS = frozenset({int, float, bool, complex, str, type(None), torch.dtype, torch.Size})
 _STATEFUL = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random, set)
 _OPAQUE = (type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger)
 # Unknown objects can lead anywhere in the heap, so the search through them is kept shallow.
 _DEEPEST_UNKNOWN_OBJECT = 3
-# Every module has over a dozen tables, of hooks and members, and nearly all are empty.
-_NEW_TABLE: dict[type, Builder] = {
-    collections.OrderedDict: lambda tensors, made: collections.OrderedDict(),
-    dict: lambda tensors, made: {},
-    set: lambda tensors, made: set(),
-}
-_SHARED_TABLE = {kind: kind() for kind in _NEW_TABLE}
+_SHARED_TABLE = {kind: kind() for kind in NEW_TABLE}
 
 
 class Structure:
@@ -52,6 +42,7 @@ class Structure:
         self._seen: list[Any] = []  # keeps ids from being reused
         self._tensor_visits = 0
         self._unknown_depth = 0
+        self._module_depth = 0
 
     def add(self, value: Any, root: Any, path: str = "") -> Builder | None:
         """Takes in `value`'s tensors. None means that the value itself serves for every run."""
@@ -81,22 +72,27 @@ class Structure:
         if (original := private.before_compiling(value)) is not value:
             return self.add(original, root, path)
         if isinstance(value, torch.nn.Module):
-            return self._module(value, root, path)
+            self._module_depth += 1
+            builder = self._module(value, root, path)
+            self._module_depth -= 1
+            return builder
         if isinstance(value, tuple):
             return self._tuple(value, root, path)
         if isinstance(value, list | dict):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             parts = {key: self.add(item, root, f"{path}[{key!r}]") for key, item in items}
-            return _filler(value, copy.copy, operator.setitem, parts)
+            return filler(value, copy.copy, operator.setitem, parts)
         if isinstance(value, torch.Generator):
-            return _filler(value, torch.Generator.clone_state, setattr, {})
+            return filler(value, torch.Generator.clone_state, setattr, {})
         if isinstance(value, _STATEFUL):
-            return _filler(value, set.copy if type(value) is set else copy.deepcopy, setattr, {})
+            return filler(value, set.copy if type(value) is set else copy.deepcopy, setattr, {})
         if isinstance(value, types.MethodType):
             owner = self.add(value.__self__, root, path)
             return owner and (lambda *given: types.MethodType(value.__func__, owner(*given)))
         if isinstance(value, functools.partial):
             return self._partial(value, root, path)
+        if isinstance(value, types.FunctionType) and self._module_depth:
+            return self._closure(value, root, path)
         if isinstance(value, _OPAQUE) or type(value).__module__.startswith("torch._"):
             return None
         return self._object(value, root, path)
@@ -119,6 +115,24 @@ class Structure:
         keywords = self.add_whole(value.keywords, root, f"{path}.keywords")
         return lambda *given: functools.partial(function(*given), *args(*given), **keywords(*given))
 
+    def _closure(self, function: types.FunctionType, root: Any, path: str) -> Builder | None:
+        """A module's lambda or decorated method must use the module's copy, not the original."""
+        parts = [
+            self.add(held, root, path) if self._leads_back(held) else None
+            for held in map(contents_of, function.__closure__ or ())
+        ]
+        return closure(function, parts) if any(parts) else None
+
+    def _leads_back(self, value: Any) -> bool:
+        if isinstance(value, types.MethodType):
+            return self._leads_back(value.__self__)
+        if isinstance(value, functools.partial):
+            return any(map(self._leads_back, (value.func, *value.args, *value.keywords.values())))
+        is_taken_in = id(value) in self._builders
+        if isinstance(value, torch.nn.Module | torch.Tensor):
+            return is_taken_in
+        return isinstance(value, types.FunctionType)
+
     def _module(self, module: torch.nn.Module, root: Any, path: str) -> Builder | None:
         if isinstance(module, torch.jit.ScriptModule):
             self.has_script_module = True
@@ -130,19 +144,19 @@ class Structure:
         for registry in filter(state.get, private.MODULE_REGISTRIES):
             members = state[registry]
             inner = {key: self.add(item, root, f"{path}.{key}") for key, item in members.items()}
-            parts[registry] = _filler(members, copy.copy, operator.setitem, inner)
-        blank = _bare_copy(module)
+            parts[registry] = filler(members, copy.copy, operator.setitem, inner)
+        blank = bare_copy(module)
         vars(blank).pop(private.MODULE_COMPILED_CALL, None)
         for key, item in vars(blank).items():
             if key in parts or type(item) in ATOMS:
                 continue
-            if type(item) not in _NEW_TABLE or item or key not in private.MODULE_INTERNALS:
+            if type(item) not in NEW_TABLE or item or key not in private.MODULE_INTERNALS:
                 parts[key] = self.add(item, root, f"{path}.{key}")
             elif self._only_to_store:
                 vars(blank)[key] = _SHARED_TABLE[type(item)]
             else:
-                parts[key] = _NEW_TABLE[type(item)]
-        return _filler(module, _bare_copy, _set_in_dict, parts, blank)
+                parts[key] = NEW_TABLE[type(item)]
+        return filler(module, bare_copy, set_in_dict, parts, blank)
 
     def _object(self, value: Any, root: Any, path: str) -> Builder | None:
         is_unknown = not dataclasses.is_dataclass(value)
@@ -154,7 +168,7 @@ class Structure:
         self._unknown_depth -= is_unknown
         if self._tensor_visits == visits:
             return None
-        return _filler(value, copy.copy, object.__setattr__, parts)
+        return filler(value, copy.copy, object.__setattr__, parts)
 
 
 def attributes(value: Any) -> list[tuple[str, Any]]:
@@ -169,34 +183,8 @@ def attributes(value: Any) -> list[tuple[str, Any]]:
     return [*getattr(value, "__dict__", {}).items(), *((s, getattr(value, s)) for s in slots)]
 
 
-def _filler(
-    original: Any,
-    duplicate: Callable[[Any], Any],
-    put: Callable[[Any, Any, Any], None],
-    parts: dict[Any, Builder | None],
-    snapshot: Any = None,
-) -> Builder:
-    """Builds a copy of `original`, as it is now or as in `snapshot`, with its parts rebuilt."""
-    key = id(original)
-    snapshot = duplicate(original) if snapshot is None else snapshot
-    changing = [(name, part) for name, part in parts.items() if part is not None]
-
-    def build(tensors: Sequence[torch.Tensor], made: dict[int, Any]) -> Any:
-        if key not in made:
-            built = made[key] = duplicate(snapshot)
-            for name, part in changing:
-                put(built, name, part(tensors, made))
-        return made[key]
-
-    return build
-
-
-def _bare_copy(module: torch.nn.Module) -> torch.nn.Module:
-    """`copy.copy` goes through pickling hooks, which parametrized modules refuse."""
-    duplicate = object.__new__(type(module))
-    vars(duplicate).update(vars(module))
-    return duplicate
-
-
-def _set_in_dict(target: Any, name: str, value: Any) -> None:
-    vars(target)[name] = value
+def contents_of(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # it is empty
+        return None

@@ -78,6 +78,7 @@ FAULTS: dict[str, list[ExpectedFailure]] = {
     "nn.functional.linear_cross_entropy.chunked_none": [
         *_chunked("==2.13.*", ("float32", "float64"), inplace=7, out=5),
         *_chunked("==2.13.*", ("float16", "bfloat16"), inplace=8, out=4),
-        *_chunked(">=2.14", ("float32",), inplace=10, out=6),
+        *_chunked(">=2.14", ("float32", "float64"), inplace=10, out=6),
+        *_chunked(">=2.14", ("float16", "bfloat16"), inplace=10, out=5),
     ],
 }

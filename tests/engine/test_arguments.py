@@ -184,3 +184,57 @@ def test_the_parameters_of_a_compiled_module_are_mixed(compiled):
     (finding,) = compliance.check(compiled(Biased()), (torch.ones(3),), checks=["forward"]).findings
     assert finding.rule == "mixed-inplace"
     assert finding.wrapped[0].endswith("bias")
+
+
+def decorated(method):
+    @functools.wraps(method)
+    def call(*args):
+        return method(*args)
+
+    return call
+
+
+class Tied(nn.Module):
+    """Reaches its own bias through a closure."""
+
+    def __init__(self, how, add):
+        super().__init__()
+        self.bias = bias = nn.Parameter(torch.ones(3))
+        self.register_buffer("calls", torch.zeros(()))
+        self.add, self.finish = add, nn.Identity()
+        if how == "hook":
+            self.finish.register_forward_hook(lambda module, args, out: self.shift(out))
+        else:
+            del self.finish
+            self.finish = {
+                "lambda": lambda x: self.shift(x),
+                "parameter": lambda x: add(x, bias),
+                "decorators": decorated(decorated(self.shift)),
+                "partial": decorated(functools.partial(Tied.shift, self)),
+            }[how]
+
+    def shift(self, x):
+        self.calls += 1
+        return self.add(x, self.bias)
+
+    def forward(self, x):
+        return self.finish(x * 2)
+
+
+@pytest.mark.parametrize("how", ["lambda", "parameter", "decorators", "partial", "hook"])
+def test_a_modules_closures_use_its_copy(how):
+    faulty, repaired = Tied(how, torch.Tensor.add_), Tied(how, torch.add)
+    (finding,) = compliance.check(faulty, (torch.ones(3),), checks=["forward"]).findings
+    assert (finding.rule, finding.wrapped) == ("mixed-inplace", ("bias",))
+    report = compliance.check(repaired, (torch.ones(3),))
+    assert [result.status for result in report.results] == ["passed"] * 3
+    assert faulty.calls == repaired.calls == 0
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_script_module_says_that_its_parameters_stay_plain():
+    module = torch.jit.script(nn.Linear(3, 3))
+    (result,) = compliance.check(module, (torch.ones(3),), checks=["forward"]).results
+    assert result.status == "passed"
+    assert "ScriptModule were not wrapped" in result.reason

@@ -1,0 +1,71 @@
+"""Functions that make a value afresh around other tensors. `Structure` puts them together."""
+
+from __future__ import annotations
+
+import collections
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+# Takes the tensors, and the copies made so far by the id of their originals.
+Builder = Callable[[Sequence[torch.Tensor], dict[int, Any]], Any]
+
+# Every module has over a dozen tables, of hooks and members, and nearly all are empty.
+NEW_TABLE: dict[type, Builder] = {
+    collections.OrderedDict: lambda tensors, made: collections.OrderedDict(),
+    dict: lambda tensors, made: {},
+    set: lambda tensors, made: set(),
+}
+
+
+def filler(
+    original: Any,
+    duplicate: Callable[[Any], Any],
+    put: Callable[[Any, Any, Any], None],
+    parts: dict[Any, Builder | None],
+    snapshot: Any = None,
+) -> Builder:
+    """Builds a copy of `original`, as it is now or as in `snapshot`, with its parts rebuilt."""
+    key = id(original)
+    snapshot = duplicate(original) if snapshot is None else snapshot
+    changing = [(name, part) for name, part in parts.items() if part is not None]
+
+    def build(tensors: Sequence[torch.Tensor], made: dict[int, Any]) -> Any:
+        if key not in made:
+            built = made[key] = duplicate(snapshot)
+            for name, part in changing:
+                put(built, name, part(tensors, made))
+        return made[key]
+
+    return build
+
+
+def closure(function: types.FunctionType, parts: Sequence[Builder | None]) -> Builder:
+    """Builds a copy of `function` with a new cell for each part. The others stay shared."""
+
+    def build(tensors: Sequence[torch.Tensor], made: dict[int, Any]) -> Any:
+        cells = tuple(
+            types.CellType(part(tensors, made)) if part else cell
+            for part, cell in zip(parts, function.__closure__ or (), strict=True)
+        )
+        built = types.FunctionType(
+            function.__code__, function.__globals__, function.__name__, function.__defaults__, cells
+        )
+        built.__kwdefaults__ = function.__kwdefaults__
+        vars(built).update(vars(function))
+        return built
+
+    return build
+
+
+def bare_copy(module: torch.nn.Module) -> torch.nn.Module:
+    """`copy.copy` goes through pickling hooks, which parametrized modules refuse."""
+    duplicate = object.__new__(type(module))
+    vars(duplicate).update(vars(module))
+    return duplicate
+
+
+def set_in_dict(target: Any, name: str, value: Any) -> None:
+    vars(target)[name] = value
