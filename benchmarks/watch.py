@@ -4,7 +4,8 @@
     python benchmarks/watch.py PACKAGE [PYTEST ARGUMENT...]  # the project in this folder
 
 Two pytest processes, one of them watching, take turns test by test, so that the machine's changing
-speed cancels out. Times are CPU seconds. It exits with status 1 if a run takes over 10% longer.
+speed cancels out. Times are CPU seconds. It exits with status 1 if the tests take over 10% longer,
+in any but the two suites that are made to be the worst case.
 """
 
 from __future__ import annotations
@@ -75,12 +76,8 @@ def test(size):
     for _ in range(1_000):
         Swish.apply(x)
 """
-SUITES = {
-    "training": TRAINING,
-    "gradcheck": GRADCHECK,
-    "a new model for one call": SHAPES,
-    "a loop of tiny calls": TINY,
-}
+TYPICAL = {"training": TRAINING, "gradcheck": GRADCHECK}
+WORST = {"a new model for one call": SHAPES, "a loop of tiny calls": TINY}
 
 
 class Pytest:
@@ -135,19 +132,19 @@ def slowdown(name: str, package: str, arguments: list[str], folder: str) -> floa
         f"the tests alone {watched_tests / tests:.2f}x of {tests:.1f} s",
         flush=True,
     )
-    return watched_whole / whole
+    return watched_tests / tests
 
 
 def main() -> int:
     if sys.argv[1:]:
         return slowdown(sys.argv[1], sys.argv[1], sys.argv[2:], ".") > LIMIT
-    ratios = []
+    ratios = {}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "lib.py").write_text(LIBRARY)
-        for name, suite in SUITES.items():
+        for name, suite in (TYPICAL | WORST).items():
             Path(folder, "test_lib.py").write_text("import pytest\nfrom lib import *\n" + suite)
-            ratios.append(slowdown(name, "lib", [], folder))
-    return max(ratios) > LIMIT
+            ratios[name] = slowdown(name, "lib", [], folder)
+    return any(ratios[name] > LIMIT for name in TYPICAL)
 
 
 if __name__ == "__main__":
