@@ -42,6 +42,11 @@ def filler(
     return build
 
 
+def empty(container: Any) -> Builder:
+    key, kind = id(container), type(container)
+    return lambda tensors, made: made.setdefault(key, kind())
+
+
 def closure(function: types.FunctionType, parts: Sequence[Builder | None]) -> Builder:
     """Builds a copy of `function` with a new cell for each part. The others stay shared."""
 

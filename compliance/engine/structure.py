@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
 import enum
@@ -16,13 +17,23 @@ import numpy as np
 import torch
 
 from compliance.engine import private
-from compliance.engine.builders import NEW_TABLE, Builder, bare_copy, closure, filler, set_in_dict
+from compliance.engine.builders import (
+    NEW_TABLE,
+    Builder,
+    bare_copy,
+    closure,
+    empty,
+    filler,
+    set_in_dict,
+)
 
 ATOMS = frozenset({int, float, bool, complex, str, type(None), torch.dtype, torch.Size})
 _STATEFUL = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random, set)
 _OPAQUE = (type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger)
 # Unknown objects can lead anywhere in the heap, so the search through them is kept shallow.
 _DEEPEST_UNKNOWN_OBJECT = 3
+# Their own `copy` is several times as fast as `copy.copy`.
+_PLAIN_CONTAINERS = (list, dict, collections.OrderedDict)
 _SHARED_TABLE = {kind: kind() for kind in NEW_TABLE}
 
 
@@ -68,6 +79,10 @@ class Structure:
             self.paths.append((root, path))
             self._tensor_visits += 1
             return lambda tensors, made: tensors[index]
+        if isinstance(value, tuple):
+            return self._tuple(value, root, path)
+        if isinstance(value, list | dict) and not isinstance(value, torch.nn.Module):
+            return self._container(value, root, path)
         # Compiled code is tied to the original module, and would run eagerly anyway.
         if (original := private.before_compiling(value)) is not value:
             return self.add(original, root, path)
@@ -76,12 +91,6 @@ class Structure:
             builder = self._module(value, root, path)
             self._module_depth -= 1
             return builder
-        if isinstance(value, tuple):
-            return self._tuple(value, root, path)
-        if isinstance(value, list | dict):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            parts = {key: self.add(item, root, f"{path}[{key!r}]") for key, item in items}
-            return filler(value, copy.copy, operator.setitem, parts)
         if isinstance(value, torch.Generator):
             return filler(value, torch.Generator.clone_state, setattr, {})
         if isinstance(value, _STATEFUL):
@@ -96,6 +105,14 @@ class Structure:
         if isinstance(value, _OPAQUE) or type(value).__module__.startswith("torch._"):
             return None
         return self._object(value, root, path)
+
+    def _container(self, value: Any, root: Any, path: str) -> Builder:
+        is_plain = type(value) in _PLAIN_CONTAINERS and not getattr(value, "__dict__", None)
+        if is_plain and not value:
+            return empty(value)
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        parts = {key: self.add(item, root, f"{path}[{key!r}]") for key, item in items}
+        return filler(value, type(value).copy if is_plain else copy.copy, operator.setitem, parts)
 
     def _tuple(self, value: Any, root: Any, path: str) -> Builder | None:
         names = getattr(value, "_fields", None)
@@ -144,7 +161,7 @@ class Structure:
         for registry in filter(state.get, private.MODULE_REGISTRIES):
             members = state[registry]
             inner = {key: self.add(item, root, f"{path}.{key}") for key, item in members.items()}
-            parts[registry] = filler(members, copy.copy, operator.setitem, inner)
+            parts[registry] = filler(members, type(members).copy, operator.setitem, inner)
         blank = bare_copy(module)
         vars(blank).pop(private.MODULE_COMPILED_CALL, None)
         for key, item in vars(blank).items():

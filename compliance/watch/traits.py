@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import functools
 import logging
@@ -22,6 +23,8 @@ LAZY = "that initialise a lazy module"
 
 _NUMBERS = frozenset({int, float, complex})
 _CHOICES = frozenset({str, bool, type(None), torch.dtype, torch.device})
+_CONTAINERS = frozenset({list, tuple, dict, set, collections.OrderedDict})
+_EMPTY = (len, 0)
 _DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 _DEEPEST_OBJECT = 3
 _ITEMS_COMPARED = 8  # of a long list of numbers or names
@@ -71,6 +74,8 @@ class Walk:
             elif kind is Parameter or kind is Tensor:
                 options = value.device, value.dtype, value.layout, value.requires_grad
                 marks.append(_of_tensor(value.shape, options))
+            elif kind in _CONTAINERS and not value:
+                marks.append(_EMPTY)
             elif isinstance(value, Module):
                 marks.append(self._of_module(value))
             elif isinstance(value, tuple):
