@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import collections
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from compliance.engine.private import MODULE_TABLES
+
 # Takes the tensors, and the copies made so far by the id of their originals.
 Builder = Callable[[Sequence[torch.Tensor], dict[int, Any]], Any]
 
-# Every module has over a dozen tables, of hooks and members, and nearly all are empty.
-NEW_TABLE: dict[type, Builder] = {
-    collections.OrderedDict: lambda tensors, made: collections.OrderedDict(),
-    dict: lambda tensors, made: {},
-    set: lambda tensors, made: set(),
-}
+
+def _new(kind: type) -> Builder:
+    return lambda tensors, made: kind()
+
+
+NEW_TABLES: dict[str, Builder | None] = {name: _new(kind) for name, kind in MODULE_TABLES.items()}
 
 
 def filler(
@@ -43,6 +44,7 @@ def filler(
 
 
 def empty(container: Any) -> Builder:
+    """Unlike a module's empty table, it stays one container wherever the original occurs."""
     key, kind = id(container), type(container)
     return lambda tensors, made: made.setdefault(key, kind())
 
@@ -65,11 +67,11 @@ def closure(function: types.FunctionType, parts: Sequence[Builder | None]) -> Bu
     return build
 
 
-def bare_copy(module: torch.nn.Module) -> torch.nn.Module:
+def bare_module(kind: type, state: dict[str, Any]) -> Any:
     """`copy.copy` goes through pickling hooks, which parametrized modules refuse."""
-    duplicate = object.__new__(type(module))
-    vars(duplicate).update(vars(module))
-    return duplicate
+    module: Any = object.__new__(kind)
+    vars(module).update(state)
+    return module
 
 
 def set_in_dict(target: Any, name: str, value: Any) -> None:

@@ -19,7 +19,9 @@ set_grad_enabled = _C._set_grad_enabled
 # Where a module keeps what users know as its attributes.
 MODULE_REGISTRIES = ("_parameters", "_buffers", "_modules")
 MODULE_COMPILED_CALL = "_compiled_call_impl"  # what `Module.compile` sets
-MODULE_INTERNALS = dict.fromkeys(vars(torch.nn.Module()))  # in the order that `__init__` sets them
+MODULE_INTERNALS = vars(torch.nn.Module())  # in the order that `__init__` sets them
+# Every module has over a dozen, of hooks and members, and nearly all are empty.
+MODULE_TABLES = {name: type(v) for name, v in MODULE_INTERNALS.items() if isinstance(v, dict | set)}
 
 
 def gradients(

@@ -18,9 +18,9 @@ import torch
 
 from compliance.engine import private
 from compliance.engine.builders import (
-    NEW_TABLE,
+    NEW_TABLES,
     Builder,
-    bare_copy,
+    bare_module,
     closure,
     empty,
     filler,
@@ -34,14 +34,13 @@ _OPAQUE = (type, types.ModuleType, types.FunctionType, enum.Enum, logging.Logger
 _DEEPEST_UNKNOWN_OBJECT = 3
 # Their own `copy` is several times as fast as `copy.copy`.
 _PLAIN_CONTAINERS = (list, dict, collections.OrderedDict)
-_SHARED_TABLE = {kind: kind() for kind in NEW_TABLE}
 
 
 class Structure:
     """The tensors in lists, tuples, dicts, dataclasses, modules and other objects.
 
     A tensor that occurs twice is one tensor, so tied weights stay tied. With `only_to_store`,
-    rebuilt modules share their empty tables, and must be rebuilt again before they run.
+    rebuilt modules lack their empty tables, which must be put back before they run.
     """
 
     def __init__(self, *, only_to_store: bool = False) -> None:
@@ -79,10 +78,9 @@ class Structure:
             self.paths.append((root, path))
             self._tensor_visits += 1
             return lambda tensors, made: tensors[index]
-        if isinstance(value, tuple):
-            return self._tuple(value, root, path)
-        if isinstance(value, list | dict) and not isinstance(value, torch.nn.Module):
-            return self._container(value, root, path)
+        if isinstance(value, (tuple, list, dict)) and not isinstance(value, torch.nn.Module):
+            take_in = self._tuple if isinstance(value, tuple) else self._container
+            return take_in(value, root, path)
         # Compiled code is tied to the original module, and would run eagerly anyway.
         if (original := private.before_compiling(value)) is not value:
             return self.add(original, root, path)
@@ -156,24 +154,21 @@ class Structure:
             return None
         if type(module).__module__.startswith("torch._"):
             return None
-        state = vars(module)
+        whole = dict(vars(module))
+        whole.pop(private.MODULE_COMPILED_CALL, None)
+        state = {k: item for k, item in whole.items() if k not in private.MODULE_TABLES or item}
         parts: dict[str, Builder | None] = {}
         for registry in filter(state.get, private.MODULE_REGISTRIES):
             members = state[registry]
             inner = {key: self.add(item, root, f"{path}.{key}") for key, item in members.items()}
             parts[registry] = filler(members, type(members).copy, operator.setitem, inner)
-        blank = bare_copy(module)
-        vars(blank).pop(private.MODULE_COMPILED_CALL, None)
-        for key, item in vars(blank).items():
-            if key in parts or type(item) in ATOMS:
-                continue
-            if type(item) not in NEW_TABLE or item or key not in private.MODULE_INTERNALS:
+        for key, item in state.items():
+            if type(item) not in ATOMS and key not in parts:
                 parts[key] = self.add(item, root, f"{path}.{key}")
-            elif self._only_to_store:
-                vars(blank)[key] = _SHARED_TABLE[type(item)]
-            else:
-                parts[key] = NEW_TABLE[type(item)]
-        return filler(module, bare_copy, set_in_dict, parts, blank)
+        if not self._only_to_store:
+            state, parts = whole, NEW_TABLES | parts
+        blank = functools.partial(bare_module, type(module))
+        return filler(module, blank, set_in_dict, parts, state)
 
     def _object(self, value: Any, root: Any, path: str) -> Builder | None:
         is_unknown = not dataclasses.is_dataclass(value)

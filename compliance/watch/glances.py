@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -11,30 +12,50 @@ from torch import Tensor
 from compliance.engine.structure import ATOMS
 from compliance.watch import private
 from compliance.watch.private import has_function_mode, own_values
+from compliance.watch.shortcuts import TENSOR_TYPES, Shortcut, shortcut_to
 from compliance.watch.traits import Walk
 
-IfNew = Callable[[Any, tuple[Any, ...], dict[str, Any]], Hashable]
+IfNew = Callable[[Any, tuple[Any, ...], dict[str, Any], int], Hashable]
+Shortcuts = dict[str | int, Shortcut]  # by an op's name, or the version of a module's attributes
+
+_REPEATS_PER_SHORTCUT = 16  # making one takes as long as a few glances
 
 
-def glancer(known: set[Hashable]) -> IfNew:
-    """A glance is a quick stand-in for a call's traits, good within one test."""
+def glancer(known: set[Hashable], shortcuts: Shortcuts) -> IfNew:
+    """A glance is a quick stand-in for a call's traits. Both tables are good within one test."""
+    repeats = itertools.count()
+    can_follow_modules = private.versions_follow_attributes()
 
-    def if_new(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-        """The call's glance, or None if it is known. `callee` is a module, or else an op's name."""
+    def if_new(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], skipped: int) -> Any:
+        """The call's glance, or None if it is known. `callee` is a module, or else an op's name.
+
+        The first `skipped` arguments, such as `ctx`, are not the caller's.
+        """
         if has_function_mode():
             with private.without_function_modes():
-                return if_new(callee, args, kwargs)
+                return if_new(callee, args, kwargs, skipped)
         try:
             if type(callee) is str:
                 glance: tuple[Any, ...] = (callee,)
             else:  # A new module may get the address of a dead one, but never its reference.
                 glance = (weakref.ref(callee), *map(id, own_values(callee)))
-            for value in (*args, *kwargs, *kwargs.values()) if kwargs else args:
-                if type(value) is Tensor:
+            given: Any = args[skipped:]
+            if kwargs:
+                given += *kwargs, *kwargs.values()
+            for value in given:
+                if type(value) in TENSOR_TYPES:
                     glance += value.shape, value.dtype, value.requires_grad, value.is_cpu
                 else:
                     glance += type(value), value if type(value) in ATOMS else _glance_at(value)
-            return None if glance in known else glance
+            if glance not in known:
+                return glance
+            if next(repeats) % _REPEATS_PER_SHORTCUT == 0:
+                if type(callee) is str:
+                    shortcuts[callee] = shortcut_to(args, kwargs, skipped)
+                elif can_follow_modules:
+                    version = private.dict_version(vars(callee))
+                    shortcuts[version] = shortcut_to(args, kwargs, skipped)
+            return None
         except Exception:  # an unhashable module, or a tensor without a shape
             return object()
 

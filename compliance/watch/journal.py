@@ -59,7 +59,7 @@ class Page(Generic[Content]):
         return key in _most_varied([*self.kept, key], self.limit)
 
     def keep(self, key: Key, test: Test, content: Content) -> None:
-        if self.wants(key, test):
+        if key not in self.kept or test < self.kept[key][0]:
             calls = {**self.kept, key: (test, content)}
             self.kept = {key: calls[key] for key in _most_varied(calls, self.limit)}
 
@@ -85,11 +85,15 @@ class Journal(Generic[Content]):
 
 def _most_varied(keys: Iterable[Key], limit: int) -> list[Key]:
     """The best call of each set of options, then of each set of numbers, then other shapes."""
-    options: set[int] = set()
-    numbers: set[tuple[int, int]] = set()
-    ranked = []
+    numbers_by_options: dict[int, set[int]] = {}
+    new_options, new_numbers, new_shapes = [], [], []
     for key in sorted(keys):
-        ranked.append(((key.options in options) + ((key.options, key.numbers) in numbers), key))
-        options.add(key.options)
-        numbers.add((key.options, key.numbers))
-    return [key for _, key in sorted(ranked)[:limit]]
+        if (numbers := numbers_by_options.get(key.options)) is None:
+            numbers_by_options[key.options] = {key.numbers}
+            new_options.append(key)
+        elif key.numbers not in numbers:
+            numbers.add(key.numbers)
+            new_numbers.append(key)
+        else:
+            new_shapes.append(key)
+    return [*new_options, *new_numbers, *new_shapes][:limit]

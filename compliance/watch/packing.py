@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 import torch
 
-from compliance.engine.private import MODULE_COMPILED_CALL
+from compliance.engine.private import MODULE_COMPILED_CALL, MODULE_TABLES
 from compliance.engine.wording import first_line
 from compliance.watch import private
 from compliance.watch.journal import Journal, Page
@@ -112,7 +112,7 @@ def _bare(kind: type) -> object:
 
 
 def _fill(module: object, state: dict[str, Any]) -> None:
-    vars(module).update(state)
+    vars(module).update({name: kind() for name, kind in MODULE_TABLES.items()} | state)
 
 
 def _operator(name: str, is_overload: bool) -> Any:

@@ -20,9 +20,10 @@ from torch.compiler import is_dynamo_compiling
 from compliance.engine import signatures
 from compliance.engine.private import function_class_of
 from compliance.watch import private
-from compliance.watch.glances import IfNew
+from compliance.watch.private import dict_version
 from compliance.watch.recorder import Recorder
 from compliance.watch.scope import Scope
+from compliance.watch.shortcuts import no_shortcut
 
 private.never_compile(function_class_of)
 
@@ -37,6 +38,7 @@ class Patches(contextlib.ExitStack):
         super().__init__()
         self._scope = scope
         self._record, self._if_new = recorder.call, recorder.if_new
+        self._shortcut = recorder.shortcuts.get
         self._forwards: dict[type, Any] = {}  # of the Functions patched, as they were
         self._module_calls: set[Any] = set()  # our own
         self._patch_subclasses(torch.nn.Module, self._patch_module)
@@ -74,7 +76,7 @@ class Patches(contextlib.ExitStack):
         original = getattr(kind, entry)
         if original in self._module_calls or self._scope.name_of_class(kind) is None:
             return
-        record, if_new = self._record, self._if_new
+        record, if_new, shortcut = self._record, self._if_new, self._shortcut
 
         @functools.lru_cache(1024)
         @private.uncompiled
@@ -84,28 +86,39 @@ class Patches(contextlib.ExitStack):
             return self._scope.name_of_class(called) if is_first else None
 
         @functools.wraps(original)
-        def watched(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def watched(*args: Any, **kwargs: Any) -> Any:  # quicker to pass on than `self, *args`
             __tracebackhide__ = True
-            name = None if is_dynamo_compiling() else name_of(module.__class__)
-            if name is None or (glance := if_new(module, args, kwargs)) is None:
-                return original(module, *args, **kwargs)
-            return record(name, module, args, kwargs, original, (module,), glance)
+            module = args[0]
+            if (
+                is_dynamo_compiling()
+                or shortcut(dict_version(module.__dict__), no_shortcut)(args, kwargs)
+                or (name := name_of(module.__class__)) is None
+                or (glance := if_new(module, args, kwargs, 1)) is None
+            ):
+                return original(*args, **kwargs) if kwargs else original(*args)
+            return record(name, module, args[1:], kwargs, original, (module,), glance)
 
         private.never_compile(watched)
         self._module_calls.add(watched)
         self._set(kind, entry, watched)
 
     def _patch_operators(self, kind: type) -> None:
-        original, record, if_new = kind.__call__, self._record, self._if_new
+        original = kind.__call__
+        record, if_new, shortcut = self._record, self._if_new, self._shortcut
         name_of = functools.cache(private.uncompiled(self._scope.name_of_operator))
 
         @functools.wraps(original)
-        def watched(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def watched(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            name = None if is_dynamo_compiling() else name_of(operator)
-            if name is None or (glance := if_new(name, args, kwargs)) is None:
-                return original(operator, *args, **kwargs)
-            return record(name, operator, args, kwargs, original, (operator,), glance)
+            operator = args[0]
+            if (
+                is_dynamo_compiling()
+                or (name := name_of(operator)) is None
+                or shortcut(name, no_shortcut)(args, kwargs)
+                or (glance := if_new(name, args, kwargs, 1)) is None
+            ):
+                return original(*args, **kwargs) if kwargs else original(*args)
+            return record(name, operator, args[1:], kwargs, original, (operator,), glance)
 
         private.never_compile(watched)
         self._set(kind, "__call__", watched)
@@ -130,9 +143,7 @@ class Patches(contextlib.ExitStack):
                 return original(*args, **kwargs)  # another Function borrows this `forward`
             return record(name, kind, args[skipped:], kwargs, original, args[:skipped], glance)
 
-        watched = functools.wraps(original)(
-            _watcher(name, original, skipped, self._if_new, recorded)
-        )
+        watched = functools.wraps(original)(self._watcher(name, original, skipped, recorded))
         self._set(kind, "forward", classmethod(watched) if is_bound else staticmethod(watched))
 
     def _patch_function(self, function: FunctionType, name: str) -> None:
@@ -152,35 +163,32 @@ class Patches(contextlib.ExitStack):
         self.callback(setattr, function, "__code__", code)
         self.callback(setattr, function, "__kwdefaults__", keyword_defaults)
         function.__code__ = _forwarder(code)
-        function.__kwdefaults__ = {_WATCHER: _watcher(name, twin, 0, self._if_new, recorded)}
+        function.__kwdefaults__ = {_WATCHER: self._watcher(name, twin, 0, recorded)}
+
+    def _watcher(
+        self, name: str, original: Callable[..., Any], skipped: int, recorded: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        """torch 2.6 can trace this only because it closes over plain functions and constants."""
+        if_new, shortcut = self._if_new, self._shortcut
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if (
+                is_dynamo_compiling()
+                or shortcut(name, no_shortcut)(args, kwargs)
+                or (glance := if_new(name, args, kwargs, skipped)) is None
+            ):
+                return original(*args, **kwargs) if kwargs else original(*args)
+            return recorded(args, kwargs, glance)
+
+        private.never_compile(watched, recorded)
+        return watched
 
 
 def _entry_of(module_class: Any) -> str:
     """The method to patch. A class's own `__call__` may change the arguments, or bypass torch's."""
     home = next(base for base in module_class.__mro__ if "__call__" in vars(base))
     return private.MODULE_CALL if home is torch.nn.Module else "__call__"
-
-
-def _watcher(
-    name: str,
-    original: Callable[..., Any],
-    skipped: int,
-    if_new: IfNew,
-    recorded: Callable[..., Any],
-) -> Callable[..., Any]:
-    """The first `skipped` arguments, such as `ctx`, are not the caller's.
-
-    torch 2.6 can trace this only because it closes over nothing but plain functions and constants.
-    """
-
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        if is_dynamo_compiling() or (glance := if_new(name, args[skipped:], kwargs)) is None:
-            return original(*args, **kwargs)
-        return recorded(args, kwargs, glance)
-
-    private.never_compile(watched, recorded)
-    return watched
 
 
 @private.uncompiled

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-from compliance.engine.private import MODULE_INTERNALS
+from compliance.engine.private import MODULE_INTERNALS, MODULE_REGISTRIES
 
+_Returned = TypeVar("_Returned")
 _torch: Any = torch
 _C: Any = torch._C
 _frames: Any = _C._dynamo.eval_frame
@@ -19,20 +19,41 @@ _frames: Any = _C._dynamo.eval_frame
 MODULE_CALL = "_call_impl"
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 OPERATOR_TYPES = (_torch._ops.OpOverload, _torch._ops.OpOverloadPacket)
-_FIRST_INTERNAL = next(iter(MODULE_INTERNALS))
+_TORCHS_OWN = slice(1, len(MODULE_INTERNALS))  # `Module.__init__` sets `training` first
 
 without_function_modes = _C.DisableTorchFunction
 has_function_mode: Callable[[], bool] = _C._is_torch_function_mode_enabled
+# A number that no other dict has, nor this one after a change.
+dict_version: Callable[[dict[str, Any]], int] = _C._dynamo.guards.dict_version
+
+
+def versions_follow_attributes() -> bool:
+    """Python 3.13.0 does not report that an object's `__dict__` has changed."""
+    module = torch.nn.Identity()
+    before = dict_version(vars(module))
+    module.training = False
+    return dict_version(vars(module)) != before
 
 
 def own_values(module: torch.nn.Module) -> list[Any]:
     """`training`, and the attributes that are neither torch's nor in one of its registries."""
     state = module.__dict__
-    if next(iter(state)) != _FIRST_INTERNAL:  # something was set before `Module.__init__`
+    if next(iter(state)) != "training":  # something was set before `Module.__init__`
         return [
             v for name, v in state.items() if name == "training" or name not in MODULE_INTERNALS
         ]
-    return [state["training"], *islice(state.values(), len(MODULE_INTERNALS), None)]
+    values = [*state.values()]
+    del values[_TORCHS_OWN]
+    return values
+
+
+def contents(module: torch.nn.Module) -> list[Any]:
+    """Its own values, then its parameters, buffers and children."""
+    values, state = own_values(module), module.__dict__
+    for registry in MODULE_REGISTRIES:
+        if members := state[registry]:
+            values += members.values()
+    return values
 
 
 def what_is_tracing() -> str | None:
@@ -60,13 +81,13 @@ def never_compile(*functions: Callable[..., Any]) -> None:
             _frames.set_code_exec_strategy(code, strategy)
 
 
-def uncompiled(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def uncompiled(function: Callable[..., _Returned]) -> Callable[..., _Returned]:
     """`torch.compiler.disable`, minus the import of the compiler."""
 
-    def call(argument: Any) -> Any:
+    def call(*arguments: Any) -> _Returned:
         compiler = _frames.set_eval_frame(None)
         try:
-            return function(argument)
+            return function(*arguments)
         finally:
             _frames.set_eval_frame(compiler)
 

@@ -11,7 +11,7 @@ import torch
 from compliance.engine.wording import first_line
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
 from compliance.watch import private
-from compliance.watch.glances import glancer
+from compliance.watch.glances import Shortcuts, glancer
 from compliance.watch.journal import Heading, Journal, Key, Page, Test
 from compliance.watch.snapshot import Call, Snapshot
 from compliance.watch.traits import LAZY, Modules, Walk
@@ -30,7 +30,8 @@ class Recorder:
     def __init__(self, most_calls: int, size_cap: float) -> None:
         self.journal: Journal[Call] = Journal()
         self._glances: set[Hashable] = set()
-        self.if_new = glancer(self._glances)
+        self.shortcuts: Shortcuts = {}
+        self.if_new = glancer(self._glances, self.shortcuts)
         self._most_calls = most_calls
         self._size_cap = size_cap
         self._test: Test | None = None
@@ -41,6 +42,7 @@ class Recorder:
         """Calls are recorded only during a test."""
         self._test = test
         self._glances.clear()
+        self.shortcuts.clear()
         self._reads.clear()
 
     def call(

@@ -36,8 +36,7 @@ class Snapshot:
         self._versions = list(map(private.version, self._originals))
         self._grad_enabled = torch.is_grad_enabled() or isinstance(callee, type)
         self._default_dtype = torch.get_default_dtype()
-        with torch.inference_mode(False):
-            self._copies = _copies(self._originals, size_cap)
+        self._copies = _copies(self._originals, size_cap)
         made: dict[int, Any] = {}
         *values, self._callee = (build(self._copies, made) for build in builders)
         self._args = tuple(values[: len(args)])
@@ -76,6 +75,9 @@ class Snapshot:
 
 
 def _copies(tensors: list[torch.Tensor], size_cap: float) -> list[torch.Tensor]:
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False):
+            return _copies(tensors, size_cap)
     strided = [tensor for tensor in tensors if tensor.layout is torch.strided]
     if any(tensor.untyped_storage().nbytes() > size_cap for tensor in strided):
         copies = [tensor.detach().clone() for tensor in tensors]  # a batch cut from a data set
@@ -83,6 +85,9 @@ def _copies(tensors: list[torch.Tensor], size_cap: float) -> list[torch.Tensor]:
         copies = layouts.copies_of(tensors)
     for index, original in enumerate(tensors):
         if isinstance(original, Parameter):
-            copies[index] = Parameter(copies[index], requires_grad=False)
-        vars(copies[index].requires_grad_(original.requires_grad)).update(vars(original))
+            copies[index] = Parameter(copies[index], original.requires_grad)
+        elif original.requires_grad:
+            copies[index].requires_grad = True
+        if attributes := vars(original):
+            vars(copies[index]).update(attributes)
     return copies

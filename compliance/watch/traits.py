@@ -6,16 +6,17 @@ import collections
 import enum
 import functools
 import logging
+import operator
 import types
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from compliance.engine.private import MODULE_REGISTRIES
 from compliance.engine.structure import ATOMS, attributes
 from compliance.watch import private
 
@@ -28,9 +29,12 @@ _EMPTY = (len, 0)
 _DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 _DEEPEST_OBJECT = 3
 _ITEMS_COMPARED = 8  # of a long list of numbers or names
+_CACHED = 512  # more would soon cost the tests a full garbage collection
+_tensor_mark = operator.attrgetter("shape", "device", "dtype", "layout", "requires_grad")
 
 
-class Traits(NamedTuple):
+@dataclass(eq=False, slots=True)  # the caches below make each once, and an id is quick to hash
+class Traits:
     """Of a tensor, a module or a whole call. The digests are the same in every process."""
 
     options: int = 0  # flags, names, dtypes, and which tensors are there and require grad
@@ -49,7 +53,7 @@ Modules = dict[int, tuple[Module, Traits]]  # by id, which the entry keeps from 
 class Walk:
     """A walk through a call that copies nothing, unlike the engine's `Structure`.
 
-    It leaves a mark for each value: a choice as it is, a number with its type, and a tensor or a
+    It leaves a mark for each value: a choice as it is, a number or a tensor as a tuple, and a
     module as its traits. Tests build the same modules over and over, so marks are summed up once.
     `modules` lets nested calls walk each module once.
     """
@@ -67,17 +71,16 @@ class Walk:
         marks: list[Any] = []
         for value in values:
             kind = type(value)
-            if kind in _NUMBERS:
-                marks.append((kind, value))
-            elif kind in _CHOICES:
+            if kind in _CHOICES:
                 marks.append(value)
             elif kind is Parameter or kind is Tensor:
-                options = value.device, value.dtype, value.layout, value.requires_grad
-                marks.append(_of_tensor(value.shape, options))
+                marks.append(_tensor_mark(value))
+            elif kind in _NUMBERS:
+                marks.append((kind, value))
             elif kind in _CONTAINERS and not value:
                 marks.append(_EMPTY)
             elif isinstance(value, Module):
-                marks.append(self._of_module(value))
+                marks.append((self._modules.get(id(value)) or self._enter(value))[1])
             elif isinstance(value, tuple):
                 marks += self._of_items(value, depth)
             elif id(value) not in self._visited:
@@ -85,15 +88,12 @@ class Walk:
                 marks += self._of_object(value, depth)
         return tuple(marks)
 
-    def _of_module(self, module: Module) -> Traits:
-        if id(module) not in self._modules:
-            self._modules[id(module)] = module, _NOTHING  # for a child that holds its parent
-            state = module.__dict__
-            values = [type(module).__qualname__, *private.own_values(module)]
-            for registry in MODULE_REGISTRIES:
-                values += state[registry].values()
-            self._modules[id(module)] = module, _summed_up(self.marks_of(values))
-        return self._modules[id(module)][1]
+    def _enter(self, module: Module) -> tuple[Module, Traits]:
+        key = id(module)
+        self._modules[key] = module, _NOTHING  # for a child that holds its parent
+        marks = (type(module).__qualname__, *self.marks_of(private.contents(module)))
+        entry = self._modules[key] = module, _summed_up(marks)
+        return entry
 
     def _of_items(self, items: Sequence[Any], depth: int) -> tuple[Hashable, ...]:
         is_long_and_plain = len(items) > _ITEMS_COMPARED and type(items[-1]) in ATOMS
@@ -103,7 +103,7 @@ class Walk:
     def _of_object(self, value: Any, depth: int) -> tuple[Hashable, ...]:
         if isinstance(value, Tensor):
             subclass = f"on a tensor subclass ({type(value).__name__})"
-            return (Traits(obstacle=LAZY if torch.nn.parameter.is_lazy(value) else subclass),)
+            return (_blocked(LAZY if torch.nn.parameter.is_lazy(value) else subclass),)
         if isinstance(value, list):
             return self._of_items(value, depth)
         if isinstance(value, dict):
@@ -122,49 +122,57 @@ class Walk:
 _NOTHING = Traits()
 
 
-@functools.lru_cache(maxsize=4096)
-def _of_tensor(shape: torch.Size, options: tuple[Any, ...]) -> Traits:
-    device, dtype, *_ = options
-    count = shape.numel()
+@functools.cache
+def _blocked(obstacle: str) -> Traits:
+    return Traits(obstacle=obstacle)
+
+
+@functools.lru_cache(maxsize=_CACHED)
+def _of_tensor(shape: torch.Size, device: torch.device, dtype: torch.dtype, *more: Any) -> Traits:
+    count, place = shape.numel(), device.type
     return Traits(
-        _digest(*options),
+        _digest(device, dtype, *more),
         len(shape),
         hash(shape),
         count * dtype.itemsize,
         count,
         not count,
-        ((device.type, dtype),),
-        "on meta tensors" if device.type == "meta" else None,
+        ((place, dtype),),
+        "on meta tensors" if place == "meta" else None,
     )
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=_CACHED)
 def _summed_up(marks: tuple[Any, ...]) -> Traits:
     options, numbers, shapes = [], [], []
     size = most_elements = 0
     has_empty_tensor, obstacle = False, None
     kinds: tuple[tuple[str, torch.dtype], ...] = ()
     for mark in marks:
-        if type(mark) is Traits:
-            options.append(mark.options)
-            numbers.append(mark.numbers)
-            shapes.append(mark.shapes)
-            size += mark.size
-            most_elements = max(most_elements, mark.most_elements)
-            has_empty_tensor |= mark.has_empty_tensor
-            obstacle = obstacle or mark.obstacle
-            if mark.kinds != kinds:
-                kinds = tuple(dict.fromkeys(kinds + mark.kinds))
-        elif type(mark) is tuple:
-            options.append(mark[0])
-            numbers.append(mark[1])
-        else:
+        if type(mark) is tuple:
+            if len(mark) == 2:
+                options.append(mark[0])
+                numbers.append(mark[1])
+                continue
+            mark = _of_tensor(*mark)
+        elif type(mark) is not Traits:
             options.append(mark)
+            continue
+        options.append(mark.options)
+        numbers.append(mark.numbers)
+        shapes.append(mark.shapes)
+        size += mark.size
+        if mark.most_elements > most_elements:
+            most_elements = mark.most_elements
+        has_empty_tensor |= mark.has_empty_tensor
+        obstacle = obstacle or mark.obstacle
+        if mark.kinds != kinds:
+            kinds = tuple(dict.fromkeys(kinds + mark.kinds)) if kinds else mark.kinds
     digests = _digest(*options), _digest(*numbers), hash(tuple(shapes))
     return Traits(*digests, size, most_elements, has_empty_tensor, kinds, obstacle)
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
+@functools.lru_cache(maxsize=_CACHED, typed=True)
 def _digest(*values: Any) -> int:
     """`hash` differs between processes for strings, and is the same for -1 and -2."""
     return zlib.crc32(repr(values).encode(errors="replace"))
