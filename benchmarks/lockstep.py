@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import random
 import time
 from collections.abc import Generator
 
+import numpy
 import pytest
+import torch
 
 TURNS, REPLIES = (int(number) for number in os.environ["LOCKSTEP_PIPES"].split())
 
@@ -18,6 +21,8 @@ _tests: list[float] = []
 def pytest_runtest_protocol() -> Generator[None, object, object]:
     os.write(REPLIES, b"ready\n")
     os.read(TURNS, 1)
+    for seed in (random.seed, numpy.random.seed, torch.manual_seed):  # for the same work in both
+        seed(0)
     start = time.process_time()
     outcome = yield
     _tests.append(time.process_time() - start)

@@ -56,6 +56,15 @@ def test(width, batch):
     for _ in range(20):
         net(x).square().mean().backward()
 """
+INFERENCE = """
+@pytest.mark.parametrize("batch", range(1, 33))
+@pytest.mark.parametrize("width", [16, 32, 64])
+def test(width, batch):
+    net, x = Net(width), torch.randn(batch, width)
+    with torch.no_grad():
+        for _ in range(100):
+            net(x)
+"""
 GRADCHECK = """
 @pytest.mark.parametrize("width", range(2, 7))
 @pytest.mark.parametrize("batch", range(1, 25))
@@ -76,7 +85,7 @@ def test(size):
     for _ in range(1_000):
         Swish.apply(x)
 """
-TYPICAL = {"training": TRAINING, "gradcheck": GRADCHECK}
+TYPICAL = {"training": TRAINING, "inference": INFERENCE, "gradcheck": GRADCHECK}
 WORST = {"a new model for one call": SHAPES, "a loop of tiny calls": TINY}
 
 
@@ -88,6 +97,7 @@ class Pytest:
             "LOCKSTEP_PIPES": f"{their_turns} {their_replies}",
             "PYTHONPATH": os.pathsep.join(path),
             "OMP_NUM_THREADS": "1",
+            "PYTHONHASHSEED": "0",
         }
         self._process = subprocess.Popen(
             [

@@ -18,7 +18,7 @@ def _new(kind: type) -> Builder:
     return lambda tensors, made: kind()
 
 
-NEW_TABLES: dict[str, Builder | None] = {name: _new(kind) for name, kind in MODULE_TABLES.items()}
+NEW_TABLES = {name: _new(kind) for name, kind in MODULE_TABLES.items()}
 
 
 def filler(

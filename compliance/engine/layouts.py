@@ -10,39 +10,37 @@ import torch
 from compliance.engine import private
 from subclasses.private import storage_id
 
+# By the id of a storage: a copy of a tensor that lies in it, made with the whole storage.
+Memory = dict[int, torch.Tensor]
+
 
 def copies_of(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Copies without grad."""
-    tensors = [tensor.detach() for tensor in tensors]
-    return _copies(tensors, _storages_to_copy(tensors))
+    memory: Memory = {}
+    return [copy_into(memory, tensor.detach()) for tensor in tensors]
+
+
+def copy_into(memory: Memory, tensor: torch.Tensor) -> torch.Tensor:
+    """A copy that shares memory with the earlier ones as the tensor does with their originals."""
+    if not is_ordinary(tensor) or not (storage := storage_id(tensor)):
+        return tensor.clone()
+    if storage in memory:
+        return _laid_over(memory[storage].untyped_storage(), tensor)
+    is_whole = _fills_its_storage(tensor)
+    memory[storage] = (
+        tensor.clone() if is_whole else _laid_over(tensor.untyped_storage().clone(), tensor)
+    )
+    return memory[storage]
 
 
 def copier(tensors: Sequence[torch.Tensor]) -> Callable[[], list[torch.Tensor]]:
     """A function that gives fresh copies of the tensors as they are now, without grad."""
-    tensors = [tensor.detach() for tensor in tensors]
-    storages = _storages_to_copy(tensors)
-    return functools.partial(_copies, _copies(tensors, storages), storages)
-
-
-def _storages_to_copy(tensors: Sequence[torch.Tensor]) -> list[int | None]:
-    """For each tensor that `clone` would not reproduce, the storage that it lies in."""
-    storages = [storage_id(t) if is_ordinary(t) else None for t in tensors]
-    return [
-        storage if storage and (storages.count(storage) > 1 or not _fills_its_storage(t)) else None
-        for t, storage in zip(tensors, storages, strict=True)
-    ]
-
-
-def _copies(tensors: Sequence[torch.Tensor], storages: Sequence[int | None]) -> list[torch.Tensor]:
-    if not any(storages):
-        return [tensor.clone() for tensor in tensors]
-    memory: dict[int, torch.UntypedStorage] = {}
-    copies = []
-    for tensor, storage in zip(tensors, storages, strict=True):
-        if storage and storage not in memory:
-            memory[storage] = tensor.untyped_storage().clone()
-        copies.append(_laid_over(memory[storage], tensor) if storage else tensor.clone())
-    return copies
+    kept = copies_of(tensors)
+    ordinary = list(filter(is_ordinary, kept))
+    are_apart = len(set(map(storage_id, ordinary))) == len(ordinary)
+    if are_apart and all(map(_fills_its_storage, ordinary)):
+        return lambda: [tensor.clone() for tensor in kept]
+    return functools.partial(copies_of, kept)
 
 
 def random_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
@@ -82,5 +80,5 @@ def _fills_its_storage(tensor: torch.Tensor) -> bool:
 
 def _laid_over(storage: torch.UntypedStorage, like: torch.Tensor) -> torch.Tensor:
     tensor = like.new_empty(0).set_(storage, like.storage_offset(), like.shape, like.stride())
-    private.copy_math_bits(like, tensor)
+    private.set_math_bits(tensor, like.is_conj(), like.is_neg())
     return tensor

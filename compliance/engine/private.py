@@ -99,9 +99,9 @@ def as_parameter(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def copy_math_bits(source: torch.Tensor, target: torch.Tensor) -> None:
-    _C._set_conj(target, source.is_conj())
-    _C._set_neg(target, source.is_neg())
+def set_math_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
+    _C._set_conj(tensor, is_conj)
+    _C._set_neg(tensor, is_neg)
 
 
 def append_tensors(tensors: list[torch.Tensor], file: IO[bytes]) -> None:

@@ -39,12 +39,10 @@ _PLAIN_CONTAINERS = (list, dict, collections.OrderedDict)
 class Structure:
     """The tensors in lists, tuples, dicts, dataclasses, modules and other objects.
 
-    A tensor that occurs twice is one tensor, so tied weights stay tied. With `only_to_store`,
-    rebuilt modules lack their empty tables, which must be put back before they run.
+    A tensor that occurs twice is one tensor, so tied weights stay tied.
     """
 
-    def __init__(self, *, only_to_store: bool = False) -> None:
-        self._only_to_store = only_to_store
+    def __init__(self) -> None:
         self.tensors: list[torch.Tensor] = []
         self.paths: list[tuple[Any, str]] = []  # a root, and the way from it: `[0].weight`
         self.has_script_module = False  # its tensors live in C++, out of reach
@@ -143,30 +141,29 @@ class Structure:
             return self._leads_back(value.__self__)
         if isinstance(value, functools.partial):
             return any(map(self._leads_back, (value.func, *value.args, *value.keywords.values())))
-        is_taken_in = id(value) in self._builders
         if isinstance(value, torch.nn.Module | torch.Tensor):
-            return is_taken_in
+            return self._is_taken_in(value)
         return isinstance(value, types.FunctionType)
 
+    def _is_taken_in(self, value: Any) -> bool:
+        return id(value) in self._builders
+
     def _module(self, module: torch.nn.Module, root: Any, path: str) -> Builder | None:
-        if isinstance(module, torch.jit.ScriptModule):
-            self.has_script_module = True
+        if not is_python_module(module):
+            self.has_script_module |= isinstance(module, torch.jit.ScriptModule)
             return None
-        if type(module).__module__.startswith("torch._"):
-            return None
-        whole = dict(vars(module))
-        whole.pop(private.MODULE_COMPILED_CALL, None)
-        state = {k: item for k, item in whole.items() if k not in private.MODULE_TABLES or item}
+        state = dict(vars(module))
+        state.pop(private.MODULE_COMPILED_CALL, None)
         parts: dict[str, Builder | None] = {}
         for registry in filter(state.get, private.MODULE_REGISTRIES):
             members = state[registry]
             inner = {key: self.add(item, root, f"{path}.{key}") for key, item in members.items()}
             parts[registry] = filler(members, type(members).copy, operator.setitem, inner)
         for key, item in state.items():
-            if type(item) not in ATOMS and key not in parts:
+            if key in NEW_TABLES and not item:
+                parts[key] = NEW_TABLES[key]
+            elif key not in parts:
                 parts[key] = self.add(item, root, f"{path}.{key}")
-        if not self._only_to_store:
-            state, parts = whole, NEW_TABLES | parts
         blank = functools.partial(bare_module, type(module))
         return filler(module, blank, set_in_dict, parts, state)
 
@@ -181,6 +178,13 @@ class Structure:
         if self._tensor_visits == visits:
             return None
         return filler(value, copy.copy, object.__setattr__, parts)
+
+
+def is_python_module(value: Any) -> bool:
+    """Whether it is a module that its attributes make up: not a scripted or a compiled one."""
+    if not isinstance(value, torch.nn.Module) or isinstance(value, torch.jit.ScriptModule):
+        return False
+    return not type(value).__module__.startswith("torch._")
 
 
 def attributes(value: Any) -> list[tuple[str, Any]]:

@@ -58,6 +58,13 @@ def add_to(parser: pytest.Parser) -> None:
     add("-watch-calls", "N", "Distinct calls to keep of each op. Default: 8.", type=int, default=8)
     add("-watch-size", "MIB", "Leave out larger calls. Default: 4.", type=float, default=4)
     add(
+        "-watch-tensors",
+        "N",
+        "Leave out calls with more tensors, parameters included. Default: 256.",
+        type=int,
+        default=256,
+    )
+    add(
         "-watch-timeout",
         "S",
         "Seconds for each check of a watched op; 0: no limit. Default: 300.",

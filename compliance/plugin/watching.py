@@ -34,7 +34,13 @@ from compliance.writers.wording import plural
 
 _OUTPUT = "compliance_watch"
 _FILTERS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
-_REPEATED_FLAGS = {"seed": 0, "mixing": "guided", "watch-calls": 8, "watch-size": 4}
+_REPEATED_FLAGS = {
+    "seed": 0,
+    "mixing": "guided",
+    "watch-calls": 8,
+    "watch-size": 4,
+    "watch-tensors": 256,
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Watched:
 class Watching:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         given = config.option
-        for name, lowest in (("calls", 1), ("size", 0), ("timeout", 0)):
+        for name, lowest in (("calls", 1), ("size", 0), ("tensors", 1), ("timeout", 0)):
             if not lowest <= (value := getattr(given, f"compliance_watch_{name}")) < math.inf:
                 raise UsageError(f"--compliance-watch-{name} must be {lowest} or more, not {value}")
         require_supported_torch()
@@ -57,7 +63,11 @@ class Watching:
         self._config = config
         self._settings = settings
         self._specs = split_specs(given.compliance_watch)
-        self._recorder = Recorder(given.compliance_watch_calls, given.compliance_watch_size * MIB)
+        self._recorder = Recorder(
+            given.compliance_watch_calls,
+            given.compliance_watch_size * MIB,
+            given.compliance_watch_tensors,
+        )
         self._positions: dict[str, int] = {}
         self._test_modules: list[ModuleType] = []
         self._journal: Journal[Parcel] = Journal()

@@ -2,9 +2,9 @@
 
 scope      which ops belong to the watched package, and their names
 patches    get between those ops and their callers
-glances    let the calls through that a test has made before
-recorder   decides which of the others to copy (with `traits`, `snapshot` and `journal`)
-packing    carries the copies to another process
+glances    let the calls through that a test has made before (a loop's by `shortcuts`)
+recorder   decides which of the others to copy (with `traits`, `snapshot`, `copying` and `journal`)
+packing    carries the copies to another process (with `pickling`)
 replay     makes descriptors of them
 checking   runs the checks in workers
 """

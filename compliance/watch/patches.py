@@ -93,6 +93,7 @@ class Patches(contextlib.ExitStack):
                 is_dynamo_compiling()
                 or shortcut(dict_version(module.__dict__), no_shortcut)(args, kwargs)
                 or (name := name_of(module.__class__)) is None
+                or shortcut(name, no_shortcut)(args, kwargs)
                 or (glance := if_new(module, args, kwargs, 1)) is None
             ):
                 return original(*args, **kwargs) if kwargs else original(*args)

@@ -13,11 +13,13 @@ from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
 from compliance.watch import private
 from compliance.watch.glances import Shortcuts, glancer
 from compliance.watch.journal import Heading, Journal, Key, Page, Test
+from compliance.watch.shortcuts import any_call
 from compliance.watch.snapshot import Call, Snapshot
-from compliance.watch.traits import LAZY, Modules, Walk
+from compliance.watch.traits import LAZY, Modules, TooManyTensors, Walk
 
 MIB = 2**20
 _MOST_READ_IN_A_TEST = 100  # distinct calls of one op; past that a test is a loop over sizes
+_TOO_MANY = f"after the first {_MOST_READ_IN_A_TEST} different ones in a test"
 
 
 class _Reading(NamedTuple):
@@ -27,13 +29,14 @@ class _Reading(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, most_calls: int, size_cap: float) -> None:
+    def __init__(self, most_calls: int, size_cap: float, most_tensors: int) -> None:
         self.journal: Journal[Call] = Journal()
         self._glances: set[Hashable] = set()
         self.shortcuts: Shortcuts = {}
-        self.if_new = glancer(self._glances, self.shortcuts)
+        self.if_new = glancer(self._glances, self.shortcuts, most_tensors)
         self._most_calls = most_calls
         self._size_cap = size_cap
+        self._most_tensors = most_tensors
         self._test: Test | None = None
         self._reads: dict[str, int] = {}
         self._modules: Modules = {}  # those inside the call that is running
@@ -75,7 +78,9 @@ class Recorder:
                 self._unnoticed(op, self._keep, page, reading, test, result)
         elif reading is not None:
             self.journal.unread.setdefault(op, set()).add(reading)
-        if reading is not LAZY:  # the next call looks the same, but has its parameters
+        if reading is _TOO_MANY:
+            self.shortcuts[op] = any_call
+        elif reading is not LAZY:  # the next call looks the same, but has its parameters
             self._glances.add(glance)
         return result
 
@@ -94,9 +99,13 @@ class Recorder:
         """What there is to keep of a call that is about to run, or else why there is nothing."""
         reads = self._reads[op] = self._reads.get(op, 0) + 1
         if reads > _MOST_READ_IN_A_TEST:
-            return f"after the first {_MOST_READ_IN_A_TEST} different ones in a test"
+            return _TOO_MANY
         own = (callee,) if isinstance(callee, torch.nn.Module) else ()
-        traits = Walk(self._modules).traits_of((*args, *kwargs, *kwargs.values(), *own))
+        try:
+            walk = Walk(self._modules, self._most_tensors)
+            traits = walk.traits_of((*args, *kwargs, *kwargs.values(), *own))
+        except TooManyTensors:
+            return f"with over {self._most_tensors} tensors (--compliance-watch-tensors)"
         if traits.obstacle or not traits.kinds:
             return traits.obstacle or "without a tensor"
         is_trivial = traits.most_elements < 2 or traits.has_empty_tensor

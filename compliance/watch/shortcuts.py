@@ -15,7 +15,7 @@ from torch.nn import Parameter
 from compliance.engine.structure import ATOMS
 from compliance.watch import private
 
-# True only of calls with the glance of the one it was made from. It keeps no tensor alive.
+# Whether a call needs no glance. It keeps no tensor alive.
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], bool]
 
 TENSOR_TYPES = (Tensor, Parameter)
@@ -40,9 +40,13 @@ def no_shortcut(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     return False
 
 
+def any_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return True
+
+
 @private.uncompiled
 def shortcut_to(args: tuple[Any, ...], kwargs: dict[str, Any], skipped: int) -> Shortcut:
-    """There is one for calls of plain tensors and constants, after `skipped` other arguments."""
+    """True of calls with this one's glance, if that holds only plain tensors and constants."""
     values = (*args[skipped:], *kwargs.values())
     expected: list[Any] = [*kwargs]
     for value in values:
@@ -84,4 +88,4 @@ def _maker(
     return make
 
 
-private.never_compile(no_shortcut)
+private.never_compile(no_shortcut, any_call)

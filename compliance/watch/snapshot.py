@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.nn import Parameter
 
-from compliance.engine import layouts
 from compliance.engine.comparison import leaves
-from compliance.engine.structure import Structure
 from compliance.watch import private
+from compliance.watch.copying import Copier
 
 
 @dataclass(frozen=True)
@@ -28,17 +27,18 @@ class Snapshot:
     def __init__(
         self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], size_cap: float
     ) -> None:
-        structure = Structure(only_to_store=True)
-        parts = [*enumerate(args), *kwargs.items(), (None, callee)]
-        builders = [structure.add_whole(value, root) for root, value in parts]
-        self._originals = structure.tensors
-        self._roots = [root for root, _ in structure.paths]
-        self._versions = list(map(private.version, self._originals))
         self._grad_enabled = torch.is_grad_enabled() or isinstance(callee, type)
         self._default_dtype = torch.get_default_dtype()
-        self._copies = _copies(self._originals, size_cap)
-        made: dict[int, Any] = {}
-        *values, self._callee = (build(self._copies, made) for build in builders)
+        self._roots: list[int | str] = []  # of the arguments' tensors, which come first
+        given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+        values = []
+        with contextlib.closing(Copier(size_cap)) as copier, _outside_inference_mode():
+            for root, value in given:
+                values.append(copier.copy(value))
+                self._roots += [root] * (len(copier.tensors) - len(self._roots))
+            self._callee = copier.copy(callee)
+        self._originals, self._copies = copier.tensors[: len(self._roots)], copier.copies
+        self._versions = list(map(private.version, self._originals))
         self._args = tuple(values[: len(args)])
         self._kwargs = dict(zip(kwargs, values[len(args) :], strict=True))
 
@@ -47,9 +47,7 @@ class Snapshot:
 
         That covers `mark_dirty`, as torch makes a Function return what it marks.
         """
-        changed = [
-            i for i, root in enumerate(self._roots) if root is not None and self._has_changed(i)
-        ]
+        changed = list(filter(self._has_changed, range(len(self._roots))))
         returned = set(map(id, leaves(result))) if changed else set()
         written = [
             self._roots[i] for i in changed if named_in_place or id(self._originals[i]) in returned
@@ -74,20 +72,6 @@ class Snapshot:
             return False
 
 
-def _copies(tensors: list[torch.Tensor], size_cap: float) -> list[torch.Tensor]:
-    if torch.is_inference_mode_enabled():
-        with torch.inference_mode(False):
-            return _copies(tensors, size_cap)
-    strided = [tensor for tensor in tensors if tensor.layout is torch.strided]
-    if any(tensor.untyped_storage().nbytes() > size_cap for tensor in strided):
-        copies = [tensor.detach().clone() for tensor in tensors]  # a batch cut from a data set
-    else:
-        copies = layouts.copies_of(tensors)
-    for index, original in enumerate(tensors):
-        if isinstance(original, Parameter):
-            copies[index] = Parameter(copies[index], original.requires_grad)
-        elif original.requires_grad:
-            copies[index].requires_grad = True
-        if attributes := vars(original):
-            vars(copies[index]).update(attributes)
-    return copies
+def _outside_inference_mode() -> contextlib.AbstractContextManager[None]:
+    is_inside = torch.is_inference_mode_enabled()
+    return torch.inference_mode(False) if is_inside else contextlib.nullcontext()

@@ -41,6 +41,7 @@ class Traits:
     numbers: int = 0
     shapes: int = 0
     size: int = 0  # in bytes
+    tensors: int = 0
     most_elements: int = 0
     has_empty_tensor: bool = False
     kinds: tuple[tuple[str, torch.dtype], ...] = ()  # each device and dtype, as they occur
@@ -48,6 +49,10 @@ class Traits:
 
 
 Modules = dict[int, tuple[Module, Traits]]  # by id, which the entry keeps from being reused
+
+
+class TooManyTensors(Exception):
+    """Ends a walk early, since a deep model would take milliseconds."""
 
 
 class Walk:
@@ -58,14 +63,19 @@ class Walk:
     `modules` lets nested calls walk each module once.
     """
 
-    __slots__ = ("_modules", "_visited")
+    __slots__ = ("_modules", "_most_tensors", "_tensors", "_visited")
 
-    def __init__(self, modules: Modules) -> None:
+    def __init__(self, modules: Modules, most_tensors: int) -> None:
         self._modules = modules
+        self._most_tensors = most_tensors
+        self._tensors = 0  # in the modules that are done
         self._visited: set[int] = set()
 
     def traits_of(self, values: Iterable[Any]) -> Traits:
-        return _summed_up(self.marks_of(values))
+        traits = _summed_up(self.marks_of(values))
+        if traits.tensors > self._most_tensors:
+            raise TooManyTensors
+        return traits
 
     def marks_of(self, values: Iterable[Any], depth: int = 0) -> tuple[Hashable, ...]:
         marks: list[Any] = []
@@ -80,7 +90,7 @@ class Walk:
             elif kind in _CONTAINERS and not value:
                 marks.append(_EMPTY)
             elif isinstance(value, Module):
-                marks.append((self._modules.get(id(value)) or self._enter(value))[1])
+                marks.append(self._of_module(value))
             elif isinstance(value, tuple):
                 marks += self._of_items(value, depth)
             elif id(value) not in self._visited:
@@ -88,12 +98,21 @@ class Walk:
                 marks += self._of_object(value, depth)
         return tuple(marks)
 
-    def _enter(self, module: Module) -> tuple[Module, Traits]:
-        key = id(module)
-        self._modules[key] = module, _NOTHING  # for a child that holds its parent
-        marks = (type(module).__qualname__, *self.marks_of(private.contents(module)))
-        entry = self._modules[key] = module, _summed_up(marks)
-        return entry
+    def _of_module(self, module: Module) -> Traits:
+        key, before = id(module), self._tensors
+        if key not in self._modules:
+            self._modules[key] = module, _NOTHING  # for a child that holds its parent
+            try:
+                marks = self.marks_of(private.contents(module))
+            except Exception:
+                del self._modules[key]
+                raise
+            self._modules[key] = module, _summed_up((type(module).__qualname__, *marks))
+        traits = self._modules[key][1]
+        self._tensors = before + traits.tensors
+        if self._tensors > self._most_tensors:
+            raise TooManyTensors
+        return traits
 
     def _of_items(self, items: Sequence[Any], depth: int) -> tuple[Hashable, ...]:
         is_long_and_plain = len(items) > _ITEMS_COMPARED and type(items[-1]) in ATOMS
@@ -135,6 +154,7 @@ def _of_tensor(shape: torch.Size, device: torch.device, dtype: torch.dtype, *mor
         len(shape),
         hash(shape),
         count * dtype.itemsize,
+        1,
         count,
         not count,
         ((place, dtype),),
@@ -145,7 +165,7 @@ def _of_tensor(shape: torch.Size, device: torch.device, dtype: torch.dtype, *mor
 @functools.lru_cache(maxsize=_CACHED)
 def _summed_up(marks: tuple[Any, ...]) -> Traits:
     options, numbers, shapes = [], [], []
-    size = most_elements = 0
+    size = tensors = most_elements = 0
     has_empty_tensor, obstacle = False, None
     kinds: tuple[tuple[str, torch.dtype], ...] = ()
     for mark in marks:
@@ -162,6 +182,7 @@ def _summed_up(marks: tuple[Any, ...]) -> Traits:
         numbers.append(mark.numbers)
         shapes.append(mark.shapes)
         size += mark.size
+        tensors += mark.tensors
         if mark.most_elements > most_elements:
             most_elements = mark.most_elements
         has_empty_tensor |= mark.has_empty_tensor
@@ -169,7 +190,7 @@ def _summed_up(marks: tuple[Any, ...]) -> Traits:
         if mark.kinds != kinds:
             kinds = tuple(dict.fromkeys(kinds + mark.kinds)) if kinds else mark.kinds
     digests = _digest(*options), _digest(*numbers), hash(tuple(shapes))
-    return Traits(*digests, size, most_elements, has_empty_tensor, kinds, obstacle)
+    return Traits(*digests, size, tensors, most_elements, has_empty_tensor, kinds, obstacle)
 
 
 @functools.lru_cache(maxsize=_CACHED, typed=True)
