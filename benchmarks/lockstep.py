@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import random
 import time
@@ -12,7 +13,7 @@ import pytest
 import torch
 
 TURNS, REPLIES = (int(number) for number in os.environ["LOCKSTEP_PIPES"].split())
-
+PHASE = float(os.environ["LOCKSTEP_PHASE"])
 
 _tests: list[float] = []
 
@@ -31,6 +32,18 @@ def pytest_runtest_protocol() -> Generator[None, object, object]:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, None]:
+    start = time.process_time()
+    _set_phase()
+    not_pytests = time.process_time() - start
     yield
-    os.write(REPLIES, f"{session.testsfailed} {sum(_tests)} {time.process_time()}\n".encode())
+    whole = time.process_time() - not_pytests
+    os.write(REPLIES, f"{session.testsfailed} {sum(_tests)} {whole}\n".encode())
     os._exit(0)  # the checks would come next
+
+
+def _set_phase() -> None:
+    """CPython collects in full once the objects that have grown old number a quarter of the rest."""
+    gc.collect()
+    ageing: list[list[None]] = [[] for _ in range(int(PHASE * len(gc.get_objects()) / 4))]
+    gc.collect(1)
+    ageing.clear()

@@ -1,22 +1,27 @@
 """How much longer a project's tests take in watch mode, until the checks start.
 
-    python benchmarks/watch.py                              # four suites of its own
+    python benchmarks/watch.py                               # five suites of its own
     python benchmarks/watch.py PACKAGE [PYTEST ARGUMENT...]  # the project in this folder
 
-Two pytest processes, one of them watching, take turns test by test, so that the machine's changing
-speed cancels out. Times are CPU seconds. It exits with status 1 if the tests take over 10% longer,
-in any but the two suites that are made to be the worst case.
+Two pytest processes, one of them watching, run each test at the same time on one core, so that the
+machine's changing speed cancels out. Times are CPU seconds. It exits with status 1 if the tests
+take over 10% longer, in any but the two suites that are made to be the worst case.
 """
 
 from __future__ import annotations
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 LIMIT = 1.10
+# A full garbage collection is several percent of a short suite, and whether one falls into it is
+# luck. So such a suite is repeated, each time starting this far on the way to the next collection.
+PHASES = (0.5, 0.0, 0.75, 0.25, 0.875, 0.375, 0.625, 0.125)
+ENOUGH_SECONDS = 60
 
 LIBRARY = """
 import torch
@@ -90,11 +95,12 @@ WORST = {"a new model for one call": SHAPES, "a loop of tiny calls": TINY}
 
 
 class Pytest:
-    def __init__(self, arguments: list[str], folder: str) -> None:
+    def __init__(self, arguments: list[str], folder: str, phase: float) -> None:
         (their_turns, self._turns), (replies, their_replies) = os.pipe(), os.pipe()
         path = filter(None, [str(Path(__file__).absolute().parent), os.environ.get("PYTHONPATH")])
         settings = {
             "LOCKSTEP_PIPES": f"{their_turns} {their_replies}",
+            "LOCKSTEP_PHASE": str(phase),
             "PYTHONPATH": os.pathsep.join(path),
             "OMP_NUM_THREADS": "1",
             "PYTHONHASHSEED": "0",
@@ -117,35 +123,48 @@ class Pytest:
         )
         os.close(their_replies)
         self._replies = os.fdopen(replies)
-        self.reply = self._replies.readline().split()
+        self.reply: list[str] = []
 
-    def run_next_test(self) -> None:
+    def start_next_test(self) -> None:
         os.write(self._turns, b".")
+
+    def wait(self) -> list[str]:
         self.reply = self._replies.readline().split()
+        return self.reply
+
+
+def seconds(package: str, arguments: list[str], folder: str, phase: float) -> list[float]:
+    """Of the tests and of the whole run, without watching and then with it."""
+    plain = Pytest(arguments, folder, phase)
+    watched = Pytest([*arguments, "--compliance-watch", package], folder, phase)
+    order = [plain, watched]
+    while [plain.wait(), watched.wait()] == [["ready"], ["ready"]]:
+        for process in order:
+            process.start_next_test()
+        order.reverse()
+    if not plain.reply or plain.reply[:1] != watched.reply[:1]:
+        sys.exit(f"{package}: pytest did not get to the end, or failed other tests under watch")
+    return [float(number) for process in (plain, watched) for number in process.reply[1:]]
 
 
 def slowdown(name: str, package: str, arguments: list[str], folder: str) -> float:
-    plain = Pytest(arguments, folder)
-    watched = Pytest([*arguments, "--compliance-watch", package], folder)
-    order = [plain, watched]
-    while plain.reply == watched.reply == ["ready"]:
-        for process in order:
-            process.run_next_test()
-        order.reverse()
-    if not plain.reply or plain.reply[:1] != watched.reply[:1]:
-        sys.exit(f"{name}: pytest did not get to the end, or failed other tests under watch")
-    (tests, whole), (watched_tests, watched_whole) = (
-        map(float, process.reply[1:]) for process in (plain, watched)
-    )
+    rounds = []
+    for phase in PHASES:
+        rounds.append(seconds(package, arguments, folder, phase))
+        if sum(times[0] for times in rounds) > ENOUGH_SECONDS:
+            break
+    tests, whole, watched_tests, watched_whole = map(statistics.mean, zip(*rounds, strict=True))
     print(
-        f"{name:26} the whole run {watched_whole / whole:.2f}x of {whole:.1f} s, "
-        f"the tests alone {watched_tests / tests:.2f}x of {tests:.1f} s",
+        f"{name:26} the tests {watched_tests / tests:.3f}x of {tests:.1f} s, "
+        f"the whole run {watched_whole / whole:.3f}x of {whole:.1f} s, in {len(rounds)} rounds",
         flush=True,
     )
     return watched_tests / tests
 
 
 def main() -> int:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     if sys.argv[1:]:
         return slowdown(sys.argv[1], sys.argv[1], sys.argv[2:], ".") > LIMIT
     ratios = {}
