@@ -42,7 +42,7 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, None]
 
 
 def _set_phase() -> None:
-    """CPython collects in full once the objects that have grown old number a quarter of the rest."""
+    """CPython collects in full once the newly old objects number a quarter of the rest."""
     gc.collect()
     ageing: list[list[None]] = [[] for _ in range(int(PHASE * len(gc.get_objects()) / 4))]
     gc.collect(1)

@@ -28,8 +28,9 @@ from compliance.watch.checking import check_journal, replays
 from compliance.watch.journal import Journal, Test
 from compliance.watch.packing import Parcel, pack
 from compliance.watch.patches import Patches
-from compliance.watch.recorder import MIB, Recorder
+from compliance.watch.recorder import MIB, Limits, Recorder
 from compliance.watch.scope import Scope, split_specs
+from compliance.watch.snapshot import Call
 from compliance.writers.wording import plural
 
 _OUTPUT = "compliance_watch"
@@ -63,11 +64,12 @@ class Watching:
         self._config = config
         self._settings = settings
         self._specs = split_specs(given.compliance_watch)
-        self._recorder = Recorder(
+        self._limits = Limits(
             given.compliance_watch_calls,
             given.compliance_watch_size * MIB,
             given.compliance_watch_tensors,
         )
+        self._recorder: Recorder | None = None
         self._positions: dict[str, int] = {}
         self._test_modules: list[ModuleType] = []
         self._journal: Journal[Parcel] = Journal()
@@ -83,14 +85,17 @@ class Watching:
         self._test_modules = self._find_test_modules(session)
         with flags.as_pytest_error():
             scope = self._scope(self._specs)
+        recorder = self._recorder = Recorder(self._limits, scope.may_leave_to_parts)
         try:
-            with Patches(scope, self._recorder):
+            with Patches(scope, recorder):
                 return (yield)
         finally:
-            self._close_journal(scope)
+            self._close_journal(recorder.journal, scope)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if self._recorder is None:
+            return (yield)
         test = Test(self._positions.get(item.nodeid, 0), item.nodeid)
         self._recorder.attend(None if case_of(item) else test)
         try:
@@ -141,8 +146,7 @@ class Watching:
                 modules.add(plugin)
         return [module for module in modules - {None} if module.__name__ in sys.modules]
 
-    def _close_journal(self, scope: Scope) -> None:
-        journal = self._recorder.journal
+    def _close_journal(self, journal: Journal[Call], scope: Scope) -> None:
         callees = [call.callee for p in journal.pages.values() for _, call in p.kept.values()]
         for spec in self._specs:
             if any(map(self._scope([spec]).name_of, callees)):

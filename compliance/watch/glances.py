@@ -21,7 +21,7 @@ Shortcuts = dict[str | int, Shortcut]  # by an op's name, or the version of a mo
 _REPEATS_PER_SHORTCUT = 16  # making one takes as long as a few glances
 
 
-def glancer(known: set[Hashable], shortcuts: Shortcuts, most_tensors: int) -> IfNew:
+def glancer(known: set[Hashable], shortcuts: Shortcuts) -> IfNew:
     """A glance is a quick stand-in for a call's traits. Both tables are good within one test."""
     repeats = itertools.count()
     can_follow_modules = private.versions_follow_attributes()
@@ -48,7 +48,7 @@ def glancer(known: set[Hashable], shortcuts: Shortcuts, most_tensors: int) -> If
                 elif type(value) in ATOMS:
                     glance += type(value), value
                 else:
-                    glance += type(value), _glance_at(value, most_tensors)
+                    glance += type(value), _glance_at(value)
             if glance not in known:
                 return glance
             if next(repeats) % _REPEATS_PER_SHORTCUT == 0:
@@ -58,7 +58,7 @@ def glancer(known: set[Hashable], shortcuts: Shortcuts, most_tensors: int) -> If
                     version = private.dict_version(vars(callee))
                     shortcuts[version] = shortcut_to(args, kwargs, skipped)
             return None
-        except Exception:  # an unhashable module, a tensor without a shape, too many tensors
+        except Exception:  # an unhashable module, a tensor without a shape
             return object()
 
     private.never_compile(if_new)
@@ -66,9 +66,9 @@ def glancer(known: set[Hashable], shortcuts: Shortcuts, most_tensors: int) -> If
 
 
 @private.uncompiled
-def _glance_at(value: Any, most_tensors: int) -> Hashable:
+def _glance_at(value: Any) -> Hashable:
     if isinstance(value, Tensor):
         return type(value), value.shape, value.dtype, value.requires_grad
     if type(value) in (list, tuple):
-        return tuple([v if type(v) in ATOMS else _glance_at(v, most_tensors) for v in value])
-    return Walk({}, most_tensors).marks_of([value])
+        return tuple([v if type(v) in ATOMS else _glance_at(v) for v in value])
+    return Walk({}).marks_of([value])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn import Module
 
 from compliance.engine.wording import first_line
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
@@ -15,11 +16,17 @@ from compliance.watch.glances import Shortcuts, glancer
 from compliance.watch.journal import Heading, Journal, Key, Page, Test
 from compliance.watch.shortcuts import any_call
 from compliance.watch.snapshot import Call, Snapshot
-from compliance.watch.traits import LAZY, Modules, TooManyTensors, Walk
+from compliance.watch.traits import LAZY, Modules, TooManyTensors, Traits, Walk
 
 MIB = 2**20
 _MOST_READ_IN_A_TEST = 100  # distinct calls of one op; past that a test is a loop over sizes
 _TOO_MANY = f"after the first {_MOST_READ_IN_A_TEST} different ones in a test"
+
+
+class Limits(NamedTuple):
+    calls: int  # kept of each op
+    size: float  # of a call, in bytes
+    tensors: int  # of a module whose parts are watched too
 
 
 class _Reading(NamedTuple):
@@ -29,14 +36,13 @@ class _Reading(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, most_calls: int, size_cap: float, most_tensors: int) -> None:
+    def __init__(self, limits: Limits, may_leave_to_parts: Callable[[Module], bool]) -> None:
         self.journal: Journal[Call] = Journal()
         self._glances: set[Hashable] = set()
         self.shortcuts: Shortcuts = {}
-        self.if_new = glancer(self._glances, self.shortcuts, most_tensors)
-        self._most_calls = most_calls
-        self._size_cap = size_cap
-        self._most_tensors = most_tensors
+        self.if_new = glancer(self._glances, self.shortcuts)
+        self._most_calls, self._size_cap, self._most_tensors = limits
+        self._may_leave_to_parts = may_leave_to_parts
         self._test: Test | None = None
         self._reads: dict[str, int] = {}
         self._modules: Modules = {}  # those inside the call that is running
@@ -100,12 +106,11 @@ class Recorder:
         reads = self._reads[op] = self._reads.get(op, 0) + 1
         if reads > _MOST_READ_IN_A_TEST:
             return _TOO_MANY
-        own = (callee,) if isinstance(callee, torch.nn.Module) else ()
-        try:
-            walk = Walk(self._modules, self._most_tensors)
-            traits = walk.traits_of((*args, *kwargs, *kwargs.values(), *own))
-        except TooManyTensors:
-            return f"with over {self._most_tensors} tensors (--compliance-watch-tensors)"
+        if (traits := self._traits(callee, (*args, *kwargs, *kwargs.values()))) is None:
+            return (
+                f"of a module with over {self._most_tensors} tensors, whose parts are watched "
+                "(--compliance-watch-tensors)"
+            )
         if traits.obstacle or not traits.kinds:
             return traits.obstacle or "without a tensor"
         is_trivial = traits.most_elements < 2 or traits.has_empty_tensor
@@ -117,6 +122,17 @@ class Recorder:
         is_wanted = key.size <= self._size_cap and (page is None or page.wants(key, test))
         snapshot = Snapshot(callee, args, kwargs, self._size_cap) if is_wanted else None
         return _Reading(heading, key, snapshot)
+
+    def _traits(self, callee: Any, given: tuple[Any, ...]) -> Traits | None:
+        """None for a whole model: it takes milliseconds to copy, and many minutes to check."""
+        if not isinstance(callee, Module):
+            return Walk(self._modules).traits_of(given)
+        try:
+            Walk(self._modules, self._most_tensors).of_module(callee)
+        except TooManyTensors:
+            if self._may_leave_to_parts(callee):
+                return None
+        return Walk(self._modules).traits_of((*given, callee))
 
     def _note(self, reading: _Reading) -> Page[Call]:
         if (page := self.journal.pages.get(reading.heading)) is None:

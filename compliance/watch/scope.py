@@ -7,6 +7,7 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import itertools
 import linecache
 import re
 import sys
@@ -74,6 +75,12 @@ class Scope:
             if "forward" in vars(base):
                 break
         return None
+
+    def may_leave_to_parts(self, module: torch.nn.Module) -> bool:
+        """Whether it holds a watched module, and was not itself asked for by name."""
+        parts = itertools.islice(module.modules(), 1, None)
+        is_named = not self._classes.isdisjoint(type(module).__mro__)
+        return not is_named and any(self.name_of_class(type(part)) for part in parts)
 
     def name_of_operator(self, operator: object) -> str | None:
         full = private.operator_name(operator) or ""

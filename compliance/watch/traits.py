@@ -6,6 +6,7 @@ import collections
 import enum
 import functools
 import logging
+import math
 import operator
 import types
 import zlib
@@ -65,17 +66,14 @@ class Walk:
 
     __slots__ = ("_modules", "_most_tensors", "_tensors", "_visited")
 
-    def __init__(self, modules: Modules, most_tensors: int) -> None:
+    def __init__(self, modules: Modules, most_tensors: float = math.inf) -> None:
         self._modules = modules
         self._most_tensors = most_tensors
         self._tensors = 0  # in the modules that are done
         self._visited: set[int] = set()
 
     def traits_of(self, values: Iterable[Any]) -> Traits:
-        traits = _summed_up(self.marks_of(values))
-        if traits.tensors > self._most_tensors:
-            raise TooManyTensors
-        return traits
+        return _summed_up(self.marks_of(values))
 
     def marks_of(self, values: Iterable[Any], depth: int = 0) -> tuple[Hashable, ...]:
         marks: list[Any] = []
@@ -90,7 +88,7 @@ class Walk:
             elif kind in _CONTAINERS and not value:
                 marks.append(_EMPTY)
             elif isinstance(value, Module):
-                marks.append(self._of_module(value))
+                marks.append(self.of_module(value))
             elif isinstance(value, tuple):
                 marks += self._of_items(value, depth)
             elif id(value) not in self._visited:
@@ -98,7 +96,7 @@ class Walk:
                 marks += self._of_object(value, depth)
         return tuple(marks)
 
-    def _of_module(self, module: Module) -> Traits:
+    def of_module(self, module: Module) -> Traits:
         key, before = id(module), self._tensors
         if key not in self._modules:
             self._modules[key] = module, _NOTHING  # for a child that holds its parent

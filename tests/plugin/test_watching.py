@@ -280,6 +280,36 @@ def test_what_is_left_out_is_named(watch):
         assert phrase in outcome.stdout.str()
 
 
+MODELS = """
+class Deep(nn.Sequential):
+    def forward(self, x): return torch.ones(3).add_(super().forward(x))
+class Flat(Deep): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("spec", "most", "status"),
+    [("lib", 3, "skipped"), ("lib", 4, "failed"), ("lib,lib:Deep", 3, "failed")],
+)
+def test_a_large_model_is_left_to_its_watched_parts_unless_it_is_named(watch, spec, most, status):
+    flag = f"--compliance-watch-tensors={most}"
+    call = "Deep(Affine(), Affine(fast=True))(x)"
+    _, results = watch(call, more=MODELS, spec=spec, checks="forward", flags=[flag])
+    assert statuses(results) == {"lib.Affine": "failed", "lib.Deep": status}
+    reason = results["lib.Deep", "forward"]["reason"] or ""
+    assert ("over 3 tensors, whose parts are watched" in reason) == (status == "skipped")
+    rerun = results["lib.Affine", "forward"]["findings"][0]["rerun"]
+    assert rerun.endswith(flag.replace("=", " "))
+
+
+def test_a_large_call_without_watched_parts_is_checked(watch):
+    more = MODELS + "def through(model, *given): return torch.ones(3).add_(model(sum(given)))"
+    calls = "through(Flat(nn.Linear(3, 3), nn.Linear(3, 3)), x, y)"
+    flags = ["--compliance-watch-tensors=1"]
+    _, results = watch(calls, more=more, spec="lib,lib:through", checks="forward", flags=flags)
+    assert statuses(results) == {"lib.Flat": "failed", "lib.through": "failed"}
+
+
 def test_a_rare_option_is_kept_among_many_shapes(watch):
     calls = """
     module = Affine()
@@ -429,6 +459,7 @@ def test_having_watched_nothing_is_an_error(project, watch, spec):
         ("--compliance-watch=lib:blent", "did you mean 'blend'"),
         ("--compliance-watch=lib:TABLE", "it is a dict"),
         ("--compliance-watch-calls=0", "must be 1 or more"),
+        ("--compliance-watch-tensors=0", "must be 1 or more"),
     ],
 )
 def test_mistakes_are_refused_before_the_tests_run(project, flag, message):
