@@ -17,6 +17,9 @@ PHASE = float(os.environ["LOCKSTEP_PHASE"])
 
 _tests: list[float] = []
 
+for _ in range(int(PHASE * gc.get_threshold()[2])):  # shifts the full collections of the start-up
+    gc.collect(1)
+
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_protocol() -> Generator[None, object, object]:

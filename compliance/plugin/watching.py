@@ -24,7 +24,6 @@ from compliance.plugin.ledger import case_of
 from compliance.plugin.settings import Settings
 from compliance.running.devices import require_supported_torch
 from compliance.running.importing import python_files
-from compliance.watch.checking import check_journal, replays
 from compliance.watch.journal import Journal, Test
 from compliance.watch.packing import Parcel, pack
 from compliance.watch.patches import Patches
@@ -117,6 +116,8 @@ class Watching:
             self._workers_lost += 1
 
     def check(self, session: pytest.Session) -> Watched:
+        from compliance.watch.checking import check_journal, replays  # the tests need not wait
+
         settings, remarks = self._settings, []
         timeout = self._config.option.compliance_watch_timeout
         options = replace(settings.options, sample=None)

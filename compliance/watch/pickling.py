@@ -1,15 +1,17 @@
-"""Pickles a recorded call, in a third of the time that `torch.save` takes."""
+"""Pickles a recorded call. `torch.save` is slower, and refuses some modules."""
 
 from __future__ import annotations
 
 import functools
 import io
 import marshal
+from collections import OrderedDict
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
@@ -19,6 +21,8 @@ from compliance.engine.builders import bare_module
 from compliance.engine.private import MODULE_COMPILED_CALL, MODULE_TABLES, set_math_bits
 from compliance.watch import private
 
+_AS_USUAL = frozenset({OrderedDict, torch.dtype, torch.device, torch.Size})
+
 
 def pickler(test_modules: set[str]) -> Callable[[Any], bytes]:
     """It leaves out the hooks that `test_modules` define, as a test's probes are not the op's."""
@@ -26,7 +30,7 @@ def pickler(test_modules: set[str]) -> Callable[[Any], bytes]:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            if id(value) in importable:
+            if id(value) in importable or type(value) in _AS_USUAL:
                 return NotImplemented
             if type(value) in (Tensor, Parameter) and layouts.is_ordinary(value.data):
                 return _reduced_tensor(value)
@@ -72,14 +76,15 @@ def _tensor(
 
 
 def _reduced_storage(storage: torch.UntypedStorage) -> tuple[Any, ...]:
-    if storage.device.type == "meta":
+    if (device := storage.device).type == "meta":
         return functools.partial(torch.UntypedStorage, device="meta"), (storage.nbytes(),)
-    flat = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-    return _storage, (flat.cpu().numpy(), storage.device)
+    flat = torch.empty(0, dtype=torch.uint8, device=device).set_(storage)
+    return _storage, (flat.cpu().numpy().tobytes(), str(device))
 
 
-def _storage(data: Any, device: torch.device) -> torch.UntypedStorage:
-    return torch.tensor(data, device=device).untyped_storage()
+def _storage(data: bytes, device: str) -> torch.UntypedStorage:
+    flat = torch.tensor(np.frombuffer(data, np.uint8), device=device)
+    return flat.untyped_storage()
 
 
 def _reduced_module(module: Module, test_modules: set[str]) -> tuple[Any, ...]:

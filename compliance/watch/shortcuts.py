@@ -1,4 +1,4 @@
-"""Recognises a call that a loop keeps making, in half the time that a glance takes.
+"""Recognises a call that a loop keeps making, in less time than a glance takes.
 
 torch's `TensorGuards` would be faster still, but aborts the process when it meets a nested tensor.
 """
