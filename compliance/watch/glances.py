@@ -18,7 +18,10 @@ from compliance.watch.traits import Walk
 IfNew = Callable[[Any, tuple[Any, ...], dict[str, Any], int], Hashable]
 Shortcuts = dict[str | int, Shortcut]  # by an op's name, or the version of a module's attributes
 
-_REPEATS_PER_SHORTCUT = 16  # making one takes as long as a few glances
+# A shortcut is made at the first repeat. Calls that take turns would replace it each time, and a
+# module that keeps changing would pile them up, so for those it is made only now and then.
+_REPEATS_PER_SHORTCUT = 16
+_MANY_SHORTCUTS = 256
 
 
 def glancer(known: set[Hashable], shortcuts: Shortcuts) -> IfNew:
@@ -51,12 +54,11 @@ def glancer(known: set[Hashable], shortcuts: Shortcuts) -> IfNew:
                     glance += type(value), _glance_at(value)
             if glance not in known:
                 return glance
-            if next(repeats) % _REPEATS_PER_SHORTCUT == 0:
-                if type(callee) is str:
-                    shortcuts[callee] = shortcut_to(args, kwargs, skipped)
-                elif can_follow_modules:
-                    version = private.dict_version(vars(callee))
-                    shortcuts[version] = shortcut_to(args, kwargs, skipped)
+            if type(callee) is str or can_follow_modules:
+                owner = callee if type(callee) is str else private.dict_version(vars(callee))
+                is_first = owner not in shortcuts and len(shortcuts) < _MANY_SHORTCUTS
+                if is_first or next(repeats) % _REPEATS_PER_SHORTCUT == 0:
+                    shortcuts[owner] = shortcut_to(args, kwargs, skipped)
             return None
         except Exception:  # an unhashable module, a tensor without a shape
             return object()

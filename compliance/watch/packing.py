@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import pickle
@@ -63,6 +64,9 @@ def pack(
     )
     packed: Journal[Parcel] = Journal(unread=journal.unread)
     with contextlib.ExitStack() as stack:
+        if gc.isenabled():  # pickle's many short-lived objects would set off a full collection
+            gc.disable()
+            stack.callback(gc.enable)
         for module in test_modules:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import io
 import marshal
@@ -22,6 +23,7 @@ from compliance.engine.private import MODULE_COMPILED_CALL, MODULE_TABLES, set_m
 from compliance.watch import private
 
 _AS_USUAL = frozenset({OrderedDict, torch.dtype, torch.device, torch.Size})
+_LARGEST_C_INT = 2**31 - 1  # `string_at` takes its size as one
 
 
 def pickler(test_modules: set[str]) -> Callable[[Any], bytes]:
@@ -76,8 +78,11 @@ def _tensor(
 
 
 def _reduced_storage(storage: torch.UntypedStorage) -> tuple[Any, ...]:
-    if (device := storage.device).type == "meta":
-        return functools.partial(torch.UntypedStorage, device="meta"), (storage.nbytes(),)
+    device, size = storage.device, storage.nbytes()
+    if device.type == "meta":
+        return functools.partial(torch.UntypedStorage, device="meta"), (size,)
+    if device.type == "cpu" and size <= _LARGEST_C_INT:
+        return _storage, (ctypes.string_at(storage.data_ptr(), size), "cpu")
     flat = torch.empty(0, dtype=torch.uint8, device=device).set_(storage)
     return _storage, (flat.cpu().numpy().tobytes(), str(device))
 

@@ -55,6 +55,11 @@ def test_a_tensor_arrives_with_its_values_and_layout(make):
     assert tensor.is_meta or torch.equal(copy, tensor)
 
 
+def test_a_storage_too_large_to_read_directly_arrives(monkeypatch):
+    monkeypatch.setattr("compliance.watch.pickling._LARGEST_C_INT", 4)
+    assert unpacked(taken(torch.neg, torch.arange(3.0))).args[0].tolist() == [0, 1, 2]
+
+
 def test_a_sparse_tensor_arrives():
     (copy,) = unpacked(taken(torch.neg, torch.eye(3).to_sparse())).args
     assert copy.is_sparse and torch.equal(copy.to_dense(), torch.eye(3))
