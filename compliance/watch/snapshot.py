@@ -47,10 +47,11 @@ class Snapshot:
 
         That covers `mark_dirty`, as torch makes a Function return what it marks.
         """
-        changed = list(filter(self._has_changed, range(len(self._roots))))
-        returned = set(map(id, leaves(result))) if changed else set()
+        returned = set(map(id, leaves(result)))
         written = [
-            self._roots[i] for i in changed if named_in_place or id(self._originals[i]) in returned
+            self._roots[i]
+            for i, original in enumerate(self._originals)
+            if (named_in_place or id(original) in returned) and self._has_changed(i)
         ]
         return Call(
             self._callee,
