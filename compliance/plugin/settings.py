@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -47,9 +46,9 @@ class Settings:
         self.accept_because = reason_to_accept(
             given.compliance_accept, given.compliance_reason, "--compliance-"
         )
-        self._expected_failures: Path | None = None
+        self.expected_failures = self.project.expected_failures
         if (typed := given.compliance_expected_failures) is not None:
-            self._expected_failures = here / typed
+            self.expected_failures = here / typed
             if not (self.accept_because or (here / typed).exists()):
                 raise UsageError(f"--compliance-expected-failures {typed}: no such file")
         reports = {name: config.getoption(f"compliance_{name}") for name in outputs.FORMATS}
@@ -59,4 +58,4 @@ class Settings:
         from compliance.gate.verdicts import Gate
 
         partial = partial or self.options.sample is not None
-        return Gate(self.project, ops, self._expected_failures, partial=partial)
+        return Gate(self.project, ops, self.expected_failures, partial=partial)

@@ -12,12 +12,11 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from compliance.errors import UsageError
-from compliance.gate.verdicts import Gate
 from compliance.model import Result
 from compliance.plugin import flags
 from compliance.plugin.ledger import case_of
@@ -31,6 +30,9 @@ from compliance.watch.recorder import MIB, Limits, Recorder
 from compliance.watch.scope import Scope, split_specs
 from compliance.watch.snapshot import Call
 from compliance.writers.wording import plural
+
+if TYPE_CHECKING:
+    from compliance.gate.verdicts import Gate
 
 _OUTPUT = "compliance_watch"
 _FILTERS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
@@ -59,7 +61,8 @@ class Watching:
             if not lowest <= (value := getattr(given, f"compliance_watch_{name}")) < math.inf:
                 raise UsageError(f"--compliance-watch-{name} must be {lowest} or more, not {value}")
         require_supported_torch()
-        settings.gate([])  # a mistake in the file is better refused before the tests than after
+        if settings.expected_failures.exists():
+            settings.gate([])  # a mistake in it is better refused before the tests than after
         self._config = config
         self._settings = settings
         self._specs = split_specs(given.compliance_watch)
