@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
+from weakref import ref
 
 from torch import Tensor
 
@@ -15,7 +15,8 @@ from compliance.watch.private import has_function_mode, own_values
 from compliance.watch.shortcuts import TENSOR_TYPES, Shortcut, shortcut_to
 from compliance.watch.traits import Walk
 
-IfNew = Callable[[Any, tuple[Any, ...], dict[str, Any], int], Hashable]
+Glance = tuple[Hashable, Hashable]  # of the callee, and of its arguments
+IfNew = Callable[[Any, tuple[Any, ...], dict[str, Any], int], Glance | None]
 Shortcuts = dict[str | int, Shortcut]  # by an op's name, or the version of a module's attributes
 
 # A shortcut is made at the first repeat. Calls that take turns would replace it each time, and a
@@ -24,7 +25,7 @@ _REPEATS_PER_SHORTCUT = 16
 _MANY_SHORTCUTS = 256
 
 
-def glancer(known: set[Hashable], shortcuts: Shortcuts) -> IfNew:
+def glancer(known: set[Glance], shortcuts: Shortcuts) -> IfNew:
     """A glance is a quick stand-in for a call's traits. Both tables are good within one test."""
     repeats = itertools.count()
     can_follow_modules = private.versions_follow_attributes()
@@ -38,21 +39,20 @@ def glancer(known: set[Hashable], shortcuts: Shortcuts) -> IfNew:
             with private.without_function_modes():
                 return if_new(callee, args, kwargs, skipped)
         try:
-            if type(callee) is str:
-                glance: tuple[Any, ...] = (callee,)
-            else:  # A new module may get the address of a dead one, but never its reference.
-                glance = (weakref.ref(callee), *map(id, own_values(callee)))
+            # A new module may get the address of a dead one, but never its reference.
+            own = callee if type(callee) is str else (ref(callee), *map(id, own_values(callee)))
+            marks: tuple[Any, ...] = ()
             given: Any = args[skipped:]
             if kwargs:
                 given += *kwargs, *kwargs.values()
             for value in given:
                 if type(value) in TENSOR_TYPES:
-                    glance += value.shape, value.dtype, value.requires_grad, value.is_cpu
+                    marks += value.shape, value.dtype, value.requires_grad, value.is_cpu
                 elif type(value) in ATOMS:
-                    glance += type(value), value
+                    marks += type(value), value
                 else:
-                    glance += type(value), _glance_at(value)
-            if glance not in known:
+                    marks += type(value), _glance_at(value)
+            if (glance := (own, marks)) not in known:
                 return glance
             if type(callee) is str or can_follow_modules:
                 owner = callee if type(callee) is str else private.dict_version(vars(callee))
@@ -61,7 +61,7 @@ def glancer(known: set[Hashable], shortcuts: Shortcuts) -> IfNew:
                     shortcuts[owner] = shortcut_to(args, kwargs, skipped)
             return None
         except Exception:  # an unhashable module, a tensor without a shape
-            return object()
+            return object(), object()
 
     private.never_compile(if_new)
     return if_new

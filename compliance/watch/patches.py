@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -20,6 +20,7 @@ from torch.compiler import is_dynamo_compiling
 from compliance.engine import signatures
 from compliance.engine.private import function_class_of
 from compliance.watch import private
+from compliance.watch.glances import Glance
 from compliance.watch.private import dict_version
 from compliance.watch.recorder import Recorder
 from compliance.watch.scope import Scope
@@ -137,7 +138,7 @@ class Patches(contextlib.ExitStack):
         takes_ctx = signatures.takes_ctx(kind)
         skipped = is_bound + takes_ctx
 
-        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any], glance: Hashable) -> Any:
+        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any], glance: Glance) -> Any:
             __tracebackhide__ = True
             applied = function_class_of(args[is_bound]) if takes_ctx and args[is_bound:] else kind
             if applied is not kind and _forward_of(applied) is not watched:
@@ -155,7 +156,7 @@ class Patches(contextlib.ExitStack):
         )
         twin.__kwdefaults__ = keyword_defaults
 
-        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any], glance: Hashable) -> Any:
+        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any], glance: Glance) -> Any:
             __tracebackhide__ = True
             return record(name, function, args, kwargs, twin, (), glance)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from torch.nn import Module
 from compliance.engine.wording import first_line
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
 from compliance.watch import private
-from compliance.watch.glances import Shortcuts, glancer
+from compliance.watch.glances import Glance, Shortcuts, glancer
 from compliance.watch.journal import Heading, Journal, Key, Page, Test
 from compliance.watch.shortcuts import any_call
 from compliance.watch.snapshot import Call, Snapshot
@@ -38,7 +38,7 @@ class _Reading(NamedTuple):
 class Recorder:
     def __init__(self, limits: Limits, may_leave_to_parts: Callable[[Module], bool]) -> None:
         self.journal: Journal[Call] = Journal()
-        self._glances: set[Hashable] = set()
+        self._glances: set[Glance] = set()
         self.shortcuts: Shortcuts = {}
         self.if_new = glancer(self._glances, self.shortcuts)
         self._most_calls, self._size_cap, self._most_tensors = limits
@@ -62,11 +62,17 @@ class Recorder:
         kwargs: dict[str, Any],
         run: Callable[..., Any],
         leading: tuple[Any, ...],
-        glance: Hashable,
+        glance: Glance,
     ) -> Any:
         """Returns `run(*leading, *args, **kwargs)`, which does the work of calling `callee`."""
         __tracebackhide__ = True
         if (test := self._test) is None:
+            return run(*leading, *args, **kwargs)
+        # The layers of a model are often alike, and reading the model has given their traits.
+        walked = self._modules.get(id(callee))
+        alike = ((op, walked[1]), glance[1]) if walked else glance
+        if alike in self._glances:
+            self._glances.add(glance)
             return run(*leading, *args, **kwargs)
         if tracer := private.what_is_tracing():
             self.journal.unread.setdefault(op, set()).add(f"under {tracer}")
@@ -87,7 +93,7 @@ class Recorder:
         if reading is _TOO_MANY:
             self.shortcuts[op] = any_call
         elif reading is not LAZY:  # the next call looks the same, but has its parameters
-            self._glances.add(glance)
+            self._glances.update((glance, alike))
         return result
 
     def _unnoticed(self, op: str, work: Callable[..., Any], *arguments: Any) -> Any:

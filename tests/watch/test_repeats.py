@@ -91,6 +91,18 @@ def test_a_changed_module_is_seen(recorder, change):
     assert distinct(recorder) == 2
 
 
+def test_the_one_odd_layer_of_a_deep_model_is_seen(recorder):
+    class Stack(nn.ModuleList):
+        def forward(self, x):
+            return [layer(x) for layer in self] + [self[0](x.double())]
+
+    stack = Stack(Layer() for _ in range(300))
+    stack[-1].fast = True
+    stack(x)
+    assert distinct(recorder) == 1 + 3
+    assert not recorder.journal.unread
+
+
 def test_other_values_are_the_same_call(recorder):
     assert after_a_loop(recorder, lambda: function(x), lambda: function(x + 1)) == 1
 
