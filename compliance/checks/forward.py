@@ -13,8 +13,8 @@ from compliance.checks.base import PlainFailure, Skip
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import private, wording
 from compliance.engine.branch import Branch
-from compliance.engine.comparison import leaves
 from compliance.engine.sample import Sample, bits
+from compliance.engine.structure import leaves
 from subclasses.recorder import Log, Recorder
 from subclasses.scratch import ScratchMode
 

@@ -11,9 +11,9 @@ from compliance.checks import plain
 from compliance.checks.backward import differentiable_outputs, random_cotangents
 from compliance.checks.calculus.maps import scattered
 from compliance.checks.forward_ad import Duals
-from compliance.engine.comparison import leaves
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample, bits
+from compliance.engine.structure import leaves
 
 # What one way of running a sample gives, by the name to call each value in a message.
 Values = dict[str, Any]

@@ -11,9 +11,9 @@ from compliance.checks.base import PlainFailure, Skip
 from compliance.checks.forward import ForwardBranch, Pass
 from compliance.checks.forward_ad import DualBranch, Duals
 from compliance.engine import private
-from compliance.engine.comparison import leaves
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample, bits
+from compliance.engine.structure import leaves
 from compliance.engine.subject import Subject
 from subclasses.private import storage_id
 from subclasses.recorder import Log

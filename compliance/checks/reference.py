@@ -12,8 +12,8 @@ import torch
 from compliance.checks import plain
 from compliance.checks.base import Check, PlainFailure, Skip
 from compliance.checks.calculus.maps import subscript
-from compliance.engine.comparison import leaves
 from compliance.engine.sample import Sample
+from compliance.engine.structure import leaves
 from compliance.engine.subject import Subject
 
 

@@ -14,10 +14,9 @@ from compliance.checks import plain
 from compliance.checks.backward import differentiable_outputs, random_cotangents
 from compliance.checks.base import Check, Skip
 from compliance.engine import private, signatures
-from compliance.engine.comparison import leaves
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample
-from compliance.engine.structure import ATOMS
+from compliance.engine.structure import ATOMS, leaves
 from compliance.engine.subject import Subject
 from compliance.engine.tally import Tally
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from compliance.engine import layouts
-from compliance.engine.structure import ATOMS, Structure
+from compliance.engine.structure import ATOMS
 from compliance.options import Tolerance
 from subclasses.wrapper import Wrapper, unwrap
 
@@ -22,18 +22,6 @@ _TOLERANCES = {
     "bfloat16": Tolerance(5e-2, 3e-2),
 }
 _REAL_PARTS = {"complex128": "float64", "complex64": "float32", "complex32": "float16"}
-
-
-def leaves(value: Any) -> list[Any]:
-    """The tensors and other values inside a result, in order."""
-    if isinstance(value, torch.Tensor) or type(value) in ATOMS:
-        return [value]
-    if isinstance(value, list | tuple | Mapping):
-        items = value.values() if isinstance(value, Mapping) else value
-        return [leaf for item in items for leaf in leaves(item)]
-    structure = Structure()
-    structure.add(value, "result")
-    return list(structure.tensors) or [value]
 
 
 class Comparer:

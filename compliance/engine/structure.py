@@ -11,6 +11,7 @@ import logging
 import operator
 import random
 import types
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -178,6 +179,18 @@ class Structure:
         if self._tensor_visits == visits:
             return None
         return filler(value, copy.copy, object.__setattr__, parts)
+
+
+def leaves(value: Any) -> list[Any]:
+    """The tensors and other values inside a result, in order."""
+    if isinstance(value, torch.Tensor) or type(value) in ATOMS:
+        return [value]
+    if isinstance(value, list | tuple | Mapping):
+        items = value.values() if isinstance(value, Mapping) else value
+        return [leaf for item in items for leaf in leaves(item)]
+    structure = Structure()
+    structure.add(value, "result")
+    return list(structure.tensors) or [value]
 
 
 def is_python_module(value: Any) -> bool:

@@ -9,9 +9,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-from tomlkit.exceptions import TOMLKitError
-
 from compliance.errors import UsageError, unknown
 
 
@@ -42,6 +39,9 @@ def in_style_of(path: Path, text: str) -> str:
 
 @functools.lru_cache(maxsize=8)  # the API reads both files on every call
 def parse(text: str) -> Mapping[str, Any]:
+    import tomlkit  # slow to import, and many projects have no file to parse
+    from tomlkit.exceptions import TOMLKitError
+
     try:
         return tomlkit.parse(text).unwrap()
     except TOMLKitError as error:

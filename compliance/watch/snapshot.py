@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from compliance.engine.comparison import leaves
+from compliance.engine.structure import leaves
 from compliance.watch import private
 from compliance.watch.copying import Copier
 
