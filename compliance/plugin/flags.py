@@ -60,7 +60,7 @@ def add_to(parser: pytest.Parser) -> None:
     add(
         "-watch-tensors",
         "N",
-        "Of a module with more tensors, check only the watched modules in it. Default: 256.",
+        "Of a module with more parameters and buffers, check only its watched parts. Default: 256.",
         type=int,
         default=256,
     )

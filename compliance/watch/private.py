@@ -57,6 +57,24 @@ def contents(module: torch.nn.Module) -> list[Any]:
     return values
 
 
+def holds_more_tensors(module: torch.nn.Module, most: int) -> bool:
+    """Counts parameters and buffers, several times as fast as torch's iterators over them."""
+    count, found, seen = 0, [module], {id(module), id(None)}
+    while found:  # depth first, as the tensors are in the leaves
+        state = found.pop().__dict__
+        for tensor in state["_parameters"].values():
+            count += tensor is not None
+        for tensor in state["_buffers"].values():
+            count += tensor is not None
+        if count > most:
+            return True
+        for child in state["_modules"].values():
+            if id(child) not in seen:
+                seen.add(id(child))
+                found.append(child)
+    return False
+
+
 def what_is_tracing() -> str | None:
     """What would see our copies of a call's tensors being made, if anything."""
     if "torch._dynamo" in sys.modules and _frames.get_eval_frame_callback():

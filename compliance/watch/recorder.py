@@ -16,7 +16,7 @@ from compliance.watch.glances import Glance, Shortcuts, glancer
 from compliance.watch.journal import Heading, Journal, Key, Page, Test
 from compliance.watch.shortcuts import any_call
 from compliance.watch.snapshot import Call, Snapshot
-from compliance.watch.traits import LAZY, Modules, TooManyTensors, Traits, Walk
+from compliance.watch.traits import LAZY, Modules, Walk
 
 MIB = 2**20
 _MOST_READ_IN_A_TEST = 100  # distinct calls of one op; past that a test is a loop over sizes
@@ -112,11 +112,13 @@ class Recorder:
         reads = self._reads[op] = self._reads.get(op, 0) + 1
         if reads > _MOST_READ_IN_A_TEST:
             return _TOO_MANY
-        if (traits := self._traits(callee, (*args, *kwargs, *kwargs.values()))) is None:
+        own = (callee,) if isinstance(callee, Module) else ()
+        if own and self._is_whole_model(callee):
             return (
-                f"of a module with over {self._most_tensors} tensors, whose parts are watched "
-                "(--compliance-watch-tensors)"
+                f"of a module with over {self._most_tensors} parameters and buffers, "
+                "whose parts are watched (--compliance-watch-tensors)"
             )
+        traits = Walk(self._modules).traits_of((*args, *kwargs, *kwargs.values(), *own))
         if traits.obstacle or not traits.kinds:
             return traits.obstacle or "without a tensor"
         is_trivial = traits.most_elements < 2 or traits.has_empty_tensor
@@ -129,16 +131,12 @@ class Recorder:
         snapshot = Snapshot(callee, args, kwargs, self._size_cap) if is_wanted else None
         return _Reading(heading, key, snapshot)
 
-    def _traits(self, callee: Any, given: tuple[Any, ...]) -> Traits | None:
-        """None for a whole model: it takes milliseconds to copy, and many minutes to check."""
-        if not isinstance(callee, Module):
-            return Walk(self._modules).traits_of(given)
-        try:
-            Walk(self._modules, self._most_tensors).of_module(callee)
-        except TooManyTensors:
-            if self._may_leave_to_parts(callee):
-                return None
-        return Walk(self._modules).traits_of((*given, callee))
+    def _is_whole_model(self, module: Module) -> bool:
+        """One takes milliseconds to copy, and many minutes to check."""
+        if id(module) in self._modules:  # it is part of a call that has been read
+            return False
+        is_large = private.holds_more_tensors(module, self._most_tensors)
+        return is_large and self._may_leave_to_parts(module)
 
     def _note(self, reading: _Reading) -> Page[Call]:
         if (page := self.journal.pages.get(reading.heading)) is None:

@@ -6,7 +6,6 @@ import collections
 import enum
 import functools
 import logging
-import math
 import operator
 import types
 import zlib
@@ -42,7 +41,6 @@ class Traits:
     numbers: int = 0
     shapes: int = 0
     size: int = 0  # in bytes
-    tensors: int = 0
     most_elements: int = 0
     has_empty_tensor: bool = False
     kinds: tuple[tuple[str, torch.dtype], ...] = ()  # each device and dtype, as they occur
@@ -50,10 +48,6 @@ class Traits:
 
 
 Modules = dict[int, tuple[Module, Traits]]  # by id, which the entry keeps from being reused
-
-
-class TooManyTensors(Exception):
-    """Ends a walk early, since a deep model would take milliseconds."""
 
 
 class Walk:
@@ -64,12 +58,10 @@ class Walk:
     `modules` lets nested calls walk each module once.
     """
 
-    __slots__ = ("_modules", "_most_tensors", "_tensors", "_visited")
+    __slots__ = ("_modules", "_visited")
 
-    def __init__(self, modules: Modules, most_tensors: float = math.inf) -> None:
+    def __init__(self, modules: Modules) -> None:
         self._modules = modules
-        self._most_tensors = most_tensors
-        self._tensors = 0  # in the modules that are done
         self._visited: set[int] = set()
 
     def traits_of(self, values: Iterable[Any]) -> Traits:
@@ -88,7 +80,7 @@ class Walk:
             elif kind in _CONTAINERS and not value:
                 marks.append(_EMPTY)
             elif isinstance(value, Module):
-                marks.append(self.of_module(value))
+                marks.append(self._of_module(value))
             elif isinstance(value, tuple):
                 marks += self._of_items(value, depth)
             elif id(value) not in self._visited:
@@ -96,8 +88,8 @@ class Walk:
                 marks += self._of_object(value, depth)
         return tuple(marks)
 
-    def of_module(self, module: Module) -> Traits:
-        key, before = id(module), self._tensors
+    def _of_module(self, module: Module) -> Traits:
+        key = id(module)
         if key not in self._modules:
             self._modules[key] = module, _NOTHING  # for a child that holds its parent
             try:
@@ -106,11 +98,7 @@ class Walk:
                 del self._modules[key]
                 raise
             self._modules[key] = module, _summed_up((type(module).__qualname__, *marks))
-        traits = self._modules[key][1]
-        self._tensors = before + traits.tensors
-        if self._tensors > self._most_tensors:
-            raise TooManyTensors
-        return traits
+        return self._modules[key][1]
 
     def _of_items(self, items: Sequence[Any], depth: int) -> tuple[Hashable, ...]:
         is_long_and_plain = len(items) > _ITEMS_COMPARED and type(items[-1]) in ATOMS
@@ -152,7 +140,6 @@ def _of_tensor(shape: torch.Size, device: torch.device, dtype: torch.dtype, *mor
         len(shape),
         hash(shape),
         count * dtype.itemsize,
-        1,
         count,
         not count,
         ((place, dtype),),
@@ -163,7 +150,7 @@ def _of_tensor(shape: torch.Size, device: torch.device, dtype: torch.dtype, *mor
 @functools.lru_cache(maxsize=_CACHED)
 def _summed_up(marks: tuple[Any, ...]) -> Traits:
     options, numbers, shapes = [], [], []
-    size = tensors = most_elements = 0
+    size = most_elements = 0
     has_empty_tensor, obstacle = False, None
     kinds: tuple[tuple[str, torch.dtype], ...] = ()
     for mark in marks:
@@ -180,7 +167,6 @@ def _summed_up(marks: tuple[Any, ...]) -> Traits:
         numbers.append(mark.numbers)
         shapes.append(mark.shapes)
         size += mark.size
-        tensors += mark.tensors
         if mark.most_elements > most_elements:
             most_elements = mark.most_elements
         has_empty_tensor |= mark.has_empty_tensor
@@ -188,7 +174,7 @@ def _summed_up(marks: tuple[Any, ...]) -> Traits:
         if mark.kinds != kinds:
             kinds = tuple(dict.fromkeys(kinds + mark.kinds)) if kinds else mark.kinds
     digests = _digest(*options), _digest(*numbers), hash(tuple(shapes))
-    return Traits(*digests, size, tensors, most_elements, has_empty_tensor, kinds, obstacle)
+    return Traits(*digests, size, most_elements, has_empty_tensor, kinds, obstacle)
 
 
 @functools.lru_cache(maxsize=_CACHED, typed=True)

@@ -293,11 +293,17 @@ class Flat(Deep): pass
 )
 def test_a_large_model_is_left_to_its_watched_parts_unless_it_is_named(watch, spec, most, status):
     flag = f"--compliance-watch-tensors={most}"
-    call = "Deep(Affine(), Affine(fast=True))(x)"
+    call = """
+    deep = Deep(Affine(), Affine(fast=True))
+    deep[0].owner = deep
+    deep[1].register_parameter("unused", None)
+    deep[1].register_module("absent", None)
+    deep(x)
+    """
     _, results = watch(call, more=MODELS, spec=spec, checks="forward", flags=[flag])
     assert statuses(results) == {"lib.Affine": "failed", "lib.Deep": status}
     reason = results["lib.Deep", "forward"]["reason"] or ""
-    assert ("over 3 tensors, whose parts are watched" in reason) == (status == "skipped")
+    assert ("over 3 parameters and buffers" in reason) == (status == "skipped")
     rerun = results["lib.Affine", "forward"]["findings"][0]["rerun"]
     assert rerun.endswith(flag.replace("=", " "))
 
