@@ -4,8 +4,8 @@
     python benchmarks/watch.py PACKAGE [PYTEST ARGUMENT...]  # the project in this folder
 
 Two pytest processes, one of them watching, run each test at the same time on one core, so that the
-machine's changing speed cancels out. Times are CPU seconds. It exits with status 1 if the tests
-take over 10% longer, in any but the two suites that are made to be the worst case.
+machine's changing speed cancels out. Times are CPU seconds. It exits with status 1 if a run takes
+over 10% longer, or the tests alone do in one of the three typical suites.
 """
 
 from __future__ import annotations
@@ -147,7 +147,8 @@ def seconds(package: str, arguments: list[str], folder: str, phase: float) -> li
     return [float(number) for process in (plain, watched) for number in process.reply[1:]]
 
 
-def slowdown(name: str, package: str, arguments: list[str], folder: str) -> float:
+def slowdown(name: str, package: str, arguments: list[str], folder: str) -> tuple[float, float]:
+    """Of the tests, and of the whole run."""
     rounds = []
     for phase in PHASES:
         rounds.append(seconds(package, arguments, folder, phase))
@@ -159,21 +160,22 @@ def slowdown(name: str, package: str, arguments: list[str], folder: str) -> floa
         f"the whole run {watched_whole / whole:.3f}x of {whole:.1f} s, in {len(rounds)} rounds",
         flush=True,
     )
-    return watched_tests / tests
+    return watched_tests / tests, watched_whole / whole
 
 
 def main() -> int:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     if sys.argv[1:]:
-        return slowdown(sys.argv[1], sys.argv[1], sys.argv[2:], ".") > LIMIT
-    ratios = {}
+        return slowdown(sys.argv[1], sys.argv[1], sys.argv[2:], ".")[1] > LIMIT
+    limited = []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "lib.py").write_text(LIBRARY)
         for name, suite in (TYPICAL | WORST).items():
             Path(folder, "test_lib.py").write_text("import pytest\nfrom lib import *\n" + suite)
-            ratios[name] = slowdown(name, "lib", [], folder)
-    return any(ratios[name] > LIMIT for name in TYPICAL)
+            tests, whole = slowdown(name, "lib", [], folder)
+            limited += [tests, whole] if name in TYPICAL else [whole]
+    return max(limited) > LIMIT
 
 
 if __name__ == "__main__":
