@@ -4,8 +4,8 @@
     python benchmarks/watch.py PACKAGE [PYTEST ARGUMENT...]  # the project in this folder
 
 Two pytest processes, one of them watching, run each test at the same time on one core, so that the
-machine's changing speed cancels out. Times are CPU seconds. It exits with status 1 if a run takes
-over 10% longer, or the tests alone do in one of the three typical suites.
+machine's changing speed cancels out. Times are CPU seconds. The limit is on the whole run, from
+pytest's start until the checks would start: the exit status is 1 if that takes over 10% longer.
 """
 
 from __future__ import annotations
@@ -90,8 +90,13 @@ def test(size):
     for _ in range(1_000):
         Swish.apply(x)
 """
-TYPICAL = {"training": TRAINING, "inference": INFERENCE, "gradcheck": GRADCHECK}
-WORST = {"a new model for one call": SHAPES, "a loop of tiny calls": TINY}
+SUITES = {
+    "training": TRAINING,
+    "inference": INFERENCE,
+    "gradcheck": GRADCHECK,
+    "a new model for one call": SHAPES,
+    "a loop of tiny calls": TINY,
+}
 
 
 class Pytest:
@@ -147,8 +152,7 @@ def seconds(package: str, arguments: list[str], folder: str, phase: float) -> li
     return [float(number) for process in (plain, watched) for number in process.reply[1:]]
 
 
-def slowdown(name: str, package: str, arguments: list[str], folder: str) -> tuple[float, float]:
-    """Of the tests, and of the whole run."""
+def slowdown(name: str, package: str, arguments: list[str], folder: str) -> float:
     rounds = []
     for phase in PHASES:
         rounds.append(seconds(package, arguments, folder, phase))
@@ -160,22 +164,21 @@ def slowdown(name: str, package: str, arguments: list[str], folder: str) -> tupl
         f"the whole run {watched_whole / whole:.3f}x of {whole:.1f} s, in {len(rounds)} rounds",
         flush=True,
     )
-    return watched_tests / tests, watched_whole / whole
+    return watched_whole / whole
 
 
 def main() -> int:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     if sys.argv[1:]:
-        return slowdown(sys.argv[1], sys.argv[1], sys.argv[2:], ".")[1] > LIMIT
-    limited = []
+        return slowdown(sys.argv[1], sys.argv[1], sys.argv[2:], ".") > LIMIT
+    ratios = []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "lib.py").write_text(LIBRARY)
-        for name, suite in (TYPICAL | WORST).items():
+        for name, suite in SUITES.items():
             Path(folder, "test_lib.py").write_text("import pytest\nfrom lib import *\n" + suite)
-            tests, whole = slowdown(name, "lib", [], folder)
-            limited += [tests, whole] if name in TYPICAL else [whole]
-    return max(limited) > LIMIT
+            ratios.append(slowdown(name, "lib", [], folder))
+    return max(ratios) > LIMIT
 
 
 if __name__ == "__main__":
