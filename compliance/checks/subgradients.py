@@ -92,11 +92,11 @@ class Subgradients(Check):
         if len(gradients) != len(inputs):
             counts = f"{len(gradients)} gradients for {len(inputs)} tensors that require grad"
             self._reject(sample, f"pins {counts}")
-        pins = {}
+        pins, tensors = {}, sample.copies()
         for index, gradient in zip(inputs, gradients, strict=True):
             if gradient is None:
                 continue
-            like = sample.copies()[index]
+            like = tensors[index]
             try:
                 pin = torch.as_tensor(gradient, dtype=like.dtype, device=like.device)
                 pins[index] = pin.detach().expand(like.shape)
