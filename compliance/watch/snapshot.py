@@ -47,11 +47,10 @@ class Snapshot:
 
         That covers `mark_dirty`, as torch makes a Function return what it marks.
         """
-        returned = set(map(id, leaves(result)))
+        changed = list(filter(self._has_changed, range(len(self._roots))))
+        returned = set(map(id, leaves(result))) if changed else set()
         written = [
-            self._roots[i]
-            for i, original in enumerate(self._originals)
-            if (named_in_place or id(original) in returned) and self._has_changed(i)
+            self._roots[i] for i in changed if named_in_place or id(self._originals[i]) in returned
         ]
         return Call(
             self._callee,
