@@ -202,14 +202,23 @@ def is_python_module(value: Any) -> bool:
 
 def attributes(value: Any) -> list[tuple[str, Any]]:
     """What an object keeps in its `__dict__` and its slots."""
-    slots = [
+    found = [*getattr(value, "__dict__", {}).items()]
+    kind: type = type(value)
+    for name in _slots_of(kind):
+        if hasattr(value, name):
+            found.append((name, getattr(value, name)))
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def _slots_of(kind: type) -> tuple[str, ...]:
+    return tuple(
         name
-        for kind in type(value).__mro__
-        if "__slots__" in vars(kind)
-        for name, member in vars(kind).items()
-        if isinstance(member, types.MemberDescriptorType) and hasattr(value, name)
-    ]
-    return [*getattr(value, "__dict__", {}).items(), *((s, getattr(value, s)) for s in slots)]
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    )
 
 
 def contents_of(cell: types.CellType) -> Any:
