@@ -13,13 +13,12 @@ from compliance.engine import layouts
 from compliance.engine.builders import Builder
 from compliance.engine.private import MODULE_COMPILED_CALL, MODULE_TABLES
 from compliance.engine.structure import ATOMS, Structure, is_python_module
-from compliance.watch.private import STATE_DICT_HOOKS
 
 
 class Copier(Structure):
     """Copies tensors, modules and plain containers at once, and leaves the rest to builders.
 
-    Until they are unpacked, the modules lack their empty tables, and those that no call uses.
+    The modules lack their empty tables until they are unpacked.
     """
 
     def __init__(self, size_cap: float) -> None:
@@ -83,7 +82,7 @@ class Copier(Structure):
         state = vars(built)
         self._module_depth += 1
         for name, item in vars(module).items():
-            if name in MODULE_TABLES and (not item or name in STATE_DICT_HOOKS):
+            if name in MODULE_TABLES and not item:
                 continue
             if type(item) in ATOMS:
                 state[name] = item

@@ -18,7 +18,6 @@ _frames: Any = _C._dynamo.eval_frame
 # What `Module.__call__` runs. torch.fx swaps `__call__` itself, and puts torch's own back.
 MODULE_CALL = "_call_impl"
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-STATE_DICT_HOOKS = frozenset(name for name in MODULE_INTERNALS if "state_dict" in name)
 OPERATOR_TYPES = (_torch._ops.OpOverload, _torch._ops.OpOverloadPacket)
 _TORCHS_OWN = slice(1, len(MODULE_INTERNALS))  # `Module.__init__` sets `training` first
 

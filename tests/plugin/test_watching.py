@@ -220,6 +220,18 @@ def test_a_hook_that_a_call_registers_stays_on_its_own_module(watch):
     assert {result["status"] for result in results.values()} == {"passed"}
 
 
+def test_a_module_keeps_the_state_dict_hooks_that_its_call_depends_on(watch):
+    more = """
+    class Saving(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_state_dict_post_hook(lambda module, state, *_: state.update(fast=1))
+        def forward(self, x): return torch.ones(3).add_(x) if self.state_dict() else x + 1
+    """
+    _, results = watch("Saving()(x)", more=more, checks="forward")
+    assert statuses(results) == {"lib.Saving": "failed"}
+
+
 def test_a_fault_in_a_lambda_is_found_at_its_line(watch):
     more = "def shifted(): return Affine(activation=lambda t: torch.ones(3).add_(t))"
     _, results = watch("shifted()(x)", more=more, checks="forward")
