@@ -8,11 +8,11 @@ from pathlib import Path
 
 import torch
 
-import subclasses
+import opinfo
 from subclasses import location
 from subclasses.location import Site
 
-_LIBRARIES = [Path(torch.__path__[0]), Path(subclasses.__path__[0]).with_name("opinfo")]
+_LIBRARIES = [Path(package.__path__[0]) for package in (torch, opinfo)]
 _LONGEST_MESSAGE = 300
 _NAMES_SHOWN = 4
 
