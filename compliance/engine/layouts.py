@@ -11,16 +11,16 @@ from compliance.engine import private
 from subclasses.private import storage_id
 
 # By the id of a storage: a copy of a tensor that lies in it, made with the whole storage.
-Memory = dict[int, torch.Tensor]
+_Memory = dict[int, torch.Tensor]
 
 
 def copies_of(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Copies without grad."""
-    memory: Memory = {}
-    return [copy_into(memory, tensor.detach()) for tensor in tensors]
+    memory: _Memory = {}
+    return [_copy_into(memory, tensor.detach()) for tensor in tensors]
 
 
-def copy_into(memory: Memory, tensor: torch.Tensor) -> torch.Tensor:
+def _copy_into(memory: _Memory, tensor: torch.Tensor) -> torch.Tensor:
     """A copy that shares memory with the earlier ones as the tensor does with their originals."""
     if not is_ordinary(tensor) or not (storage := storage_id(tensor)):
         return tensor.clone()

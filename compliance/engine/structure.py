@@ -11,7 +11,7 @@ import logging
 import operator
 import random
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -150,7 +150,7 @@ class Structure:
         return id(value) in self._builders
 
     def _module(self, module: torch.nn.Module, root: Any, path: str) -> Builder | None:
-        if not is_python_module(module):
+        if not is_python_module_class(type(module)):
             self.has_script_module |= isinstance(module, torch.jit.ScriptModule)
             return None
         state = dict(vars(module))
@@ -193,11 +193,14 @@ def leaves(value: Any) -> list[Any]:
     return list(structure.tensors) or [value]
 
 
-def is_python_module(value: Any) -> bool:
-    """Whether it is a module that its attributes make up: not a scripted or a compiled one."""
-    if not isinstance(value, torch.nn.Module) or isinstance(value, torch.jit.ScriptModule):
+def _is_python_module_class(kind: type) -> bool:
+    """Whether their attributes make up its modules, as is not so if scripted or compiled."""
+    if not issubclass(kind, torch.nn.Module) or issubclass(kind, torch.jit.ScriptModule):
         return False
-    return not type(value).__module__.startswith("torch._")
+    return not kind.__module__.startswith("torch._")
+
+
+is_python_module_class: Callable[[type], bool] = functools.lru_cache(256)(_is_python_module_class)
 
 
 def attributes(value: Any) -> list[tuple[str, Any]]:

@@ -28,7 +28,7 @@ from compliance.watch.packing import Parcel, pack
 from compliance.watch.patches import Patches
 from compliance.watch.recorder import MIB, Limits, Recorder
 from compliance.watch.scope import Scope, split_specs
-from compliance.watch.snapshot import Call
+from compliance.watch.snapshot import FrozenCall
 from compliance.writers.wording import plural
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Watching:
         self._test_modules = self._find_test_modules(session)
         with flags.as_pytest_error():
             scope = self._scope(self._specs)
-        recorder = self._recorder = Recorder(self._limits, scope.may_leave_to_parts)
+        recorder = self._recorder = Recorder(self._limits, scope)
         try:
             with Patches(scope, recorder):
                 return (yield)
@@ -150,10 +150,10 @@ class Watching:
                 modules.add(plugin)
         return [module for module in modules - {None} if module.__name__ in sys.modules]
 
-    def _close_journal(self, journal: Journal[Call], scope: Scope) -> None:
-        callees = [call.callee for p in journal.pages.values() for _, call in p.kept.values()]
+    def _close_journal(self, journal: Journal[FrozenCall], scope: Scope) -> None:
+        called = [call.definition for p in journal.pages.values() for _, call in p.kept.values()]
         for spec in self._specs:
-            if any(map(self._scope([spec]).name_of, callees)):
+            if any(map(self._scope([spec]).name_of, called)):
                 self._idle_specs.discard(spec)
         self._journal = pack(journal, self._test_modules, scope.holds_module)
         journal.pages.clear()

@@ -12,12 +12,13 @@ from torch import Tensor
 from compliance.engine.structure import ATOMS
 from compliance.watch import private
 from compliance.watch.private import has_function_mode, own_values
-from compliance.watch.shortcuts import TENSOR_TYPES, Shortcut, shortcut_to
+from compliance.watch.shortcuts import TENSOR_TYPES, Shortcut, no_shortcut, shortcut_to
 from compliance.watch.traits import Walk
 
 Glance = tuple[Hashable, Hashable]  # of the callee, and of its arguments
 IfNew = Callable[[Any, tuple[Any, ...], dict[str, Any], int], Glance | None]
-Shortcuts = dict[str | int, Shortcut]  # by an op's name, or the version of a module's attributes
+# By an op's name, by the version of a module's attributes, and by the arguments alone.
+Shortcuts = dict[Hashable, Shortcut]
 
 # A shortcut is made at the first repeat. Calls that take turns would replace it each time, and a
 # module that keeps changing would pile them up, so for those it is made only now and then.
@@ -58,7 +59,10 @@ def glancer(known: set[Glance], shortcuts: Shortcuts) -> IfNew:
                 owner = callee if type(callee) is str else private.dict_version(vars(callee))
                 is_first = owner not in shortcuts and len(shortcuts) < _MANY_SHORTCUTS
                 if is_first or next(repeats) % _REPEATS_PER_SHORTCUT == 0:
-                    shortcuts[owner] = shortcut_to(args, kwargs, skipped)
+                    # Layers with like arguments share one, which then stays in the CPU's cache.
+                    if not shortcuts.get(like := (skipped, marks), no_shortcut)(args, kwargs):
+                        shortcuts[like] = shortcut_to(args, kwargs, skipped)
+                    shortcuts[owner] = shortcuts[like]
             return None
         except Exception:  # an unhashable module, a tensor without a shape
             return object(), object()

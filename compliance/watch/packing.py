@@ -18,7 +18,7 @@ import torch
 from compliance.engine.wording import first_line
 from compliance.watch.journal import Journal, Page
 from compliance.watch.pickling import pickler
-from compliance.watch.snapshot import Call
+from compliance.watch.snapshot import Call, FrozenCall
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,14 @@ class Parcel:
             return self._load()
 
     def _load(self) -> Call:
-        call: Call = pickle.loads(self.data)
-        return call
+        call: FrozenCall = pickle.loads(self.data)
+        return call.thaw()
 
 
 def pack(
-    journal: Journal[Call], test_modules: Sequence[ModuleType], is_watched: Callable[[str], bool]
+    journal: Journal[FrozenCall],
+    test_modules: Sequence[ModuleType],
+    is_watched: Callable[[str], bool],
 ) -> Journal[Parcel]:
     """What `test_modules` define travels by value, so that no other process imports them."""
     surroundings = Surroundings(

@@ -14,8 +14,9 @@ from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
 from compliance.watch import private
 from compliance.watch.glances import Glance, Shortcuts, glancer
 from compliance.watch.journal import Heading, Journal, Key, Page, Test
+from compliance.watch.scope import Scope
 from compliance.watch.shortcuts import any_call
-from compliance.watch.snapshot import Call, Snapshot
+from compliance.watch.snapshot import FrozenCall, Snapshot
 from compliance.watch.traits import LAZY, Modules, Walk
 
 MIB = 2**20
@@ -36,13 +37,13 @@ class _Reading(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, limits: Limits, may_leave_to_parts: Callable[[Module], bool]) -> None:
-        self.journal: Journal[Call] = Journal()
+    def __init__(self, limits: Limits, scope: Scope) -> None:
+        self.journal: Journal[FrozenCall] = Journal()
         self._glances: set[Glance] = set()
         self.shortcuts: Shortcuts = {}
         self.if_new = glancer(self._glances, self.shortcuts)
         self._most_calls, self._size_cap, self._most_tensors = limits
-        self._may_leave_to_parts = may_leave_to_parts
+        self._scope = scope
         self._test: Test | None = None
         self._reads: dict[str, int] = {}
         self._modules: Modules = {}  # those inside the call that is running
@@ -127,8 +128,9 @@ class Recorder:
         if heading.device == "cuda" and torch.cuda.is_current_stream_capturing():
             return "under CUDA graph capture"
         page = self.journal.pages.get(heading)
-        is_wanted = key.size <= self._size_cap and (page is None or page.wants(key, test))
-        snapshot = Snapshot(callee, args, kwargs, self._size_cap) if is_wanted else None
+        if key.size > self._size_cap or not (page is None or page.wants(key, test)):
+            return _Reading(heading, key, None)
+        snapshot = Snapshot(callee, args, kwargs, self._size_cap, self._scope.test_modules)
         return _Reading(heading, key, snapshot)
 
     def _is_whole_model(self, module: Module) -> bool:
@@ -136,9 +138,9 @@ class Recorder:
         if id(module) in self._modules:  # it is part of a call that has been read
             return False
         is_large = private.holds_more_tensors(module, self._most_tensors)
-        return is_large and self._may_leave_to_parts(module)
+        return is_large and self._scope.may_leave_to_parts(module)
 
-    def _note(self, reading: _Reading) -> Page[Call]:
+    def _note(self, reading: _Reading) -> Page[FrozenCall]:
         if (page := self.journal.pages.get(reading.heading)) is None:
             page = self.journal.pages[reading.heading] = Page(self._most_calls)
         page.seen.add(reading.key)
@@ -147,7 +149,7 @@ class Recorder:
             page.left_out.add(f"over the size cap of {cap} (--compliance-watch-size)")
         return page
 
-    def _keep(self, page: Page[Call], reading: _Reading, test: Test, result: Any) -> None:
+    def _keep(self, page: Page[FrozenCall], reading: _Reading, test: Test, result: Any) -> None:
         heading, key, snapshot = reading
         assert snapshot is not None
         page.keep(key, test, snapshot.finish(result, named_in_place=heading.op.endswith("_")))

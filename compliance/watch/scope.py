@@ -47,7 +47,7 @@ class Scope:
     ) -> None:
         self.functions: dict[FunctionType, str] = {}
         self._ignored = ignored
-        self._test_modules = set(test_modules)
+        self.test_modules = set(test_modules)
         self._packages: list[str] = []
         self._classes: set[type] = set()
         self._operators: set[str] = set()  # "mylib::add", or "mylib::" for all of a namespace
@@ -57,7 +57,7 @@ class Scope:
 
     def holds_module(self, name: str | None) -> bool:
         inside = any(f"{name}.".startswith(f"{package}.") for package in self._packages)
-        return inside and name not in self._test_modules
+        return inside and name not in self.test_modules
 
     def name_of(self, callee: Any) -> str | None:
         if inspect.isfunction(callee):

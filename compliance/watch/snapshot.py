@@ -2,76 +2,83 @@
 
 from __future__ import annotations
 
-import contextlib
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Container
+from typing import Any, NamedTuple
 
 import torch
 
 from compliance.engine.structure import leaves
 from compliance.watch import private
-from compliance.watch.copying import Copier
+from compliance.watch.freezing import Freezer, Frozen, current_bytes
+
+Place = int | str  # of an argument
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     callee: Any  # a module, a Function class, an operator or a function
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    written: tuple[int | str, ...]  # the arguments that it is meant to write
+    written: tuple[Place, ...]  # the arguments that it is meant to write
     grad_enabled: bool
     default_dtype: torch.dtype
 
 
+class FrozenCall(NamedTuple):
+    definition: Any  # the callee, or else its class if it is a module
+    values: Frozen  # the arguments, then the callee
+    keywords: tuple[str, ...]
+    written: tuple[Place, ...]
+    grad_enabled: bool
+    default_dtype: torch.dtype
+
+    def thaw(self) -> Call:
+        *values, callee = self.values.thaw()
+        count = len(values) - len(self.keywords)
+        args, kwargs = tuple(values[:count]), dict(zip(self.keywords, values[count:], strict=True))
+        return Call(callee, args, kwargs, self.written, self.grad_enabled, self.default_dtype)
+
+
 class Snapshot:
     def __init__(
-        self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], size_cap: float
+        self,
+        callee: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        size_cap: float,
+        test_modules: Container[str | None] = (),
     ) -> None:
-        self._grad_enabled = torch.is_grad_enabled() or isinstance(callee, type)
-        self._default_dtype = torch.get_default_dtype()
-        self._roots: list[int | str] = []  # of the arguments' tensors, which come first
-        given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
-        values = []
-        with contextlib.closing(Copier(size_cap)) as copier, _outside_inference_mode():
-            for root, value in given:
-                values.append(copier.copy(value))
-                self._roots += [root] * (len(copier.tensors) - len(self._roots))
-            self._callee = copier.copy(callee)
-        self._originals, self._copies = copier.tensors[: len(self._roots)], copier.copies
-        self._versions = list(map(private.version, self._originals))
-        self._args = tuple(values[: len(args)])
-        self._kwargs = dict(zip(kwargs, values[len(args) :], strict=True))
+        self._size_cap = size_cap
+        self._given: list[tuple[Place, torch.Tensor, int | None, bytes | None]] = []
+        freezer = Freezer(size_cap, test_modules)
+        arguments: list[tuple[Place, Any]] = [*enumerate(args), *kwargs.items()]
+        for place, value in arguments:
+            freezer.dump(value)
+            for tensor, data in freezer.tensors[len(self._given) :]:
+                self._given.append((place, tensor, private.version(tensor), data))
+        freezer.dump(callee)
+        self._call = FrozenCall(
+            type(callee) if isinstance(callee, torch.nn.Module) else callee,
+            freezer.frozen,
+            (*kwargs,),
+            (),
+            torch.is_grad_enabled() or isinstance(callee, type),
+            torch.get_default_dtype(),
+        )
 
-    def finish(self, result: Any, *, named_in_place: bool) -> Call:
+    def finish(self, result: Any, *, named_in_place: bool) -> FrozenCall:
         """An op declares that it writes an argument by returning it, or by a name such as `add_`.
 
         That covers `mark_dirty`, as torch makes a Function return what it marks.
         """
-        changed = list(filter(self._has_changed, range(len(self._roots))))
-        returned = set(map(id, leaves(result))) if changed else set()
-        written = [
-            self._roots[i] for i in changed if named_in_place or id(self._originals[i]) in returned
+        changed = [
+            (place, tensor)
+            for place, tensor, version, data in self._given
+            if private.version(tensor) != version
+            # Writes through `.data`, and those to inference tensors, leave the version alone.
+            or (data is not None and data != current_bytes(tensor, self._size_cap))
         ]
-        return Call(
-            self._callee,
-            self._args,
-            self._kwargs,
-            tuple(dict.fromkeys(written)),
-            self._grad_enabled,
-            self._default_dtype,
-        )
-
-    def _has_changed(self, index: int) -> bool:
-        now, before = self._originals[index], self._copies[index]
-        if private.version(now) != self._versions[index]:
-            return True
-        # Writes through `.data`, and those to inference tensors, leave the version alone.
-        try:
-            return not torch.equal(now, before)
-        except RuntimeError:  # it has no kernel for this layout or dtype
-            return False
-
-
-def _outside_inference_mode() -> contextlib.AbstractContextManager[None]:
-    is_inside = torch.is_inference_mode_enabled()
-    return torch.inference_mode(False) if is_inside else contextlib.nullcontext()
+        if not changed:
+            return self._call
+        returned = set(map(id, leaves(result)))
+        written = (place for place, tensor in changed if named_in_place or id(tensor) in returned)
+        return self._call._replace(written=tuple(dict.fromkeys(written)))

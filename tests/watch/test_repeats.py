@@ -33,7 +33,7 @@ class Function(torch.autograd.Function):
 @pytest.fixture
 def recorder():
     scope = Scope([__name__, f"{__name__}:function"], [], [])
-    recorder = Recorder(Limits(8, MIB, 256), scope.may_leave_to_parts)
+    recorder = Recorder(Limits(8, MIB, 256), scope)
     recorder.attend(Position(0, "test"))
     with Patches(scope, recorder):
         yield recorder

@@ -18,7 +18,7 @@ def taken(callee, *args, **kwargs):
 
 
 def unpacked(call):
-    return pickle.loads(pickler(set())(call))
+    return pickle.loads(pickler(set())(call)).thaw()
 
 
 def facts(tensor):
@@ -56,7 +56,7 @@ def test_a_tensor_arrives_with_its_values_and_layout(make):
 
 
 def test_a_storage_too_large_to_read_directly_arrives(monkeypatch):
-    monkeypatch.setattr("compliance.watch.pickling._LARGEST_C_INT", 4)
+    monkeypatch.setattr("compliance.watch.reducing._LARGEST_C_INT", 4)
     assert unpacked(taken(torch.neg, torch.arange(3.0))).args[0].tolist() == [0, 1, 2]
 
 
