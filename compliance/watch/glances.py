@@ -15,7 +15,8 @@ from compliance.watch.private import has_function_mode, own_values
 from compliance.watch.shortcuts import TENSOR_TYPES, Shortcut, no_shortcut, shortcut_to
 from compliance.watch.traits import Walk
 
-Glance = tuple[Hashable, Hashable]  # of the callee, and of its arguments
+# Of the callee (a module's is its reference and the ids of its own values), and of its arguments.
+Glance = tuple[Any, Hashable]
 IfNew = Callable[[Any, tuple[Any, ...], dict[str, Any], int], Glance | None]
 # By an op's name, by the version of a module's attributes, and by the arguments alone.
 Shortcuts = dict[Hashable, Shortcut]
@@ -65,7 +66,7 @@ def glancer(known: set[Glance], shortcuts: Shortcuts) -> IfNew:
                     shortcuts[owner] = shortcuts[like]
             return None
         except Exception:  # an unhashable module, a tensor without a shape
-            return object(), object()
+            return (object(),), object()
 
     private.never_compile(if_new)
     return if_new

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from compliance.engine.private import MODULE_INTERNALS, MODULE_REGISTRIES
+from compliance.engine.private import MODULE_INTERNALS
 
 _Returned = TypeVar("_Returned")
 _torch: Any = torch
@@ -47,13 +47,14 @@ def own_values(module: torch.nn.Module) -> list[Any]:
     return values
 
 
-def contents(module: torch.nn.Module) -> list[Any]:
-    """Its own values, then its parameters, buffers and children."""
-    values, state = own_values(module), module.__dict__
-    for registry in MODULE_REGISTRIES:
-        if members := state[registry]:
-            values += members.values()
-    return values
+def members(module: torch.nn.Module) -> list[Any]:
+    """Its parameters, buffers and children."""
+    state = module.__dict__
+    return [
+        *state["_parameters"].values(),
+        *state["_buffers"].values(),
+        *state["_modules"].values(),
+    ]
 
 
 def holds_more_tensors(module: torch.nn.Module, most: int) -> bool:

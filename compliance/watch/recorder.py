@@ -71,6 +71,9 @@ class Recorder:
             return run(*leading, *args, **kwargs)
         # The layers of a model are often alike, and reading the model has given their traits.
         walked = self._modules.get(id(callee))
+        if walked and walked[2] != glance[0][1:]:  # its attributes have been changed since
+            walked = None
+            self._modules.pop(id(callee), None)
         alike = ((op, walked[1]), glance[1]) if walked else glance
         if alike in self._glances:
             self._glances.add(glance)

@@ -30,7 +30,7 @@ _DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType, types.Modul
 _DEEPEST_OBJECT = 3
 _ITEMS_COMPARED = 8  # of a long list of numbers or names
 _CACHED = 512  # more would soon cost the tests a full garbage collection
-_tensor_mark = operator.attrgetter("shape", "device", "dtype", "layout", "requires_grad")
+_tensor_facts = operator.attrgetter("shape", "device", "dtype", "layout", "requires_grad")
 
 
 @dataclass(eq=False, slots=True)  # the caches below make each once, and an id is quick to hash
@@ -47,13 +47,14 @@ class Traits:
     obstacle: str | None = None  # why a call cannot be checked, to follow the word "calls"
 
 
-Modules = dict[int, tuple[Module, Traits]]  # by id, which the entry keeps from being reused
+# By id, which the entry keeps from being reused. The last item has the ids of its own values.
+Modules = dict[int, tuple[Module, Traits, tuple[int, ...]]]
 
 
 class Walk:
     """A walk through a call that copies nothing, unlike the engine's `Structure`.
 
-    It leaves a mark for each value: a choice as it is, a number or a tensor as a tuple, and a
+    It leaves a mark for each value: a choice as it is, a number as a pair, and a tensor or a
     module as its traits. Tests build the same modules over and over, so marks are summed up once.
     `modules` lets nested calls walk each module once.
     """
@@ -74,7 +75,7 @@ class Walk:
             if kind in _CHOICES:
                 marks.append(value)
             elif kind is Parameter or kind is Tensor:
-                marks.append(_tensor_mark(value))
+                marks.append(_of_tensor(*_tensor_facts(value)))
             elif kind in _NUMBERS:
                 marks.append((kind, value))
             elif kind in _CONTAINERS and not value:
@@ -91,13 +92,15 @@ class Walk:
     def _of_module(self, module: Module) -> Traits:
         key = id(module)
         if key not in self._modules:
-            self._modules[key] = module, _NOTHING  # for a child that holds its parent
+            own = private.own_values(module)
+            self._modules[key] = module, _NOTHING, ()  # for a child that holds its parent
             try:
-                marks = self.marks_of(private.contents(module))
+                marks = self.marks_of(own + private.members(module))
             except Exception:
                 del self._modules[key]
                 raise
-            self._modules[key] = module, _summed_up((type(module).__qualname__, *marks))
+            traits = _summed_up((type(module).__qualname__, *marks))
+            self._modules[key] = module, traits, (*map(id, own),)
         return self._modules[key][1]
 
     def _of_items(self, items: Sequence[Any], depth: int) -> tuple[Hashable, ...]:
@@ -155,12 +158,10 @@ def _summed_up(marks: tuple[Any, ...]) -> Traits:
     kinds: tuple[tuple[str, torch.dtype], ...] = ()
     for mark in marks:
         if type(mark) is tuple:
-            if len(mark) == 2:
-                options.append(mark[0])
-                numbers.append(mark[1])
-                continue
-            mark = _of_tensor(*mark)
-        elif type(mark) is not Traits:
+            options.append(mark[0])
+            numbers.append(mark[1])
+            continue
+        if type(mark) is not Traits:
             options.append(mark)
             continue
         options.append(mark.options)

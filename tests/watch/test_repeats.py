@@ -133,9 +133,25 @@ def test_a_function_mode_sees_nothing_of_ours(recorder):
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="newer torch has dropped it")
-def test_tracing_after_a_loop_raises_no_warning(recorder, recwarn):
+@pytest.mark.parametrize("pack", [lambda t: t, lambda t: {"t": t}, lambda t: (t, nn.PReLU())])
+def test_tracing_after_a_loop_raises_no_warning(recorder, recwarn, pack):
     def trace():
-        torch.jit.trace(lambda t: t + function(t), x, check_trace=False)
+        torch.jit.trace(lambda t: t + function(pack(t)), x, check_trace=False)
 
-    assert after_a_loop(recorder, lambda: function(x), trace) == 1
+    assert after_a_loop(recorder, lambda: function(pack(x)), trace) == 1
     assert not [w for w in recwarn if issubclass(w.category, torch.jit.TracerWarning)]
+
+
+def test_a_child_that_its_parent_changes_is_seen_each_way(recorder):
+    class Parent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.child = Layer()
+
+        def forward(self, x):
+            for fast in (False, True):
+                self.child.fast = fast
+                self.child(x)
+
+    Parent()(x)
+    assert distinct(recorder) == 1 + 2
