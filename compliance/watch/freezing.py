@@ -20,6 +20,7 @@ from torch.nn import Parameter
 from compliance.engine import builders
 from compliance.engine.private import before_compiling
 from compliance.engine.structure import Structure, contents_of, is_python_module_class
+from compliance.watch.private import is_zero_without_memory
 from compliance.watch.reducing import (
     Reduced,
     bytes_of,
@@ -165,7 +166,8 @@ def current_bytes(tensor: Tensor, size_cap: float) -> bytes:
 
 def _within(size_cap: float, tensor: Tensor) -> tuple[Tensor, UntypedStorage]:
     """A batch that was cut from a data set leaves the data set behind."""
-    if (storage := tensor.untyped_storage()).nbytes() <= size_cap:
+    storage = tensor.untyped_storage()
+    if storage.nbytes() <= size_cap and not is_zero_without_memory(tensor):
         return tensor, storage
     compact = tensor.detach().clone()
     return compact, compact.untyped_storage()

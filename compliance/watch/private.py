@@ -23,6 +23,7 @@ _TORCHS_OWN = slice(1, len(MODULE_INTERNALS))  # `Module.__init__` sets `trainin
 
 without_function_modes = _C.DisableTorchFunction
 has_function_mode: Callable[[], bool] = _C._is_torch_function_mode_enabled
+is_zero_without_memory: Callable[[torch.Tensor], bool] = _torch.Tensor._is_zerotensor
 # A number that no other dict has, nor this one after a change.
 dict_version: Callable[[dict[str, Any]], int] = _C._dynamo.guards.dict_version
 

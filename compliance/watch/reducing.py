@@ -30,7 +30,7 @@ def is_strided(tensor: Tensor) -> bool:
 def bytes_of(storage: UntypedStorage, device: torch.device | None) -> bytes:
     """A device of None, here and below, is the CPU: a tensor is quicker to tell than a storage."""
     size, address = storage.nbytes(), storage.data_ptr()
-    if not address:  # it is empty, or that of autograd's zero tensor
+    if not address:
         return bytes(size)
     if device is None and size <= _LARGEST_C_INT:
         return ctypes.string_at(address, size)

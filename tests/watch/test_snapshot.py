@@ -1,8 +1,12 @@
+import collections
+import functools
 import gc
 import pickle
+import types
 import weakref
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -30,6 +34,27 @@ def facts(tensor):
 class Batch:
     values: torch.Tensor
     model: nn.Module | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Slotted:
+    values: torch.Tensor
+
+
+class Picky:
+    """Its pickling hooks need a real tensor."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __getstate__(self):
+        return self.values.neg()
+
+    def __setstate__(self, state):
+        self.values = state.neg()
+
+
+Pair = collections.namedtuple("Pair", "values other")
 
 
 @pytest.mark.parametrize(
@@ -60,9 +85,67 @@ def test_a_storage_too_large_to_read_directly_arrives(monkeypatch):
     assert unpacked(taken(torch.neg, torch.arange(3.0))).args[0].tolist() == [0, 1, 2]
 
 
-def test_a_sparse_tensor_arrives():
-    (copy,) = unpacked(taken(torch.neg, torch.eye(3).to_sparse())).args
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_sparse_tensor_arrives_as_it_was(mode):
+    sparse = nn.Parameter(torch.eye(3).to_sparse())
+    with mode():
+        call = taken(torch.neg, sparse)
+    sparse.data.values().zero_()
+    (copy,) = unpacked(call).args
     assert copy.is_sparse and torch.equal(copy.to_dense(), torch.eye(3))
+    assert type(copy) is nn.Parameter and copy.requires_grad
+
+
+def test_a_zero_tensor_without_memory_arrives():
+    (copy,) = unpacked(taken(torch.neg, torch._efficientzerotensor(50))).args
+    assert copy.tolist() == [0] * 50
+
+
+def test_a_tensor_arrives_with_its_attributes():
+    tensor = torch.ones(2)
+    tensor.scale, tensor.itself = torch.tensor(3.0), tensor
+    call = taken(torch.neg, tensor)
+    tensor.scale.zero_()
+    (copy,) = unpacked(call).args
+    assert copy.scale == 3 and copy.itself is copy
+
+
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [
+        (Batch, lambda held: held.values),
+        (Slotted, lambda held: held.values),
+        (Picky, lambda held: held.values),
+        (lambda t: Pair(t, None), lambda held: held.values),
+        (lambda t: Batch([Batch({"t": t})]), lambda held: held.values[0].values["t"]),
+        (lambda t: collections.defaultdict(list, t=t), lambda held: held["t"]),
+        (lambda t: collections.OrderedDict(t=t), lambda held: held["t"]),
+        (lambda t: functools.partial(torch.clone, t), lambda held: held()),
+        (lambda t: types.MethodType(lambda self: self.values, Batch(t)), lambda held: held()),
+    ],
+)
+def test_a_tensor_inside_an_object_arrives_as_it_was(wrap, unwrap):
+    tensor = torch.ones(2)
+    call = taken(torch.neg, wrap(tensor))
+    tensor.zero_()
+    assert unwrap(unpacked(call).args[0]).tolist() == [1, 1]
+
+
+def test_arrays_sets_and_generators_arrive_as_they_were():
+    array, names, generator = np.zeros(2), {"a"}, torch.Generator().manual_seed(1)
+    call = taken(torch.neg, array, names, generator=generator)
+    array += 1
+    names.clear()
+    drawn = torch.rand(2, generator=generator)
+    call = unpacked(call)
+    assert (call.args[0].tolist(), call.args[1]) == ([0, 0], {"a"})
+    assert torch.equal(torch.rand(2, **call.kwargs), drawn)
+
+
+def test_equal_tensors_of_one_byte_stay_apart():
+    first, second = unpacked(taken(torch.eq, torch.tensor(True), torch.tensor(True))).args
+    first.fill_(False)
+    assert second
 
 
 def test_only_tensors_that_shared_memory_share_it():
@@ -104,6 +187,43 @@ def test_a_lambda_of_a_module_uses_the_copy():
     model.weight_now = lambda: model.weight
     copy = unpacked(taken(model, torch.ones(1))).callee
     assert copy.weight_now() is copy.weight is not model.weight
+
+
+def test_a_function_around_a_modules_method_uses_the_copy():
+    def twice(function, factor=2):
+        def wrapper(x, again=True):
+            return wrapper(x, again=False) if again else factor * function(x)
+
+        return wrapper
+
+    model, x = nn.Linear(1, 1), torch.ones(1)
+    model.forward = twice(model.forward)
+    call, expected = taken(model, x), model(x)
+    model.bias.data += 1
+    copy = unpacked(call).callee
+    assert torch.equal(copy(x), expected)
+    copy.bias.data += 1
+    assert torch.equal(copy(x), model(x))
+
+
+def test_a_compiled_part_arrives_as_the_module_that_it_was_made_from():
+    part = nn.Linear(1, 1)
+    model = nn.Sequential(torch.compile(part, backend="eager"), part)
+    copy = unpacked(taken(model, torch.ones(1))).callee
+    assert copy[0] is copy[1] and type(copy[0]) is nn.Linear
+
+
+@pytest.mark.parametrize("rows", [4, SIZE_CAP])
+@pytest.mark.parametrize(
+    ("op", "written"),
+    [(lambda t: t.add_(1), (0,)), (lambda t: t.data.add_(1), (0,)), (lambda t: t + 1, ())],
+)
+def test_a_returned_argument_counts_as_written_only_if_it_was(op, written, rows):
+    batch = torch.zeros(rows, 2)[:2]
+    batch[0, 0] = torch.nan
+    snapshot = Snapshot(op, (batch,), {}, SIZE_CAP)
+    op(batch)
+    assert snapshot.finish(batch, named_in_place=False).written == written
 
 
 def test_the_originals_die_without_a_garbage_collection():
