@@ -135,9 +135,15 @@ def _blocked(obstacle: str) -> Traits:
     return Traits(obstacle=obstacle)
 
 
+@functools.cache
+def _type_of(device: torch.device) -> str:
+    """torch is slow to tell, as it goes through a C++ stream."""
+    return device.type
+
+
 @functools.lru_cache(maxsize=_CACHED)
 def _of_tensor(shape: torch.Size, device: torch.device, dtype: torch.dtype, *more: Any) -> Traits:
-    count, place = shape.numel(), device.type
+    count, place = shape.numel(), _type_of(device)
     return Traits(
         _digest(device, dtype, *more),
         len(shape),
