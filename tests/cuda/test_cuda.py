@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import compliance
+from compliance.watch.snapshot import Snapshot
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -61,3 +62,13 @@ def test_the_command_runs_on_cuda_in_workers(tmp_path):
     failed = [(r["op"], r["check"], r["device"]) for r in results if r["status"] == "failed"]
     assert failed == [("bce", "backward", "cuda")]
     assert {r["status"] for r in results} == {"passed", "failed", "skipped"}
+
+
+def test_a_watched_call_is_kept_off_the_device_and_arrives_on_it():
+    whole = torch.arange(6.0, device="cuda")
+    tail, before = whole[2:], torch.cuda.memory_allocated()
+    call = Snapshot(torch.add, (whole, tail), {}, 1024).finish(None, named_in_place=False)
+    assert torch.cuda.memory_allocated() == before
+    whole_copy, tail_copy = call.thaw().args
+    tail_copy.zero_()
+    assert whole_copy.is_cuda and whole_copy.tolist() == [0, 1, 0, 0, 0, 0]
