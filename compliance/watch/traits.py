@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 from torch.nn import Module, Parameter
 
 from compliance.engine.structure import ATOMS, attributes
@@ -112,6 +113,8 @@ class Walk:
         if isinstance(value, Tensor):
             subclass = f"on a tensor subclass ({type(value).__name__})"
             return (_blocked(LAZY if torch.nn.parameter.is_lazy(value) else subclass),)
+        if isinstance(value, Proxy):  # copying one would add to its graph
+            return (_blocked("under torch.fx"),)
         if isinstance(value, list):
             return self._of_items(value, depth)
         if isinstance(value, dict):

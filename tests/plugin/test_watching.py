@@ -361,7 +361,10 @@ def test_the_tests_cannot_tell(watch):
         if hasattr(torch.jit, "script"):  # newer torch has dropped it
             assert torch.jit.script(Affine())(x).shape == torch.jit.trace(Affine(), x)(x).shape
         """,
-        "assert torch.fx.symbolic_trace(nn.Sequential(Affine()))(x).shape == (3,)",
+        """
+        traced = torch.fx.symbolic_trace(nn.Sequential(Affine()))
+        assert traced(x).shape == (3,) and len(traced.graph.nodes) == 7
+        """,
         """
         module, seen = Affine(5), []
         module.register_forward_hook(lambda module, args, out: seen.append(out.sum().item()))
@@ -373,6 +376,7 @@ def test_the_tests_cannot_tell(watch):
     outcome.assert_outcomes(passed=6)
     assert statuses(results) == {"lib.Affine": "passed"}
     assert results["lib.Affine", "forward"]["samples"] == 4
+    assert "calls under torch.fx" in results["lib.Affine", "forward"]["reason"]
 
 
 def test_compiled_code_still_compiles_whole(watch):
