@@ -64,9 +64,12 @@ def _random(shape: Sequence[int], like: torch.Tensor, generator: torch.Generator
     return values if like.dtype is drawn and like.is_cpu else values.to(like.device, like.dtype)
 
 
+def is_strided(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+
+
 def is_ordinary(tensor: torch.Tensor) -> bool:
-    is_special = tensor.is_nested or tensor.is_quantized or type(tensor) is not torch.Tensor
-    return tensor.layout is torch.strided and not is_special
+    return type(tensor) is torch.Tensor and is_strided(tensor)
 
 
 def _fills_its_storage(tensor: torch.Tensor) -> bool:

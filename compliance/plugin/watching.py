@@ -73,7 +73,6 @@ class Watching:
         )
         self._recorder: Recorder | None = None
         self._positions: dict[str, int] = {}
-        self._compliance_tests: set[str] = set()
         self._test_modules: list[ModuleType] = []
         self._journal: Journal[Parcel] = Journal()
         self._idle_specs = set(self._specs)
@@ -85,7 +84,6 @@ class Watching:
         if not session.items:  # as in an xdist controller
             return (yield)
         self._positions = {item.nodeid: index for index, item in enumerate(session.items)}
-        self._compliance_tests = {item.nodeid for item in session.items if case_of(item)}
         self._test_modules = self._find_test_modules(session)
         with flags.as_pytest_error():
             scope = self._scope(self._specs)
@@ -101,7 +99,7 @@ class Watching:
         if self._recorder is None:
             return (yield)
         test = Test(self._positions.get(item.nodeid, 0), item.nodeid)
-        self._recorder.attend(None if item.nodeid in self._compliance_tests else test)
+        self._recorder.attend(None if case_of(item) else test)
         try:
             return (yield)
         finally:

@@ -26,7 +26,7 @@ from compliance.watch.reducing import (
     bytes_of,
     facts_of,
     fill,
-    is_strided,
+    has_bytes,
     reduced_module,
     storage_from,
     tensor_from,
@@ -82,7 +82,7 @@ class Freezer(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if (kind is Parameter or kind is Tensor) and is_strided(value):
+        if (kind is Parameter or kind is Tensor) and has_bytes(value):
             return self._reduced_tensor(value)
         if kind in _CONSTANTS or (kind is FunctionType and not value.__closure__):
             return NotImplemented if value is _take_from_aside else self._set_aside(value)
@@ -113,7 +113,7 @@ class Freezer(pickle.Pickler):
         return self._memory, facts, tensor.__dict__ or None, None, None, fill
 
     def _reduced_object(self, value: Any) -> Any:
-        if type(value) is MethodType and id(value.__self__) in self._taken:
+        if type(value) is MethodType:  # pickle would look its function up by name
             return MethodType, (value.__func__, value.__self__)
         search = _Search(self._taken)
         try:
@@ -124,8 +124,6 @@ class Freezer(pickle.Pickler):
             return self._set_aside(builder((), {}) if builder else value)
         if (original := before_compiling(value)) is not value:
             return _same, (original,)
-        if type(value) is MethodType:  # pickle would look its function up by name
-            return MethodType, (value.__func__, value.__self__)
         if type(value) is not FunctionType:
             return NotImplemented
         held = search.held_by(value)
@@ -165,7 +163,7 @@ def current_bytes(tensor: Tensor, size_cap: float) -> bytes:
 
 
 def _within(size_cap: float, tensor: Tensor) -> tuple[Tensor, UntypedStorage]:
-    """A batch that was cut from a data set leaves the data set behind."""
+    """A batch that was cut from a data set leaves it behind, and a zero tensor gets memory."""
     storage = tensor.untyped_storage()
     if storage.nbytes() <= size_cap and not is_zero_without_memory(tensor):
         return tensor, storage

@@ -28,7 +28,7 @@ def pickler(test_modules: Container[str | None]) -> Callable[[Any], bytes]:
         def reducer_override(self, value: Any) -> Any:
             if id(value) in importable or type(value) in _AS_USUAL:
                 return NotImplemented
-            if type(value) in (Tensor, Parameter) and reducing.is_strided(value):
+            if type(value) in (Tensor, Parameter) and reducing.has_bytes(value):
                 return _reduced_tensor(value)
             if type(value) is torch.UntypedStorage:
                 return _reduced_storage(value)

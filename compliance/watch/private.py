@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from compliance.engine.private import MODULE_INTERNALS
+from compliance.engine.private import MODULE_INTERNALS, MODULE_REGISTRIES
 
 _Returned = TypeVar("_Returned")
 _torch: Any = torch
@@ -50,12 +50,10 @@ def own_values(module: torch.nn.Module) -> list[Any]:
 
 def members(module: torch.nn.Module) -> list[Any]:
     """Its parameters, buffers and children."""
-    state = module.__dict__
-    return [
-        *state["_parameters"].values(),
-        *state["_buffers"].values(),
-        *state["_modules"].values(),
-    ]
+    found: list[Any] = []
+    for registry in MODULE_REGISTRIES:
+        found += module.__dict__[registry].values()
+    return found
 
 
 def holds_more_tensors(module: torch.nn.Module, most: int) -> bool:

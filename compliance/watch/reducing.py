@@ -12,6 +12,7 @@ from torch import Tensor, UntypedStorage
 from torch.nn import Module, Parameter
 
 from compliance.engine.builders import bare_module
+from compliance.engine.layouts import is_strided
 from compliance.engine.private import MODULE_COMPILED_CALL, MODULE_TABLES, set_math_bits
 from compliance.watch import private
 
@@ -21,10 +22,9 @@ _LARGEST_C_INT = 2**31 - 1  # `string_at` takes its size as one
 _HOOKS = frozenset(private.MODULE_HOOKS)
 
 
-def is_strided(tensor: Tensor) -> bool:
+def has_bytes(tensor: Tensor) -> bool:
     """Whether its storage and its facts make it up."""
-    is_special = tensor.is_nested or tensor.is_quantized or tensor.is_meta
-    return tensor.layout is torch.strided and not is_special
+    return is_strided(tensor) and not tensor.is_meta
 
 
 def bytes_of(storage: UntypedStorage, device: torch.device | None) -> bytes:
