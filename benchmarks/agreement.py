@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from compliance.engine.execute import run_checks
+from compliance.checks.execute import run_checks
 from compliance.model import Result
 from compliance.options import Options
 from opinfo import SampleInput

@@ -22,7 +22,7 @@ from typing import Any
 import rival
 import torch
 
-from compliance.engine.execute import run_checks
+from compliance.checks.execute import run_checks
 from compliance.options import Options
 from opinfo.samples import Make
 from opinfo.torch_db import OPS

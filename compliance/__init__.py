@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from compliance.api import assert_compliant, check, run
-    from compliance.errors import ComplianceError, UsageError
-    from compliance.model import Finding, Report, Result
+    from compliance.errors import UsageError
+    from compliance.model import Finding, Result
     from compliance.plugin.parametrize import parametrize
+    from compliance.report import ComplianceError, Report
 
 __all__ = [
     "ComplianceError",
@@ -26,8 +27,9 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(("assert_compliant", "check", "run"), "api"),
-    **dict.fromkeys(("ComplianceError", "UsageError"), "errors"),
-    **dict.fromkeys(("Finding", "Report", "Result"), "model"),
+    **dict.fromkeys(("ComplianceError", "Report"), "report"),
+    **dict.fromkeys(("Finding", "Result"), "model"),
+    "UsageError": "errors",
     "parametrize": "plugin.parametrize",
 }
 
@@ -37,7 +39,7 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelled name
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         if _HOMES[name] == "api":  # on an old torch, importing the engine ends in a traceback
-            import_module(f"{__name__}.running.devices").require_supported_torch()
+            import_module(f"{__name__}.project.devices").require_supported_torch()
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from compliance.engine.execute import checks_for, describe_call, run_checks
-from compliance.errors import ComplianceError, UsageError
-from compliance.gate.config import find_config
+from compliance.checks.execute import checks_for, describe_call, run_checks
+from compliance.errors import UsageError
 from compliance.gate.verdicts import Gate
-from compliance.model import Report
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, check_names, dtype_name
-from compliance.running.devices import available_device, require_supported_torch
-from compliance.running.targets import require_distinct_names, rerun_targets
+from compliance.project.config import find_config
+from compliance.project.devices import available_device, require_supported_torch
+from compliance.project.targets import require_distinct_names, rerun_targets
+from compliance.report import ComplianceError, Report
 from opinfo import OpInfo
 from opinfo.adapter import as_opinfo
 

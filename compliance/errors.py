@@ -1,26 +1,14 @@
-"""The exceptions that users meet."""
+"""The error for a user's mistake."""
 
 from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from compliance.model import Report
 
 
 class UsageError(ValueError):
     """An argument, target or configuration file is wrong. The command exits with status 2."""
-
-
-class ComplianceError(AssertionError):
-    """The gate failed. The message holds the diagnostics, and `report` the results."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-        self.report = report
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:

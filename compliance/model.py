@@ -1,4 +1,4 @@
-"""Findings, results and reports: the frozen records that every writer reads."""
+"""Findings, results and runs: the frozen records that every writer reads."""
 
 from __future__ import annotations
 
@@ -56,8 +56,8 @@ class Result:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report:
-    """The results of a run."""
+class Run:
+    """The results of a run. Users get it as a `Report`, which prints as its diagnostics."""
 
     torch: str
     seed: int
@@ -78,11 +78,6 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON data."""
         return {"format": FORMAT, **_as_data(self)}
-
-    def __str__(self) -> str:
-        from compliance.writers import text
-
-        return text.render(self)
 
 
 def case_key(result: Result) -> tuple[str, str, str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from compliance.checks import CHECKS
+from compliance.checklist import CHECKS
 from compliance.errors import UsageError, unknown
 from compliance.model import Severity
 from compliance.rules import RULES

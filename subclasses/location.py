@@ -18,8 +18,8 @@ from types import CodeType, FrameType
 
 import torch
 
-_OWN = os.path.dirname(__file__) + os.sep
-_BOUNDARY = _OWN + "recorder.py"  # frames above `Recorder.record` belong to the caller
+# Frames above `Recorder.record` belong to the caller.
+_BOUNDARY = os.path.join(os.path.dirname(__file__), "recorder.py")
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _TORCH_PLUMBING = tuple(
     os.path.join(_TORCH, *path.split("/"))
@@ -31,7 +31,13 @@ _TORCH_PLUMBING = tuple(
 )
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _FORMATTED_FRAME = re.compile(r'\s*File "(.*)", line (\d+), in (.*)')
-_hidden = [_OWN]
+_CHECKER = tuple(  # not the catalog, whose ops are checked like a user's
+    os.path.join(os.path.dirname(os.path.dirname(__file__)), *path.split("/"))
+    for path in (
+        *("subclasses/", "compliance/", "opinfo/adapter.py", "opinfo/descriptor.py"),
+        *("opinfo/private.py", "opinfo/samples.py"),
+    )
+)
 
 
 class Owner(enum.Enum):
@@ -93,12 +99,6 @@ class Place:
         return self.user or self.in_torch
 
 
-def hide(path: str) -> None:
-    """Never point at code in this file or folder."""
-    _hidden.append(path)
-    _owner_of.cache_clear()
-
-
 def here() -> Place:
     """The place of the call that is running."""
     return _place_in(_sites_from(sys._getframe(1)))
@@ -156,7 +156,7 @@ def _is_boundary(file: str, function: str) -> bool:
 
 @functools.cache
 def _owner_of(file: str) -> Owner:
-    if file.startswith((*_hidden, *_TORCH_PLUMBING, "<frozen ")):
+    if file.startswith((*_CHECKER, *_TORCH_PLUMBING, "<frozen ")):
         return Owner.PLUMBING
     if file.startswith(_TORCH):
         return Owner.TORCH

@@ -27,7 +27,7 @@ class Written:
 
 
 @dataclass(frozen=True, slots=True)
-class Facts:
+class OperatorInfo:
     operator: Operator
     name: str
     kernel: Any
@@ -85,16 +85,16 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 
 # Keyed by id, as an operator hashes in Python. Each entry keeps its operator alive.
-known_facts: dict[int, Facts] = {}
+known_operators: dict[int, OperatorInfo] = {}
 
 
-def facts_of(operator: Operator) -> Facts:
-    if id(operator) not in known_facts:
-        known_facts[id(operator)] = _read_facts(operator)
-    return known_facts[id(operator)]
+def info_of(operator: Operator) -> OperatorInfo:
+    if id(operator) not in known_operators:
+        known_operators[id(operator)] = _read_info(operator)
+    return known_operators[id(operator)]
 
 
-def _read_facts(operator: Operator) -> Facts:
+def _read_info(operator: Operator) -> OperatorInfo:
     schema = private.schema(operator)
     arguments = tuple(argument.name for argument in schema.arguments)
     written = tuple(_written_arguments(operator, arguments))
@@ -107,7 +107,7 @@ def _read_facts(operator: Operator) -> Facts:
     )
     needs_a_look = bool(written) or is_composite or reads_item or depends_on_data
     is_pointwise = is_builtin and torch.Tag.pointwise in tags and len(schema.returns) == 1
-    return Facts(
+    return OperatorInfo(
         operator=operator,
         name=str(operator),
         kernel=private.kernel_of(operator),

@@ -31,7 +31,7 @@ class Event:
     cpp_stack: Any = field(default=None, compare=False)
 
 
-class Lead(NamedTuple):
+class SuspectWrite(NamedTuple):
     """A wrapper was written from an operand that derives from inputs it does not derive from."""
 
     target: int  # the inputs that each derives from, as bits
@@ -40,11 +40,11 @@ class Lead(NamedTuple):
 
 
 class Log:
-    __slots__ = ("error", "events", "leads", "meets_scratch", "trace", "value")
+    __slots__ = ("error", "events", "meets_scratch", "suspects", "trace", "value")
 
     def __init__(self) -> None:
         self.events: list[Event] = []
-        self.leads: list[Lead] = []
+        self.suspects: list[SuspectWrite] = []
         self.trace: list[str] = []  # every operator that met a wrapper
         self.meets_scratch = False  # whether one of them had a plain operand that was written to
         self.value: Any = None
@@ -93,9 +93,11 @@ class Recorder:
         )
         self.log.events.append(event)
 
-    def lead(self, operator: str, target: int, operands: int) -> None:
+    def suspect(self, operator: str, target: int, operands: int) -> None:
         if self.log is not None:
-            self.log.leads.append(Lead(target, operands, (operator, location.running_line())))
+            self.log.suspects.append(
+                SuspectWrite(target, operands, (operator, location.running_line()))
+            )
 
     def _input_aliasing(self, tensor: torch.Tensor) -> int | None:
         storage = private.storage_id(tensor)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from subclasses.operators import Facts, Written, tensors_in
+from subclasses.operators import OperatorInfo, Written, tensors_in
 from subclasses.recorder import Recorder
 
 Origins = Callable[[torch.Tensor], int]
@@ -17,50 +17,54 @@ _MASK_DTYPES = (torch.bool, torch.uint8)
 
 @contextlib.contextmanager
 def inspect_call(
-    facts: Facts, bound: dict[str, Any], recorder: Recorder, origins_of: Origins
+    info: OperatorInfo, bound: dict[str, Any], recorder: Recorder, origins_of: Origins
 ) -> Iterator[None]:
     """Records what the call inside the block does wrong. Some operand is a wrapper."""
-    if facts.reads_item:
-        recorder.note("item", facts.name)
-    elif facts.resizes:
-        recorder.note("resize", facts.name)
-    elif facts.depends_on_data and _reveals_a_wrapper(bound, origins_of):
-        recorder.note("data-dependent", facts.name)
-    if not (facts.resizes or facts.reshapes_in_place):
-        for written in facts.writes(bound):
-            _inspect_write(facts, bound, written, recorder, origins_of)
-    with watch_out_sizes(facts, bound, recorder):
+    if info.reads_item:
+        recorder.note("item", info.name)
+    elif info.resizes:
+        recorder.note("resize", info.name)
+    elif info.depends_on_data and _reveals_a_wrapper(bound, origins_of):
+        recorder.note("data-dependent", info.name)
+    if not (info.resizes or info.reshapes_in_place):
+        for written in info.writes(bound):
+            _inspect_write(info, bound, written, recorder, origins_of)
+    with watch_out_sizes(info, bound, recorder):
         yield
 
 
 @contextlib.contextmanager
-def watch_out_sizes(facts: Facts, bound: dict[str, Any], recorder: Recorder) -> Iterator[None]:
+def watch_out_sizes(
+    info: OperatorInfo, bound: dict[str, Any], recorder: Recorder
+) -> Iterator[None]:
     """Records an out= tensor that the call inside the block resizes."""
-    outs = [t for out in facts.written if out.is_out for t in tensors_in(bound.get(out.name))]
+    outs = [t for out in info.written if out.is_out for t in tensors_in(bound.get(out.name))]
     shapes = [out.shape for out in outs]
     yield
     if shapes != [out.shape for out in outs]:
-        recorder.note("resize", facts.name)
+        recorder.note("resize", info.name)
 
 
 def _inspect_write(
-    facts: Facts, bound: dict[str, Any], written: Written, recorder: Recorder, origins_of: Origins
+    info: OperatorInfo,
+    bound: dict[str, Any],
+    written: Written,
+    recorder: Recorder,
+    origins_of: Origins,
 ) -> None:
     for position, target in enumerate(tensors_in(bound[written.name])):
         operands = 0
-        for source in facts.sources(bound, written, position):
+        for source in info.sources(bound, written, position):
             operands |= origins_of(source)
         origins = origins_of(target)
         if not origins:
             if operands:
-                recorder.note(
-                    "mixed-out" if written.is_out else "mixed-inplace", facts.name, target
-                )
+                recorder.note("mixed-out" if written.is_out else "mixed-inplace", info.name, target)
             continue
         if written.is_out:
-            recorder.note("out-call", facts.name)
+            recorder.note("out-call", info.name)
         if operands & ~origins:
-            recorder.lead(facts.name, origins, operands)
+            recorder.suspect(info.name, origins, operands)
 
 
 def _reveals_a_wrapper(bound: dict[str, Any], origins_of: Origins) -> bool:

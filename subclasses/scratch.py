@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from subclasses import location, private
-from subclasses.operators import facts_of, known_facts
+from subclasses.operators import info_of, known_operators
 from subclasses.private import Operator, as_in_a_kernel
 from subclasses.recorder import Recorder
 from subclasses.rules import watch_out_sizes
@@ -40,20 +40,20 @@ class ScratchMode:
             return NotImplemented
         if Wrapper in types:
             return Wrapper.__torch_dispatch__(operator, types, args, kwargs)
-        facts = known_facts.get(id(operator)) or facts_of(operator)
+        info = known_operators.get(id(operator)) or info_of(operator)
         kwargs = kwargs or {}
-        if not facts.needs_a_look:
-            return private.call_kernel(facts.kernel, args, kwargs)
-        if facts.is_composite_for(args):
+        if not info.needs_a_look:
+            return private.call_kernel(info.kernel, args, kwargs)
+        if info.is_composite_for(args):
             private.push_mode(self)
             try:
                 return private.decompose(operator, args, kwargs)
             finally:
                 private.pop_mode()
-        if facts.resizes and not _rebuilds_a_constant(args):
-            self.recorder.note("resize", facts.name)
-        with watch_out_sizes(facts, facts.bind(args, kwargs), self.recorder), as_in_a_kernel():
-            return facts.kernel(*args, **kwargs)
+        if info.resizes and not _rebuilds_a_constant(args):
+            self.recorder.note("resize", info.name)
+        with watch_out_sizes(info, info.bind(args, kwargs), self.recorder), as_in_a_kernel():
+            return info.kernel(*args, **kwargs)
 
 
 def _rebuilds_a_constant(args: Any) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import is_inference_mode_enabled
 
 from subclasses import private
-from subclasses.operators import Facts, facts_of, known_facts, tensors_in
+from subclasses.operators import OperatorInfo, info_of, known_operators, tensors_in
 from subclasses.private import (
     Operator,
     as_in_a_kernel,
@@ -51,19 +51,15 @@ class Wrapper(torch.Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, operator: Operator, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        facts = known_facts.get(id(operator)) or facts_of(operator)
-        if facts.compares_sizes:  # forward AD asks twice for every tangent
-            return facts.kernel(unwrap(args[0]), unwrap(args[1]))
-        if facts.is_view and (log := args[0].recorder.log) is not None and not kwargs:
+        info = known_operators.get(id(operator)) or info_of(operator)
+        if info.compares_sizes:  # forward AD asks twice for every tangent
+            return info.kernel(unwrap(args[0]), unwrap(args[1]))
+        if info.is_view and (log := args[0].recorder.log) is not None and not kwargs:
             # Nearly half of all calls. They read no values, so they need none of the care below.
             base, *sizes = args
-            log.trace.append(facts.name)
-            return wrap(facts.kernel(base.plain, *sizes), base.origins, base.recorder)
-        if (
-            facts.is_elementwise
-            and not kwargs
-            and (result := _elementwise(facts, args)) is not None
-        ):
+            log.trace.append(info.name)
+            return wrap(info.kernel(base.plain, *sizes), base.origins, base.recorder)
+        if info.is_elementwise and not kwargs and (result := _elementwise(info, args)) is not None:
             return result
         operands: list[Any] = []
         plain_args = _unwrap_all(args, operands)
@@ -81,21 +77,21 @@ class Wrapper(torch.Tensor):
             elif private.may_have_been_written(operand):
                 meets_scratch = True
         if log is None:
-            return call_kernel(facts.kernel, plain_args, plain_kwargs)
-        log.trace.append(facts.name)
+            return call_kernel(info.kernel, plain_args, plain_kwargs)
+        log.trace.append(info.name)
         if meets_scratch:
             log.meets_scratch = True
-        if not facts.needs_a_look:
-            result = call_kernel(facts.kernel, plain_args, plain_kwargs)
+        if not info.needs_a_look:
+            result = call_kernel(info.kernel, plain_args, plain_kwargs)
             if type(result) is _Tensor:
                 return wrap(result, origins, recorder)
             return _wrap_all(result, origins, recorder, {})
-        if facts.is_composite_for(args):
+        if info.is_composite_for(args):
             return private.decompose(operator, args, kwargs or {})
-        bound = facts.bind(args, kwargs or {})
-        with inspect_call(facts, bound, recorder, origins_of), as_in_a_kernel():
-            result = facts.kernel(*plain_args, **plain_kwargs)
-            written = _catch_up_written(facts, bound)
+        bound = info.bind(args, kwargs or {})
+        with inspect_call(info, bound, recorder, origins_of), as_in_a_kernel():
+            result = info.kernel(*plain_args, **plain_kwargs)
+            written = _catch_up_written(info, bound)
         return _wrap_all(result, origins, recorder, written)
 
     data_ptr = _reading("data-access", "data_ptr")
@@ -181,7 +177,7 @@ def catch_up(wrapper: Wrapper) -> None:
     private.replace_contents(wrapper, wrap(wrapper.plain, wrapper.origins, wrapper.recorder))
 
 
-def _elementwise(facts: Facts, args: Any) -> torch.Tensor | None:
+def _elementwise(info: OperatorInfo, args: Any) -> torch.Tensor | None:
     """A quarter of all calls. Their arguments are flat, and their kernels call no other operator.
 
     None means that the call needs the general path.
@@ -203,9 +199,9 @@ def _elementwise(facts: Facts, args: Any) -> torch.Tensor | None:
         plain_args.append(value)
     if recorder is None:
         return None
-    recorder.log.trace.append(facts.name)
+    recorder.log.trace.append(info.name)
     recorder.log.meets_scratch |= meets_scratch
-    return wrap(facts.kernel(*plain_args), origins, recorder)
+    return wrap(info.kernel(*plain_args), origins, recorder)
 
 
 def _unwrap_all(values: Any, tensors: list[Any]) -> list[Any]:
@@ -236,16 +232,16 @@ def _wrap_all(result: Any, origins: int, recorder: Recorder, written: dict[int, 
     return result
 
 
-def _catch_up_written(facts: Facts, bound: dict[str, Any]) -> dict[int, torch.Tensor]:
+def _catch_up_written(info: OperatorInfo, bound: dict[str, Any]) -> dict[int, torch.Tensor]:
     """Updates the written wrappers. Maps the id of what the kernel wrote to what was passed."""
     passed = {}
-    for argument in facts.written:
+    for argument in info.written:
         for tensor in tensors_in(bound.get(argument.name)):
             inner = unwrap(tensor)
             passed[id(inner)] = tensor
             if type(tensor) is Wrapper and (
-                facts.reshapes_in_place
-                or facts.resizes
+                info.reshapes_in_place
+                or info.resizes
                 or inner.layout is not _STRIDED
                 or inner.shape != tensor.shape
             ):

@@ -8,34 +8,35 @@ from typing import Any
 
 import torch
 
+from compliance import private
+from compliance.calls import layouts, signatures
 from compliance.checks.base import PlainFailure, Skip, derivative_failure, require_grad
-from compliance.checks.forward import ForwardBranch, Pass, output_name
+from compliance.checks.forward import ForwardScenario, Pass, output_name
 from compliance.checks.mixed import MixedCheck
-from compliance.engine import layouts, private, signatures
-from compliance.engine.branch import Branch, EarlierPhaseFailed
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample, bits, mask_of
+from compliance.engine.scenario import EarlierPhaseFailed, Scenario
 from subclasses.location import Site
 from subclasses.recorder import Log, Recorder
 from subclasses.scratch import ScratchMode
 from subclasses.wrapper import unwrap
 
 
-class BackwardBranch(Branch):
+class BackwardScenario(Scenario):
     """Its sources are the sample's tensors, then one cotangent for each output in `used`."""
 
     def __init__(
-        self, forward: ForwardBranch, used: int, main_branch: BackwardBranch | None = None
+        self, forward: ForwardScenario, used: int, main_scenario: BackwardScenario | None = None
     ) -> None:
-        """With no `main_branch`, it is the main one."""
+        """With no `main_scenario`, it is the main one."""
         sample = forward.sample
         self.forward = forward
         self.used = used
         self.inputs = list(bits(forward.requires_grad or 0))
         self.first_cotangent = sample.tensor_count
-        super().__init__(sample, sample.mixable | used << self.first_cotangent, not main_branch)
-        is_alike = main_branch and forward.repeats_stand_in and not used & ~main_branch.used
-        self._like = main_branch if is_alike else None
+        super().__init__(sample, sample.mixable | used << self.first_cotangent, not main_scenario)
+        is_alike = main_scenario and forward.repeats_stand_in and not used & ~main_scenario.used
+        self._like = main_scenario if is_alike else None
         self.has_stand_in = self._like is not None
 
     @property
@@ -156,35 +157,35 @@ def custom_formula(outputs: Sequence[Any], method: str) -> Site | None:
 
 
 class Backward(MixedCheck):
-    branch_type = BackwardBranch
+    scenario_type = BackwardScenario
     derivative = "backward"
 
-    def branches(self, sample: Sample) -> Iterator[Branch]:
+    def scenarios(self, sample: Sample) -> Iterator[Scenario]:
         require_grad(sample)
-        forward = ForwardBranch(sample, sample.requires_grad, sample.differentiable_form)
+        forward = ForwardScenario(sample, sample.requires_grad, sample.differentiable_form)
         if error := forward.reference.error:
-            if ForwardBranch(sample, None, sample.differentiable_form).plain_error:
+            if ForwardScenario(sample, None, sample.differentiable_form).plain_error:
                 raise PlainFailure("the op", error)
             raise derivative_failure("backward", error)
         used = differentiable_outputs(forward.reference.value)
         if not used:
             raise Skip("nothing to differentiate: no output requires grad")
-        main = self.branch_type(forward, used)
+        main = self.scenario_type(forward, used)
         if error := main.reference.error:
             raise error if isinstance(error, Skip) else derivative_failure(self.derivative, error)
         yield main
         for part in self.parts(used):
-            yield self.branch_type(forward, part, main)
+            yield self.scenario_type(forward, part, main)
         forward.release_passes()
         for part in self.parts(sample.requires_grad):
-            frozen = ForwardBranch(sample, part, sample.differentiable_form, like=forward)
+            frozen = ForwardScenario(sample, part, sample.differentiable_form, like=forward)
             if used := differentiable_outputs(frozen.outputs):
-                yield self.branch_type(frozen, used, main)
+                yield self.scenario_type(frozen, used, main)
             frozen.release_passes()
 
-    def formula_site(self, branch: Branch) -> Site | None:
-        assert isinstance(branch, BackwardBranch)
-        return custom_formula(branch.forward.outputs, "backward")
+    def formula_site(self, scenario: Scenario) -> Site | None:
+        assert isinstance(scenario, BackwardScenario)
+        return custom_formula(scenario.forward.outputs, "backward")
 
 
 CHECK = Backward

@@ -6,7 +6,8 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from compliance.engine import signatures, wording
+from compliance.calls import signatures
+from compliance.engine import wording
 from compliance.engine.sample import Sample
 from compliance.engine.subject import Subject
 from compliance.engine.tally import Tally

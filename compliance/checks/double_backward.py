@@ -9,27 +9,27 @@ import torch
 
 from compliance.checks.backward import (
     Backward,
-    BackwardBranch,
+    BackwardScenario,
     differentiable_outputs,
     random_cotangents,
 )
 from compliance.checks.base import Skip
-from compliance.checks.forward import ForwardBranch, Pass
+from compliance.checks.forward import ForwardScenario, Pass
 from compliance.engine import diagnosis
-from compliance.engine.branch import Branch, Observation
 from compliance.engine.sample import bits
+from compliance.engine.scenario import Observation, Scenario
 from subclasses.recorder import Event
 
 
-class DoubleBackwardBranch(BackwardBranch):
+class DoubleBackwardScenario(BackwardScenario):
     """Its last sources are the cotangents of the gradients."""
 
     def __init__(
-        self, forward: ForwardBranch, used: int, main_branch: BackwardBranch | None = None
+        self, forward: ForwardScenario, used: int, main_scenario: BackwardScenario | None = None
     ) -> None:
-        super().__init__(forward, used, main_branch)
+        super().__init__(forward, used, main_scenario)
         self.has_stand_in = False
-        self.first_order = BackwardBranch(forward, used)
+        self.first_order = BackwardScenario(forward, used)
         self._first_second = self.first_cotangent + used.bit_length()
         self._second_seeds: dict[int, torch.Tensor] = {}  # the plain run, which is first, sets them
 
@@ -72,12 +72,12 @@ class DoubleBackwardBranch(BackwardBranch):
 
 
 class DoubleBackward(Backward):
-    branch_type = DoubleBackwardBranch
+    scenario_type = DoubleBackwardScenario
     derivative = "double backward"
 
-    def is_earlier(self, event: Event, branch: Branch, mix: int) -> bool:
-        assert isinstance(branch, DoubleBackwardBranch)
-        earlier = [*branch.earlier(mix).events, *branch.earlier(mix, scratch=True).events]
+    def is_earlier(self, event: Event, scenario: Scenario, mix: int) -> bool:
+        assert isinstance(scenario, DoubleBackwardScenario)
+        earlier = [*scenario.earlier(mix).events, *scenario.earlier(mix, scratch=True).events]
         cause = diagnosis.cause_of(event)
         return any(e.rule == event.rule and diagnosis.cause_of(e) == cause for e in earlier)
 

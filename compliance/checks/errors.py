@@ -6,11 +6,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from compliance.calls import signatures
 from compliance.checks import plain
-from compliance.checks.backward import BackwardBranch, differentiable_outputs
+from compliance.checks.backward import BackwardScenario, differentiable_outputs
 from compliance.checks.base import Check, Skip, require_grad
-from compliance.checks.forward import ForwardBranch
-from compliance.engine import signatures, wording
+from compliance.checks.forward import ForwardScenario
+from compliance.engine import wording
 from compliance.engine.sample import Sample, bits
 from opinfo import ErrorInput, SampleInput
 from opinfo.expected import covers_this_torch
@@ -95,14 +96,14 @@ def _signs(function: Any, given: SampleInput) -> dict[str, int]:
 
 def _outcome(sample: Sample, mix: int, last_phase: str) -> tuple[str, Exception | None]:
     """The phase that the call got to, and what it raised there."""
-    forward = ForwardBranch(sample, sample.requires_grad)
+    forward = ForwardScenario(sample, sample.requires_grad)
     log = forward.run(mix, alone=True)
     if log.error is not None or last_phase == "forward":
         return "forward", log.error
     used = differentiable_outputs(log.value)
     if not used:
         return "backward", None
-    backward = BackwardBranch(forward, used)
+    backward = BackwardScenario(forward, used)
     cotangents = backward.sources & ~sample.everything if mix == sample.everything else 0
     return "backward", backward.run(mix | cotangents, alone=True).error
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
+from compliance import private
+from compliance.calls.structure import leaves
 from compliance.checks.base import PlainFailure, Skip
 from compliance.checks.mixed import MixedCheck
-from compliance.engine import private, wording
-from compliance.engine.branch import Branch
+from compliance.engine import wording
 from compliance.engine.sample import Sample, bits
-from compliance.engine.structure import leaves
+from compliance.engine.scenario import Scenario
 from subclasses.recorder import Log, Recorder
 from subclasses.scratch import ScratchMode
 
@@ -30,13 +31,13 @@ class Pass:
     log: Log = field(default_factory=Log)
 
 
-class ForwardBranch(Branch):
+class ForwardScenario(Scenario):
     def __init__(
         self,
         sample: Sample,
         requires_grad: int | None,
         function: Any = None,
-        like: ForwardBranch | None = None,
+        like: ForwardScenario | None = None,
     ) -> None:
         super().__init__(sample, sample.mixable, main=requires_grad == sample.requires_grad)
         self.is_one_of_many &= requires_grad is not NO_GRAD
@@ -72,7 +73,7 @@ class ForwardBranch(Branch):
 
     @functools.cached_property
     def outputs(self) -> Sequence[Any]:
-        """What the branch gives, or nothing if it fails on plain tensors."""
+        """What the scenario gives, or nothing if it fails on plain tensors."""
         log = self.shared_pass(self.sources).log if self.repeats_stand_in else self.reference
         return log.value or ()
 
@@ -157,9 +158,9 @@ def grad_condition(sample: Sample, mask: int, singular: str, plural: str) -> str
 
 
 class Forward(MixedCheck):
-    def branches(self, sample: Sample) -> Iterator[Branch]:
+    def scenarios(self, sample: Sample) -> Iterator[Scenario]:
         given = sample.requires_grad
-        as_given, without_grad = ForwardBranch(sample, given), ForwardBranch(sample, NO_GRAD)
+        as_given, without_grad = ForwardScenario(sample, given), ForwardScenario(sample, NO_GRAD)
         if error := as_given.plain_error:
             if without_grad.plain_error or not sample.requires_grad:
                 raise PlainFailure("the op", error)
@@ -167,11 +168,11 @@ class Forward(MixedCheck):
         yield as_given
         yield without_grad
         for part in self.parts(given):
-            yield ForwardBranch(sample, part, like=as_given)
+            yield ForwardScenario(sample, part, like=as_given)
         if given and self.mixer.sample_is_new:
-            yield ForwardBranch(sample, 0, like=without_grad)
+            yield ForwardScenario(sample, 0, like=without_grad)
         if not given and sample.inexact:
-            yield ForwardBranch(sample, sample.inexact, like=without_grad)
+            yield ForwardScenario(sample, sample.inexact, like=without_grad)
         if not sample.mixable:
             raise Skip("there is no tensor to wrap among the arguments")
 

@@ -8,20 +8,22 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from compliance import private
+from compliance.calls import layouts
 from compliance.checks.backward import custom_formula
 from compliance.checks.base import PlainFailure, Skip, derivative_failure, require_grad
-from compliance.checks.forward import ForwardBranch, call, grad_condition, output_name
+from compliance.checks.forward import ForwardScenario, call, grad_condition, output_name
 from compliance.checks.mixed import MixedCheck
-from compliance.engine import diagnosis, layouts, private, wording
-from compliance.engine.branch import Branch
+from compliance.engine import diagnosis, wording
 from compliance.engine.mixing import Mixer
 from compliance.engine.sample import Sample, bits
+from compliance.engine.scenario import Scenario
 from subclasses.location import Site
 from subclasses.recorder import Event, Log, Recorder
 
 
 class Duals:
-    """What the branches of one sample share."""
+    """What the scenarios of one sample share."""
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
@@ -32,10 +34,10 @@ class Duals:
             for i in bits(sample.requires_grad)
         }
         # The same op with no tangents: whatever it does too is the forward pass's doing.
-        self.forward = ForwardBranch(sample, 0, sample.differentiable_form)
+        self.forward = ForwardScenario(sample, 0, sample.differentiable_form)
 
 
-class DualBranch(Branch):
+class DualScenario(Scenario):
     """Its sources are the sample's tensors, then their tangents."""
 
     def __init__(self, duals: Duals, with_tangent: int) -> None:
@@ -90,24 +92,24 @@ class DualBranch(Branch):
 
 
 class ForwardAD(MixedCheck):
-    def branches(self, sample: Sample) -> Iterator[Branch]:
+    def scenarios(self, sample: Sample) -> Iterator[Scenario]:
         require_grad(sample)
         duals = Duals(sample)
-        main = DualBranch(duals, sample.requires_grad)
+        main = DualScenario(duals, sample.requires_grad)
         if error := main.reference.error:
             raise self._failure(duals, error)
         if all(tangent is None for tangent in main.reference.value[1::2]):
             raise Skip("nothing to differentiate: no output has a tangent")
         yield main
         for part in self.parts(sample.requires_grad):
-            yield DualBranch(duals, part)
+            yield DualScenario(duals, part)
 
-    def is_earlier(self, event: Event, branch: Branch, mix: int) -> bool:
-        assert isinstance(branch, DualBranch)
-        forward = branch.duals.forward
+    def is_earlier(self, event: Event, scenario: Scenario, mix: int) -> bool:
+        assert isinstance(scenario, DualScenario)
+        forward = scenario.duals.forward
         forward.is_one_of_many = False
         observations = list(Mixer(exhaustive=False).explore(forward).values())
-        if inputs := mix & branch.sample.everything:
+        if inputs := mix & scenario.sample.everything:
             observations.append(forward.observe(inputs))
         cause = diagnosis.cause_of(event)
         for earlier in (e for seen in observations for e in seen.events if e.rule == event.rule):
@@ -117,16 +119,16 @@ class ForwardAD(MixedCheck):
                 return True
         return False
 
-    def formula_site(self, branch: Branch) -> Site | None:
-        sample = branch.sample
-        with_grad = ForwardBranch(sample, sample.requires_grad, sample.differentiable_form)
+    def formula_site(self, scenario: Scenario) -> Site | None:
+        sample = scenario.sample
+        with_grad = ForwardScenario(sample, sample.requires_grad, sample.differentiable_form)
         return custom_formula(with_grad.reference.value or (), "jvp")
 
     def _failure(self, duals: Duals, error: Exception) -> Exception:
         sample = duals.sample
         if not duals.forward.plain_error:
             return derivative_failure("jvp", error)
-        if ForwardBranch(sample, sample.requires_grad, sample.differentiable_form).plain_error:
+        if ForwardScenario(sample, sample.requires_grad, sample.differentiable_form).plain_error:
             return PlainFailure("the op", error)
         return Skip(f"the op needs inputs that require grad: {wording.first_line(error)}")
 

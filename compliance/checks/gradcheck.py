@@ -11,12 +11,12 @@ from torch import Tensor
 from compliance.checks import plain
 from compliance.checks.backward import custom_formula
 from compliance.checks.base import Check, PlainFailure, Skip, derivative_failure, require_grad
-from compliance.checks.calculus.judge import Disagreement, Judge, Mode
-from compliance.checks.calculus.maps import Map
-from compliance.checks.calculus.slopes import OPEN
 from compliance.checks.promoted import Promoted
 from compliance.engine import wording
 from compliance.engine.sample import Sample
+from compliance.numerics.judge import Disagreement, Judge, Mode
+from compliance.numerics.maps import Map
+from compliance.numerics.slopes import OPEN
 from subclasses import location
 from subclasses.location import Site
 

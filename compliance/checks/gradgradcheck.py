@@ -7,13 +7,13 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from compliance.checks import private
+from compliance import private
+from compliance.calls import layouts
 from compliance.checks.backward import nodes_behind
 from compliance.checks.base import Skip, derivative_failure
-from compliance.checks.calculus.judge import Mode
 from compliance.checks.gradcheck import Gradcheck, Varying
 from compliance.checks.promoted import Promoted
-from compliance.engine import layouts
+from compliance.numerics.judge import Mode
 from subclasses.location import Site
 
 

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterator
 
 from compliance.checks.base import Check
 from compliance.engine import diagnosis, wording
-from compliance.engine.branch import Branch, Mismatch, Observation, parts_of
 from compliance.engine.mixing import Mixer, smallest_mix
 from compliance.engine.sample import Sample, bits
+from compliance.engine.scenario import Mismatch, Observation, Scenario, parts_of
 from compliance.engine.subject import Subject
 from compliance.engine.tally import Tally
 from subclasses.location import Site
@@ -20,20 +20,20 @@ class MixedCheck(Check):
         super().__init__(subject, tally)
         self.mixer = Mixer(exhaustive=subject.options.mixing == "exhaustive")
 
-    def branches(self, sample: Sample) -> Iterator[Branch]:
-        """The main branch, then the others. It may raise `Skip` or `PlainFailure`."""
+    def scenarios(self, sample: Sample) -> Iterator[Scenario]:
+        """The main scenario, then the others. It may raise `Skip` or `PlainFailure`."""
         raise NotImplementedError
 
-    def is_earlier(self, event: Event, branch: Branch, mix: int) -> bool:
+    def is_earlier(self, event: Event, scenario: Scenario, mix: int) -> bool:
         """Whether the event belongs to an earlier phase, which this one has to repeat."""
         return False
 
-    def formula_site(self, branch: Branch) -> Site | None:
+    def formula_site(self, scenario: Scenario) -> Site | None:
         """Where to point for a wrong value, if not at the op."""
         return None
 
     def parts(self, mask: int) -> list[int]:
-        """Which inputs, outputs or tangents to keep in each side branch, once the main one ran."""
+        """The inputs, outputs or tangents to keep in each side scenario, once the main one ran."""
         return parts_of(mask, alone_too=self.mixer.sample_is_new)
 
     def examine(self, sample: Sample) -> None:
@@ -42,20 +42,20 @@ class MixedCheck(Check):
             self.tally.note(f"not wrapped, being a subclass or a nested tensor already: {names}")
         if sample.has_script_module:
             self.tally.note("the parameters and buffers of a ScriptModule were not wrapped")
-        for branch in self.branches(sample):
-            # An op need not support every side branch.
-            if not branch.has_stand_in and branch.plain_error:
+        for scenario in self.scenarios(sample):
+            # An op need not support every side scenario.
+            if not scenario.has_stand_in and scenario.plain_error:
                 continue
-            seen = self.mixer.explore(branch)
+            seen = self.mixer.explore(scenario)
             self.tally.runs += 1 + len(seen)
             # Mixed runs first: what the scratch run adds to them needs no subclass at all.
             for (mix, scratch), observation in sorted(seen.items(), key=lambda run: run[0][1]):
                 if observation.unseen:
                     self.tally.note(observation.unseen)
                 for event in observation.events:
-                    self._report_event(event, branch, mix, scratch)
+                    self._report_event(event, scenario, mix, scratch)
                 if observation.mismatch:
-                    self._report_mismatch(observation.mismatch, branch, mix)
+                    self._report_mismatch(observation.mismatch, scenario, mix)
 
     def conclude(self) -> None:
         findings = self.tally.findings
@@ -64,22 +64,22 @@ class MixedCheck(Check):
             if rule in ("mixed-out", "resize"):
                 findings.pop(("out-call", cause), None)
 
-    def _report_event(self, event: Event, branch: Branch, mix: int, scratch: bool) -> None:
+    def _report_event(self, event: Event, scenario: Scenario, mix: int, scratch: bool) -> None:
         cause = diagnosis.cause_of(event)
-        if (event.rule, cause) in self.tally.findings or self.is_earlier(event, branch, mix):
+        if (event.rule, cause) in self.tally.findings or self.is_earlier(event, scenario, mix):
             return
 
         def same(observation: Observation) -> list[Event]:
             events = observation.events
             return [e for e in events if e.rule == event.rule and diagnosis.cause_of(e) == cause]
 
-        mix = 0 if scratch else smallest_mix(branch, mix, lambda seen: bool(same(seen)))
-        event = same(branch.observe(mix))[0] if mix else event
-        details = diagnosis.details_of(event, branch.sample)
+        mix = 0 if scratch else smallest_mix(scenario, mix, lambda seen: bool(same(seen)))
+        event = same(scenario.observe(mix))[0] if mix else event
+        details = diagnosis.details_of(event, scenario.sample)
         message = diagnosis.message_of(event)
-        self._report_mix(branch, mix, event.rule, message, cause, cause.site, **details)
+        self._report_mix(scenario, mix, event.rule, message, cause, cause.site, **details)
 
-    def _report_mismatch(self, mismatch: Mismatch, branch: Branch, mix: int) -> None:
+    def _report_mismatch(self, mismatch: Mismatch, scenario: Scenario, mix: int) -> None:
         cause = mismatch.raised_at
         if ("mismatch", cause) in self.tally.findings:
             return
@@ -87,14 +87,14 @@ class MixedCheck(Check):
         def same(observation: Observation) -> bool:
             return observation.mismatch is not None and observation.mismatch.raised_at == cause
 
-        mix = smallest_mix(branch, mix, same)
-        message = (branch.observe(mix).mismatch or mismatch).message
-        site = (cause.site if cause else None) or self.formula_site(branch)
-        self._report_mix(branch, mix, "mismatch", message, cause, site)
+        mix = smallest_mix(scenario, mix, same)
+        message = (scenario.observe(mix).mismatch or mismatch).message
+        site = (cause.site if cause else None) or self.formula_site(scenario)
+        self._report_mix(scenario, mix, "mismatch", message, cause, site)
 
     def _report_mix(
         self,
-        branch: Branch,
+        scenario: Scenario,
         mix: int,
         rule: str,
         message: str,
@@ -102,8 +102,8 @@ class MixedCheck(Check):
         site: Site | None,
         **details: object,
     ) -> None:
-        wrapped = [branch.source_name(index) for index in bits(mix)]
-        plain = [branch.source_name(index) for index in bits(branch.sources & ~mix)]
+        wrapped = [scenario.source_name(index) for index in bits(mix)]
+        plain = [scenario.source_name(index) for index in bits(scenario.sources & ~mix)]
         conditions = [
             wording.being_subclasses(wrapped) if wrapped else "the resized tensor is plain"
         ]
@@ -111,8 +111,8 @@ class MixedCheck(Check):
             conditions[0] += (
                 f" and {wording.listed(plain)} {'is' if len(plain) == 1 else 'are'} plain"
             )
-        if condition := branch.describe():
+        if condition := scenario.describe():
             conditions.append(condition)
-        when = f"{', and '.join(conditions)} ({branch.sample.describe()})"
+        when = f"{', and '.join(conditions)} ({scenario.sample.describe()})"
         details |= {"wrapped": tuple(wrapped), "when": when}
-        self.report(branch.sample, rule, message, cause=cause, site=site, **details)
+        self.report(scenario.sample, rule, message, cause=cause, site=site, **details)

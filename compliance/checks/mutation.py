@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from compliance.calls.structure import leaves
 from compliance.checks import plain
 from compliance.checks.backward import custom_formula, differentiable_outputs, random_cotangents
 from compliance.checks.base import Check, Skip, derivative_failure
 from compliance.engine.sample import Sample, bits, mask_of
-from compliance.engine.structure import leaves
 from subclasses.location import Site
 from subclasses.private import storage_id
 

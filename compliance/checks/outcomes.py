@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
+from compliance.calls.structure import leaves
 from compliance.checks import plain
 from compliance.checks.backward import differentiable_outputs, random_cotangents
-from compliance.checks.calculus.maps import scattered
 from compliance.checks.forward_ad import Duals
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample, bits
-from compliance.engine.structure import leaves
+from compliance.numerics.maps import scattered
 
 # What one way of running a sample gives, by the name to call each value in a message.
 Values = dict[str, Any]

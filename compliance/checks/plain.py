@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import torch
 
+from compliance import private
+from compliance.calls.structure import leaves
 from compliance.checks.base import PlainFailure, Skip
-from compliance.checks.forward import ForwardBranch, Pass
-from compliance.checks.forward_ad import DualBranch, Duals
-from compliance.engine import private
+from compliance.checks.forward import ForwardScenario, Pass
+from compliance.checks.forward_ad import Duals, DualScenario
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample, bits
-from compliance.engine.structure import leaves
 from compliance.engine.subject import Subject
 from subclasses.private import storage_id
 from subclasses.recorder import Log
@@ -23,7 +23,7 @@ Declared = TypeVar("Declared")
 
 def plain_pass(sample: Sample, requires_grad: int | None, function: Any = None) -> Pass:
     """A forward pass of its own. None for `requires_grad` turns grad mode off."""
-    return ForwardBranch(sample, requires_grad, function).shared_pass(0)
+    return ForwardScenario(sample, requires_grad, function).shared_pass(0)
 
 
 def working_mask(sample: Sample) -> int | None:
@@ -53,7 +53,7 @@ def pull_back(
 
 def push_forward(duals: Duals, with_tangent: int) -> Log:
     """The log's value is the tangent of each output, or None where it has none."""
-    log = DualBranch(duals, with_tangent).run(0)
+    log = DualScenario(duals, with_tangent).run(0)
     if log.error is None:
         log.value = outputs_in(duals.sample, log.value[1::2])
     return log

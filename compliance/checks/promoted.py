@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from compliance.calls import layouts
 from compliance.checks import plain
 from compliance.checks.base import PlainFailure, Skip
 from compliance.checks.forward import call
-from compliance.engine import layouts
 from compliance.engine.sample import Sample, bits
 from subclasses.recorder import Recorder
 

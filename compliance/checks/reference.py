@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from compliance.calls.structure import leaves
 from compliance.checks import plain
 from compliance.checks.base import Check, PlainFailure, Skip
-from compliance.checks.calculus.maps import subscript
 from compliance.engine.sample import Sample
-from compliance.engine.structure import leaves
 from compliance.engine.subject import Subject
+from compliance.numerics.maps import subscript
 
 
 class Reference(Check):

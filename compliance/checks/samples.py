@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 
+from compliance import private
+from compliance.calls import signatures
+from compliance.calls.structure import ATOMS, leaves
 from compliance.checks import plain
 from compliance.checks.backward import differentiable_outputs, random_cotangents
 from compliance.checks.base import Check, Skip
-from compliance.engine import private, signatures
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample
-from compliance.engine.structure import ATOMS, leaves
 from compliance.engine.subject import Subject
 from compliance.engine.tally import Tally
 

@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 
 import torch
 
+from compliance.calls import layouts
 from compliance.checks import plain
 from compliance.checks.backward import custom_formula, differentiable_outputs
 from compliance.checks.base import Check, PlainFailure, Skip, derivative_failure
-from compliance.checks.calculus.maps import Space, axis
 from compliance.checks.forward_ad import Duals
-from compliance.engine import layouts, wording
+from compliance.engine import wording
 from compliance.engine.sample import Sample, bits, mask_of
+from compliance.numerics.maps import Space, axis
 from opinfo import Subgradient
 from subclasses import location
 

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch.overrides import get_default_nowrap_functions
 
-from compliance.checks import plain, private
+from compliance import private
+from compliance.checks import plain
 from compliance.checks.base import Skip
-from compliance.checks.forward import ForwardBranch
+from compliance.checks.forward import ForwardScenario
 from compliance.checks.mixed import MixedCheck
 from compliance.engine.sample import Sample, bits, mask_of
 from subclasses.recorder import Recorder
@@ -32,7 +33,7 @@ def _passed_on(result: Any) -> Any:
     return result.as_subclass(PassThrough) if is_plain else result
 
 
-class PassThroughBranch(ForwardBranch):
+class PassThroughScenario(ForwardScenario):
     def __init__(self, sample: Sample, requires_grad: int | None) -> None:
         super().__init__(sample, requires_grad)
         self.observations = {}  # the sample's shared ones are of the other subclass
@@ -49,16 +50,16 @@ class PassThroughBranch(ForwardBranch):
 
 class TorchFunction(MixedCheck):
     def examine(self, sample: Sample) -> None:
-        branch = PassThroughBranch(sample, plain.working_mask(sample))
-        if not branch.sources:
+        scenario = PassThroughScenario(sample, plain.working_mask(sample))
+        if not scenario.sources:
             raise Skip("there is no dense tensor among the arguments")
-        for mix in dict.fromkeys([branch.sources, *(1 << i for i in bits(branch.sources))]):
+        for mix in dict.fromkeys([scenario.sources, *(1 << i for i in bits(scenario.sources))]):
             self.tally.runs += 1
-            observation = branch.observe(mix)
+            observation = scenario.observe(mix)
             if observation.unseen:
                 self.tally.note(observation.unseen)
             if observation.mismatch:
-                self._report_mismatch(observation.mismatch, branch, mix)
+                self._report_mismatch(observation.mismatch, scenario, mix)
 
 
 CHECK = TorchFunction

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from compliance import private
+from compliance.calls import signatures
 from compliance.checks import plain
 from compliance.checks.backward import Backward
 from compliance.checks.base import Check, PlainFailure, Skip, derivative_failure
@@ -23,9 +25,9 @@ from compliance.checks.outcomes import (
     tangents_of,
     written_through_out,
 )
-from compliance.engine import private, signatures, wording
-from compliance.engine.branch import parts_of
+from compliance.engine import wording
 from compliance.engine.sample import Sample
+from compliance.engine.scenario import parts_of
 from compliance.engine.subject import Subject
 from compliance.engine.tally import Tally
 from opinfo.declared import VARIANTS

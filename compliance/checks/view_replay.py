@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
-from compliance.checks import plain, private
+from compliance import private
+from compliance.calls import layouts
+from compliance.checks import plain
 from compliance.checks.base import Check, Skip
 from compliance.checks.forward import output_name
-from compliance.engine import layouts, wording
+from compliance.engine import wording
 from compliance.engine.sample import Sample
 
 

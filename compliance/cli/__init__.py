@@ -15,8 +15,8 @@ from compliance.cli.init import init
 from compliance.cli.listing import list_ops
 from compliance.cli.merge import merge
 from compliance.cli.output import BAD_USAGE, INTERRUPTED
+from compliance.diagnostics.escaping import visible_lines
 from compliance.errors import UsageError
-from compliance.writers.escaping import visible_lines
 
 
 class _Commands(click.Group):

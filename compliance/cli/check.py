@@ -6,10 +6,9 @@ from pathlib import Path
 
 import click
 
-from compliance.checks import CHECKS
+from compliance.checklist import CHECKS
 from compliance.cli.output import report_options, report_paths
 from compliance.errors import UsageError, located
-from compliance.gate.config import find_config
 from compliance.options import (
     DEFAULT_DEVICE,
     DEFAULT_DTYPE,
@@ -19,8 +18,9 @@ from compliance.options import (
     reason_to_accept,
     words,
 )
-from compliance.running.importing import refuse_shadowing
-from compliance.running.selection import Shard
+from compliance.project.config import find_config
+from compliance.project.importing import refuse_shadowing
+from compliance.project.selection import Shard
 
 keyword_option = click.option(
     "-k",
@@ -137,6 +137,6 @@ def start_torch() -> None:
     """Imports torch and our other packages, unless that would end in a traceback."""
     refuse_shadowing()
 
-    from compliance.running.devices import require_supported_torch
+    from compliance.project.devices import require_supported_torch
 
     require_supported_torch()

@@ -9,12 +9,12 @@ from pathlib import Path
 import click
 
 from compliance.cli.check import start_torch
+from compliance.diagnostics.escaping import visible
 from compliance.errors import UsageError
-from compliance.gate.config import Config, find_config
-from compliance.gate.typed import shown
+from compliance.project.config import Config, find_config
+from compliance.project.files import probe, write_atomically
+from compliance.project.paths import shown
 from compliance.starter.project import with_target
-from compliance.writers.escaping import visible
-from compliance.writers.files import probe, write_atomically
 
 
 @click.command()

@@ -5,8 +5,8 @@ from __future__ import annotations
 import click
 
 from compliance.cli.check import keyword_option, start_torch
-from compliance.gate.config import find_config
-from compliance.writers.escaping import visible
+from compliance.diagnostics.escaping import visible
+from compliance.project.config import find_config
 
 
 @click.command("list")
@@ -17,9 +17,9 @@ def list_ops(targets: tuple[str, ...], keyword: str | None) -> None:
     config = find_config()
     start_torch()
 
-    from compliance.engine.execute import checks_for
+    from compliance.checks.execute import checks_for
+    from compliance.project.targets import load_targets
     from compliance.running.plan import matching
-    from compliance.running.targets import load_targets
 
     ops = matching(load_targets(targets, config).ops, keyword)
     rows = [

@@ -8,9 +8,10 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from compliance.checks import CHECKS
-from compliance.model import Report, Result
-from compliance.writers.escaping import visible
+from compliance.checklist import CHECKS
+from compliance.diagnostics.escaping import visible
+from compliance.model import Result
+from compliance.report import Report
 
 _STYLES = {"passed": "green", "xfailed": "yellow", "skipped": "dim"}
 _MOST_ROWS = 60  # beyond this, rows with nothing to see are left out

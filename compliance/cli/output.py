@@ -12,8 +12,9 @@ import click
 from rich.console import Console
 
 from compliance.cli.matrix import matrix
-from compliance.model import Report
-from compliance.writers import outputs, text
+from compliance.diagnostics import text
+from compliance.report import Report
+from compliance.writers import outputs
 
 PASSED, FAILED, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
 Command = TypeVar("Command", bound=Callable[..., Any])

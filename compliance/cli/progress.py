@@ -9,8 +9,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 
 from compliance.cli.output import terminal
+from compliance.diagnostics.escaping import visible
 from compliance.running.worker import Task
-from compliance.writers.escaping import visible
 
 _SECONDS_PER_FRAME = 0.1
 

@@ -17,15 +17,16 @@ from compliance.cli.output import finish
 from compliance.cli.progress import Bar
 from compliance.errors import UsageError
 from compliance.gate.accept import accept, ensure_editable
-from compliance.gate.config import Config
 from compliance.gate.verdicts import Gate
-from compliance.model import Report, Result
+from compliance.model import Result
 from compliance.options import Options
-from compliance.running.devices import on_each
+from compliance.project.config import Config
+from compliance.project.devices import on_each
+from compliance.project.selection import Shard
+from compliance.project.targets import Loaded, load_targets
+from compliance.report import Report
 from compliance.running.plan import Plan, load_again, make_plan, matching
 from compliance.running.pool import run_tasks, usable_cores
-from compliance.running.selection import Shard
-from compliance.running.targets import Loaded, load_targets
 
 
 @dataclass(frozen=True, kw_only=True)

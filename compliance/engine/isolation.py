@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from compliance.engine import private
+from compliance import private
 from subclasses.assignment import watching_data_assignment
 from subclasses.higher_order import teach_higher_order_operators
 

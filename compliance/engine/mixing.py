@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
-from compliance.engine.branch import Branch, Observation
 from compliance.engine.sample import bits
+from compliance.engine.scenario import Observation, Scenario
 
 MOST_EXHAUSTIVE_SOURCES = 12
-# Up to here, running each source alone in every side branch costs a constant factor.
+# Up to here, running each source alone in every side scenario costs a constant factor.
 _FEW_SOURCES = 4
 
 
@@ -17,23 +17,23 @@ class TooManyTensors(Exception):
 
 
 class Mixer:
-    """Explores the branches of one check, remembering across an op's samples what it has seen."""
+    """Explores the scenarios of one check, remembering across an op's samples what it has seen."""
 
     def __init__(self, exhaustive: bool) -> None:
-        self.sample_is_new = True  # whether the last main branch ran new code
+        self.sample_is_new = True  # whether the last main scenario ran new code
         self._exhaustive = exhaustive
         self._operators: set[str] = set()
         self._traces: set[Hashable] = set()
         self._followed: set[Hashable] = set()
 
-    def explore(self, branch: Branch) -> dict[tuple[int, bool], Observation]:
+    def explore(self, scenario: Scenario) -> dict[tuple[int, bool], Observation]:
         """What each run showed, by its mix and whether it was the run for scratch tensors."""
-        everything = branch.sources
+        everything = scenario.sources
         seen: dict[tuple[int, bool], Observation] = {}
 
         def attempt(mix: int, scratch: bool = False) -> Observation:
-            mix |= branch.forced
-            seen[mix, scratch] = branch.observe(mix, scratch=scratch)
+            mix |= scenario.forced
+            seen[mix, scratch] = scenario.observe(mix, scratch=scratch)
             return seen[mix, scratch]
 
         if self._exhaustive:
@@ -45,27 +45,27 @@ class Mixer:
             attempt(everything, scratch=True)
             return seen
         all_wrapped = attempt(everything)
-        is_new = self._is_new(branch, all_wrapped)
-        if branch.main:
+        is_new = self._is_new(scenario, all_wrapped)
+        if scenario.main:
             self.sample_is_new = is_new
-        if branch.main or is_new:
+        if scenario.main or is_new:
             # ATen asks of each operand whether it is a subclass, so each must be one alone.
             for index in bits(everything):
                 attempt(1 << index)
-        if is_new or (all_wrapped.uses_scratch and not branch.is_one_of_many):
+        if is_new or (all_wrapped.uses_scratch and not scenario.is_one_of_many):
             attempt(everything, scratch=True)
-        self._follow_leads(branch, attempt, branch.main or is_new)
+        self._follow_leads(scenario, attempt, scenario.main or is_new)
         return seen
 
-    def _is_new(self, branch: Branch, all_wrapped: Observation) -> bool:
-        """Whether the branch runs code that no earlier one of this op has run."""
-        if branch.is_one_of_many and branch.sources.bit_count() > _FEW_SOURCES:
+    def _is_new(self, scenario: Scenario, all_wrapped: Observation) -> bool:
+        """Whether the scenario runs code that no earlier one of this op has run."""
+        if scenario.is_one_of_many and scenario.sources.bit_count() > _FEW_SOURCES:
             is_new = not self._operators.issuperset(all_wrapped.trace)
         else:
             trace = (
-                branch.label,
-                branch.sources,
-                branch.sample.switches,
+                scenario.label,
+                scenario.sources,
+                scenario.sample.switches,
                 frozenset(all_wrapped.trace),
             )
             is_new = trace not in self._traces
@@ -74,17 +74,17 @@ class Mixer:
         return is_new
 
     def _follow_leads(
-        self, branch: Branch, attempt: Callable[[int], Observation], thorough: bool
+        self, scenario: Scenario, attempt: Callable[[int], Observation], thorough: bool
     ) -> None:
         """For each write into a wrapper, runs the mix that should leave its target plain."""
-        pending = [branch.sources]
+        pending = [scenario.sources]
         calls: set[Hashable] = set()
-        repeats = thorough or branch.sources.bit_count() <= _FEW_SOURCES
+        repeats = thorough or scenario.sources.bit_count() <= _FEW_SOURCES
         while pending:
             mix = pending.pop()
             # A smaller mix shows the same writes again. Following those too is exponential.
-            leads = [lead for lead in attempt(mix).leads if lead.call not in calls]
-            for lead in leads:
+            suspects = [lead for lead in attempt(mix).suspects if lead.call not in calls]
+            for lead in suspects:
                 calls.add(lead.call)
                 key = lead.call, lead.target
                 if repeats or key not in self._followed:
@@ -92,16 +92,16 @@ class Mixer:
                     pending.append(mix & ~lead.target)
 
 
-def smallest_mix(branch: Branch, mix: int, triggers: Callable[[Observation], bool]) -> int:
+def smallest_mix(scenario: Scenario, mix: int, triggers: Callable[[Observation], bool]) -> int:
     """A part of `mix` that still triggers, and from which nothing more can be left out."""
-    optional = list(bits(mix & ~branch.forced))
+    optional = list(bits(mix & ~scenario.forced))
     for index in optional:
-        if triggers(branch.observe(1 << index | branch.forced)):
-            mix, optional = 1 << index | branch.forced, [index]
+        if triggers(scenario.observe(1 << index | scenario.forced)):
+            mix, optional = 1 << index | scenario.forced, [index]
             break
     for index in optional:
         smaller = mix & ~(1 << index)
-        if smaller and triggers(branch.observe(smaller)):
+        if smaller and triggers(scenario.observe(smaller)):
             mix = smaller
     return mix
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from compliance.engine import private, signatures
+from compliance import private
+from compliance.calls import signatures
+from compliance.calls.structure import Structure
 from compliance.engine.isolation import reseed
-from compliance.engine.structure import Structure
 from opinfo import SampleInput
 from opinfo.samples import summarize
 from subclasses.wrapper import can_wrap
@@ -64,7 +65,7 @@ class Sample:
         self._paths = structure.paths
         self.has_script_module = structure.has_script_module
         tensors = structure.tensors  # the caller's own, which are let go: an op's samples add up
-        self.copies = subject.shelf.keep(tensors)
+        self.copies = subject.store.keep(tensors)
         self.tensor_count = len(tensors)
         self.everything = (1 << len(tensors)) - 1
         self.mixable = mask_of(i for i, tensor in enumerate(tensors) if can_wrap(tensor))

@@ -8,11 +8,11 @@ import zlib
 
 import torch
 
-from compliance.engine import signatures
-from compliance.engine.comparison import Comparer
+from compliance.calls import signatures
+from compliance.calls.spill import SpillStore
 from compliance.engine.isolation import reseed
 from compliance.engine.sample import Sample
-from compliance.engine.shelf import Shelf
+from compliance.numerics.comparison import Comparer
 from compliance.options import Options
 from opinfo import OpInfo
 from opinfo.samples import Make
@@ -29,7 +29,7 @@ class Subject:
         self.comparer = Comparer(options.tolerances, op.tolerance(self.make))
         self.writes = signatures.declared_writes(op.op)
         self.sample_count = 0
-        self.shelf = Shelf()
+        self.store = SpillStore()
         self._generator = torch.Generator()
 
     @functools.cached_property

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 import opinfo
+from compliance.project import paths
 from subclasses import location
 from subclasses.location import Site
 
@@ -23,6 +24,8 @@ def shown_path(file: str) -> str:
     for library in _LIBRARIES:
         if path.is_relative_to(library):
             return path.relative_to(library.parent).as_posix()
+    if original := paths.original_of(path):
+        return Path(os.path.relpath(original)).as_posix()
     return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else file
 
 

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from compliance.errors import UsageError, located
-from compliance.gate import typed
 from compliance.gate.claims import Claims
 from compliance.gate.entries import Entry
 from compliance.gate.rewrite import rewrite, split
 from compliance.gate.verdicts import Gate
 from compliance.model import Result
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
-from compliance.writers.files import probe
+from compliance.project.files import probe
+from compliance.project.paths import shown
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Changes:
             "lowered": len(self.counts) - dropped,
         }
         done = ", ".join(f"{count} {verb}" for verb, count in counts.items() if count)
-        return f"{typed.shown(gate.path)}: {done or 'no change'}"
+        return f"{shown(gate.path)}: {done or 'no change'}"
 
 
 def ensure_editable(gate: Gate) -> None:
@@ -43,7 +43,7 @@ def ensure_editable(gate: Gate) -> None:
 
 @contextmanager
 def _editing(gate: Gate) -> Iterator[None]:
-    with located(typed.shown(gate.path)):
+    with located(shown(gate.path)):
         try:
             yield
         except OSError as error:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from compliance.errors import UsageError, located
-from compliance.gate import typed
 from compliance.model import Finding, Result
 from compliance.options import check_name, dtype_name, rule_name
-from compliance.running.devices import device_name
+from compliance.project import toml_files
+from compliance.project.devices import device_name
+from compliance.project.paths import shown
 from opinfo import ExpectedFailure, OpInfo
 from opinfo.expected import covers_this_torch, mistake_in
 
@@ -81,8 +82,8 @@ def declared_by(op: OpInfo) -> list[Entry]:
 
 def parse_entries(text: str, path: Path) -> list[Entry]:
     """The entries in the text of an expected-failures file, in its order."""
-    document = typed.parse(text)
-    version = typed.table(document).get("format", FORMAT)
+    document = toml_files.parse(text)
+    version = toml_files.table(document).get("format", FORMAT)
     if type(version) is not int or version < 1:
         raise UsageError(f"`format` must be the number {FORMAT}, not {version!r}")
     if version > FORMAT:
@@ -90,14 +91,14 @@ def parse_entries(text: str, path: Path) -> list[Entry]:
             f"format {version} is newer than this version reads ({FORMAT}); "
             "upgrade composite-compliance"
         )
-    tables = typed.table(document, ("format", "expected")).get("expected", [])
+    tables = toml_files.table(document, ("format", "expected")).get("expected", [])
     if not isinstance(tables, list):
         raise UsageError("each entry must start with [[expected]], in double brackets")
-    entries, name = [], typed.shown(path)
+    entries, name = [], shown(path)
     for number, table in enumerate(tables, 1):
         op = table.get("op") if isinstance(table, Mapping) else None
         with located(f"entry {number}" + (f" (op {op!r})" if op else "")):
-            entries.append(_from_table(typed.table(table, _KEYS), f"entry {number} of {name}"))
+            entries.append(_from_table(toml_files.table(table, _KEYS), f"entry {number} of {name}"))
     return entries
 
 

@@ -16,9 +16,9 @@ from typing import Any
 import tomlkit
 
 from compliance.errors import UsageError
-from compliance.gate import typed
 from compliance.gate.entries import FORMAT, Entry
-from compliance.writers.files import write_atomically
+from compliance.project import toml_files
+from compliance.project.files import write_atomically
 
 _HEADER = re.compile(r"""^[ \t]*\[\[[ \t"']*expected[ \t"']*\]\]""", re.IGNORECASE | re.MULTILINE)
 
@@ -38,7 +38,7 @@ def rewrite(
 ) -> None:
     """Saves `text`, which holds `listed`, with those changes and its entries sorted."""
     preamble, blocks, footer = split(text)
-    if "format" not in typed.table(typed.parse(preamble)):
+    if "format" not in toml_files.table(toml_files.parse(preamble)):
         preamble = f"{preamble}\nformat = {FORMAT}"
     for entry, block in zip(listed, blocks, strict=True):
         if entry in counts:
@@ -51,7 +51,7 @@ def rewrite(
     )
     parts = [preamble, *(part for _, b in ordered for part in (b.heading, b.text)), footer]
     edited = "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
-    write_atomically(path, typed.in_style_of(path, edited))
+    write_atomically(path, toml_files.in_style_of(path, edited))
 
 
 def split(text: str) -> tuple[str, list[_Block], str]:
@@ -66,7 +66,7 @@ def split(text: str) -> tuple[str, list[_Block], str]:
     bodies, gaps = zip(*map(_cut_trailing_comments, pieces), strict=True)
     preamble, footer = bodies[0], ""
     blocks: list[_Block] = []
-    if "expected" in typed.table(typed.parse(preamble)):
+    if "expected" in toml_files.table(toml_files.parse(preamble)):
         raise UsageError("--accept edits [[expected]] tables; remove or rewrite `expected = [...]`")
     for index, gap in enumerate(gaps):
         last = index == len(gaps) - 1
@@ -97,7 +97,7 @@ def _cut_trailing_comments(piece: str) -> tuple[str, str]:
 
 def _is_whole(piece: str) -> bool:
     try:
-        typed.parse(piece)
+        toml_files.parse(piece)
     except UsageError:
         return False
     return True
@@ -106,7 +106,7 @@ def _is_whole(piece: str) -> bool:
 def _with_count(text: str, count: int) -> str:
     document = tomlkit.parse(text)
     tables: Any = next(iter(document.values()))
-    key = next(key for key in tables[0] if typed.clean(key) == "count")
+    key = next(key for key in tables[0] if toml_files.clean(key) == "count")
     tables[0][key] = count
     return tomlkit.dumps(document)
 

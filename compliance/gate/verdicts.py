@@ -8,12 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from compliance.errors import UsageError, located, unknown
-from compliance.gate import typed
 from compliance.gate.claims import Claims
-from compliance.gate.config import Config
 from compliance.gate.entries import Entry, declared_by, parse_entries
 from compliance.model import Finding, Result
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
+from compliance.project import toml_files
+from compliance.project.config import Config
+from compliance.project.paths import shown
 from opinfo import OpInfo
 
 
@@ -39,8 +40,8 @@ class Gate:
         self.reload()
 
     def reload(self) -> None:
-        with located(typed.shown(self.path)):
-            self.text = typed.read_text(self.path) if self.path.exists() else ""
+        with located(shown(self.path)):
+            self.text = toml_files.read_text(self.path) if self.path.exists() else ""
             entries = parse_entries(self.text, self.path)
         self.listed = [replace(entry, op=self._op_named(entry.op)) for entry in entries]
         self._listed_by_op = defaultdict(list)
@@ -50,7 +51,9 @@ class Gate:
     def _op_named(self, name: str) -> str:
         if name in self._declared:
             return name
-        alike = [known for known in self._declared if typed.clean(known) == typed.clean(name)]
+        alike = [
+            known for known in self._declared if toml_files.clean(known) == toml_files.clean(name)
+        ]
         return alike[0] if len(alike) == 1 else name
 
     def entries_of(self, op: str) -> list[Entry]:

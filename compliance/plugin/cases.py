@@ -7,15 +7,15 @@ from dataclasses import asdict, dataclass, field
 
 import pytest
 
-from compliance.engine.execute import checks_for, run_checks
+from compliance.checks.execute import checks_for, run_checks
+from compliance.diagnostics import text
+from compliance.diagnostics.escaping import visible
 from compliance.gate.verdicts import Gate
 from compliance.model import Result
 from compliance.options import Options
 from compliance.plugin.ledger import Record
 from compliance.plugin.settings import Settings
-from compliance.running.devices import on_each, require_supported_torch
-from compliance.writers import text
-from compliance.writers.escaping import visible
+from compliance.project.devices import on_each, require_supported_torch
 from opinfo import OpInfo
 
 

@@ -11,7 +11,7 @@ import pytest
 from compliance.plugin.cases import Case, Matrix
 from compliance.plugin.ledger import CASE
 from compliance.plugin.settings import Settings
-from compliance.running.targets import load_targets
+from compliance.project.targets import load_targets
 
 
 def matrix_of_targets(config: pytest.Config, settings: Settings) -> Matrix:

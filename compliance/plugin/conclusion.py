@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 import pytest
 import torch
 
+from compliance.diagnostics.wording import STATUSES
 from compliance.errors import UsageError
 from compliance.gate.accept import accept
-from compliance.model import Report, Result, case_key
+from compliance.model import Result, case_key
 from compliance.plugin.ledger import Ledger, Record
 from compliance.plugin.settings import Settings
+from compliance.report import Report
 from compliance.writers import outputs
-from compliance.writers.wording import STATUSES
 from opinfo import OpInfo
 
 if TYPE_CHECKING:

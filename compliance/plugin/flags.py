@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import pytest
 
+from compliance.diagnostics.escaping import visible_block
 from compliance.errors import UsageError
-from compliance.writers.escaping import visible_block
 from compliance.writers.outputs import FORMATS
 
 

@@ -11,8 +11,8 @@ from compliance.api import descriptors
 from compliance.errors import UsageError, located
 from compliance.options import check_names, dtype_name, words
 from compliance.plugin.cases import Matrix
-from compliance.running.devices import device_name
-from compliance.running.targets import rerun_targets
+from compliance.project.devices import device_name
+from compliance.project.targets import rerun_targets
 
 
 def parametrize(

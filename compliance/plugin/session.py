@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from compliance.diagnostics.escaping import visible_block
 from compliance.errors import UsageError
 from compliance.plugin import flags
 from compliance.plugin.ledger import Ledger
 from compliance.writers import outputs
-from compliance.writers.escaping import visible_block
 
 if TYPE_CHECKING:
     from compliance.plugin.cases import Case

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import pytest
 
 from compliance.errors import UsageError, located
-from compliance.gate.config import find_config
 from compliance.options import (
     DEFAULT_DEVICE,
     DEFAULT_DTYPE,
@@ -17,6 +16,7 @@ from compliance.options import (
     reason_to_accept,
     words,
 )
+from compliance.project.config import find_config
 from compliance.writers import outputs
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import pytest
 
+from compliance.diagnostics import text, wording
+from compliance.diagnostics.escaping import visible, visible_block
 from compliance.model import Finding, Result
 from compliance.plugin.conclusion import Conclusion
-from compliance.writers import text, wording
-from compliance.writers.escaping import visible, visible_block
 
 _MOST_REPEATS = 2
 

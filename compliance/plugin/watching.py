@@ -16,20 +16,20 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from compliance.diagnostics.wording import plural
 from compliance.errors import UsageError
 from compliance.model import Result
 from compliance.plugin import flags
 from compliance.plugin.ledger import case_of
 from compliance.plugin.settings import Settings
-from compliance.running.devices import require_supported_torch
-from compliance.running.importing import python_files
+from compliance.project.devices import require_supported_torch
+from compliance.project.importing import python_files
 from compliance.watch.journal import Journal, Test
 from compliance.watch.packing import Parcel, pack
 from compliance.watch.patches import Patches
 from compliance.watch.recorder import MIB, Limits, Recorder
 from compliance.watch.scope import Scope, split_specs
 from compliance.watch.snapshot import FrozenCall
-from compliance.writers.wording import plural
 
 if TYPE_CHECKING:
     from compliance.gate.verdicts import Gate

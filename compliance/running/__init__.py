@@ -1,1 +1,1 @@
-"""From targets to results: loading descriptors, selecting among them, and worker processes."""
+"""The one runner, and its worker processes."""

@@ -7,8 +7,8 @@ import re
 import signal
 from pathlib import Path
 
-from compliance.gate.typed import shown
-from compliance.running.importing import is_users
+from compliance.project.importing import is_users
+from compliance.project.paths import shown
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _FRAMES_SHOWN = 12

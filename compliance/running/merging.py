@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from itertools import groupby, zip_longest
 
 from compliance.errors import UsageError, located
-from compliance.model import Report, Result, case_key
-from compliance.running.selection import Shard
+from compliance.model import Result, case_key
+from compliance.project.selection import Shard
+from compliance.report import Report
 
 Named = tuple[str, Report]
 

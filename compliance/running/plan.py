@@ -6,14 +6,14 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from compliance.checks import CHECKS
-from compliance.engine.execute import checks_for, execution_order
+from compliance.checklist import CHECKS
+from compliance.checks.execute import checks_for, execution_order
 from compliance.errors import UsageError
-from compliance.gate.config import Config
 from compliance.model import Result, case_key
 from compliance.options import Options
-from compliance.running.selection import Shard, name_filter
-from compliance.running.targets import LoadedOp, load_targets
+from compliance.project.config import Config
+from compliance.project.selection import Shard, name_filter
+from compliance.project.targets import LoadedOp, load_targets
 from compliance.running.worker import Task
 from opinfo import OpInfo
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from compliance.engine.execute import run_checks
+from compliance.checks.execute import run_checks
 from compliance.options import Options
 from opinfo import OpInfo, SampleInput
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, NoReturn, TextIO
 from compliance.errors import UsageError
 from compliance.model import Result, Status
 from compliance.options import Options
-from compliance.running.importing import users_traceback
+from compliance.project.importing import users_traceback
 
 if TYPE_CHECKING:
     from opinfo import OpInfo
@@ -89,7 +89,7 @@ def _serve(
 ) -> NoReturn:
     import torch
 
-    from compliance.engine.execute import run_checks
+    from compliance.checks.execute import run_checks
     from compliance.running.warm_up import warm_up_for
 
     torch.set_num_threads(1)

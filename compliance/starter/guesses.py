@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from compliance.engine.private import schemas_of
-from compliance.engine.signatures import body_of, takes_ctx
+from compliance.calls.signatures import body_of, takes_ctx
+from compliance.private import schemas_of
 
 SIZE = 4  # of every dimension but the first, so that most shapes fit together
 _TENSOR = "make({shape}{range})"

@@ -9,12 +9,12 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from compliance.gate import typed
+from compliance.project import toml_files
 
 
 def with_target(path: Path, target: str) -> str | None:
     """The file's new text, or None if its tables are written in a way that cannot be added to."""
-    text = typed.read_text(path) if path.exists() else ""
+    text = toml_files.read_text(path) if path.exists() else ""
     document = tomlkit.parse(text)
     table = _under("compliance", _under("tool", document))
     if table is None:
@@ -22,7 +22,7 @@ def with_target(path: Path, target: str) -> str | None:
         addition = tomlkit.dumps({"tool": {"compliance": {"targets": [target]}}})
         edited = document.as_string() + gap + addition
     else:
-        key = next((key for key in table if typed.clean(key) == "targets"), "targets")
+        key = next((key for key in table if toml_files.clean(key) == "targets"), "targets")
         if isinstance(table.get(key), list):
             table[key].append(target)
         else:
@@ -32,9 +32,9 @@ def with_target(path: Path, target: str) -> str | None:
         tomlkit.parse(edited)
     except TOMLKitError:
         return None
-    return typed.in_style_of(path, edited)
+    return toml_files.in_style_of(path, edited)
 
 
 def _under(name: str, table: Any) -> Any:
     keys = table if isinstance(table, Mapping) else ()
-    return next((table[key] for key in keys if typed.clean(key) == name), None)
+    return next((table[key] for key in keys if toml_files.clean(key) == name), None)

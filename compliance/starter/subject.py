@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from compliance.engine.private import schemas_of
 from compliance.errors import UsageError, unknown
-from compliance.running.importing import Importer
+from compliance.private import schemas_of
+from compliance.project.importing import Importer
 
 _BASES = (torch.nn.Module, torch.autograd.Function)
 _TAKEN = {"make", "samples", "call", "torch", "op", "OpInfo", "SampleInput", "Path", "sys", "runpy"}

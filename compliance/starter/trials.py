@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import torch
 
+from compliance.calls.structure import leaves
 from compliance.engine.isolation import isolated
-from compliance.engine.structure import leaves
 from compliance.engine.wording import first_line
 from compliance.starter.guesses import SIZE, Slot, forward_slots, slots_of
 from compliance.starter.subject import Subject

@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from compliance.checks import CHECKS
-from compliance.engine.execute import execution_order
+from compliance.checklist import CHECKS
+from compliance.checks.execute import execution_order
 from compliance.model import Finding, Result, case_key
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, Options
 from compliance.running.pool import run_tasks, usable_cores

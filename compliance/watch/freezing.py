@@ -17,9 +17,9 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.nn import Parameter
 
-from compliance.engine import builders
-from compliance.engine.private import before_compiling
-from compliance.engine.structure import Structure, contents_of, is_python_module_class
+from compliance.calls import builders
+from compliance.calls.structure import Structure, contents_of, is_python_module_class
+from compliance.private import before_compiling
 from compliance.watch.private import is_zero_without_memory
 from compliance.watch.reducing import (
     Reduced,

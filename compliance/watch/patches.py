@@ -17,10 +17,10 @@ import torch
 from torch.autograd import Function
 from torch.compiler import is_dynamo_compiling
 
-from compliance.engine import signatures
-from compliance.engine.private import function_class_of
+from compliance.calls import signatures
+from compliance.private import function_class_of
 from compliance.watch import private
-from compliance.watch.glances import Glance
+from compliance.watch.fingerprints import Glance
 from compliance.watch.private import dict_version
 from compliance.watch.recorder import Recorder
 from compliance.watch.scope import Scope

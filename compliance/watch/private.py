@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from compliance.engine.private import MODULE_INTERNALS, MODULE_REGISTRIES
+from compliance.private import MODULE_INTERNALS, MODULE_REGISTRIES
 
 _Returned = TypeVar("_Returned")
 _torch: Any = torch

@@ -12,7 +12,7 @@ from torch.nn import Module
 from compliance.engine.wording import first_line
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
 from compliance.watch import private
-from compliance.watch.glances import Glance, Shortcuts, glancer
+from compliance.watch.fingerprints import Glance, Shortcuts, glancer
 from compliance.watch.journal import Heading, Journal, Key, Page, Test
 from compliance.watch.scope import Scope
 from compliance.watch.shortcuts import any_call

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.nn import Module, Parameter
 
-from compliance.engine.builders import bare_module
-from compliance.engine.layouts import is_strided
-from compliance.engine.private import MODULE_COMPILED_CALL, MODULE_TABLES, set_math_bits
+from compliance.calls.builders import bare_module
+from compliance.calls.layouts import is_strided
+from compliance.private import MODULE_COMPILED_CALL, MODULE_TABLES, set_math_bits
 from compliance.watch import private
 
 Reduced = tuple[Any, ...]  # as `__reduce__` returns it

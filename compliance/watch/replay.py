@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from compliance.calls.structure import Structure, leaves
 from compliance.engine.sample import Sample
-from compliance.engine.structure import Structure, leaves
 from compliance.engine.subject import Subject
 from compliance.engine.wording import first_line
 from compliance.options import Options

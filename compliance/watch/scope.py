@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from compliance.errors import UsageError, located, unknown
-from compliance.running.importing import users_traceback
+from compliance.project.importing import users_traceback
 from compliance.watch import private
 
 _SPEC = re.compile(r"\w+::(\w+)?|[\w.]+(:[\w.]+)?")

@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Parameter
 
-from compliance.engine.structure import ATOMS
+from compliance.calls.structure import ATOMS
 from compliance.watch import private
 
 # Whether a call needs no glance. It keeps no tensor alive.

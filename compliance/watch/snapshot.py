@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from compliance.engine.structure import leaves
+from compliance.calls.structure import leaves
 from compliance.watch import private
 from compliance.watch.freezing import Freezer, Frozen, current_bytes
 

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.fx import Proxy
 from torch.nn import Module, Parameter
 
-from compliance.engine.structure import ATOMS, attributes
+from compliance.calls.structure import ATOMS, attributes
 from compliance.watch import private
 
 LAZY = "that initialise a lazy module"

@@ -8,9 +8,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from compliance.model import Finding, Report, Result
-from compliance.writers import markdown, repository, text, wording
-from compliance.writers.escaping import visible
+from compliance.diagnostics import text, wording
+from compliance.diagnostics.escaping import visible
+from compliance.model import Finding, Result
+from compliance.project import paths
+from compliance.report import Report
+from compliance.writers import markdown
 
 _SHOWN = 10  # GitHub drops a step's annotations past this many of one level
 _SUMMARY_BYTES = 1024 * 1024  # and the whole summary past this size
@@ -64,7 +67,7 @@ def _step_summary(report: Report, room: int) -> bytes:
 
 def _annotation(result: Result, finding: Finding) -> str:
     place: dict[str, object] = {}
-    if finding.file and (file := repository.relative_path(finding.file)):
+    if finding.file and (file := paths.from_repository(finding.file)):
         place["file"] = visible(file)
         if finding.line:
             place["line"] = finding.line

@@ -10,10 +10,11 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from compliance.model import Finding, Report, Result
+from compliance.diagnostics import text, wording
+from compliance.diagnostics.escaping import split_source, visible, visible_block
+from compliance.model import Finding, Result
+from compliance.report import Report
 from compliance.rules import RULES
-from compliance.writers import text, wording
-from compliance.writers.escaping import split_source, visible, visible_block
 
 
 def render(report: Report) -> str:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from compliance.errors import UsageError
-from compliance.model import FORMAT, Report, Result
+from compliance.model import FORMAT, Result
+from compliance.report import Report
 
 _KINDS = {str: "a string", int: "a whole number", bool: "true or false", float: "a number"}
 

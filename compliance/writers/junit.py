@@ -5,9 +5,10 @@ from __future__ import annotations
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from compliance.model import Report, Result, Status
-from compliance.writers import text, wording
-from compliance.writers.escaping import visible, visible_lines
+from compliance.diagnostics import text, wording
+from compliance.diagnostics.escaping import visible, visible_lines
+from compliance.model import Result, Status
+from compliance.report import Report
 
 # The element and its type attribute.
 _OUTCOMES: dict[Status, tuple[str, str]] = {

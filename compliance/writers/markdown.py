@@ -6,9 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from compliance.model import Report, Result, Status, case_key
-from compliance.writers import text, wording
-from compliance.writers.escaping import visible, visible_block
+from compliance.diagnostics import text, wording
+from compliance.diagnostics.escaping import visible, visible_block
+from compliance.model import Result, Status, case_key
+from compliance.report import Report
 
 _FINDING_SECTIONS = {"error": "Failures", "warning": "Warnings", "expected": "Expected failures"}
 _REASON_SECTIONS: dict[Status, str] = {

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from compliance.errors import UsageError, unknown
-from compliance.model import Report
-from compliance.writers import files
+from compliance.project import files
+from compliance.report import Report
 
 # Each name is a module here with `render(report) -> str`, imported only when it is asked for.
 FORMATS = {

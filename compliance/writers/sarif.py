@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from compliance.model import Finding, Report, Result, case_key
+from compliance.diagnostics import wording
+from compliance.diagnostics.escaping import visible, visible_block
+from compliance.model import Finding, Result, case_key
+from compliance.project import paths
+from compliance.report import Report
 from compliance.rules import RULES
-from compliance.writers import repository, wording
-from compliance.writers.escaping import visible, visible_block
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _TOOL = "composite-compliance"
@@ -117,7 +119,7 @@ def _uri(file: str | None) -> str:
     if not file:
         return _NO_FILE
     file = visible(file)
-    if relative := repository.relative_path(file):
+    if relative := paths.from_repository(file):
         return quote(relative)
     return Path(os.path.abspath(file)).as_uri()
 

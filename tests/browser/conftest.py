@@ -4,7 +4,7 @@ import shutil
 import pytest
 from selenium import webdriver
 
-from compliance.model import Report
+from compliance.report import Report
 from compliance.writers import html
 
 FLAGS = (

@@ -1,7 +1,7 @@
 import pytest
 
 from compliance import UsageError
-from compliance.running.selection import name_filter
+from compliance.project.selection import name_filter
 
 
 def test_descriptors_are_found_alone_and_in_collections_once_each(project):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import compliance
-from compliance.engine import private
+from compliance import private
 
 DEEPEST_ON_ONE_THREAD = 60
 

@@ -8,21 +8,21 @@ import pytest
 import torch
 
 import compliance
-from compliance.engine import shelf
+from compliance.calls import spill
 from opinfo import OpInfo, SampleInput
 
 
 @pytest.fixture
 def files(monkeypatch):
-    """Shelves every sample but the first, and gives the files that they went to."""
+    """Spills every sample but the first, and gives the files that they went to."""
     opened, real = [], tempfile.TemporaryFile
 
     def temporary_file(**options):
         opened.append(real(**options))
         return opened[-1]
 
-    monkeypatch.setattr(shelf, "MOST_BYTES_IN_MEMORY", 1)
-    monkeypatch.setattr(shelf, "FEWEST_BYTES_SHELVED", 1)
+    monkeypatch.setattr(spill, "MOST_BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(spill, "FEWEST_BYTES_SPILLED", 1)
     monkeypatch.setattr(tempfile, "TemporaryFile", temporary_file)
     return opened
 
@@ -36,27 +36,27 @@ def growing(make):
         yield SampleInput(make(size), make(size))
 
 
-def test_shelved_samples_give_the_same_report(files, monkeypatch):
+def test_spilled_samples_give_the_same_report(files, monkeypatch):
     op = OpInfo("op", faulty_from_four, growing)
-    shelved = compliance.run([op], checks=["all"])
+    spilled = compliance.run([op], checks=["all"])
     (file,) = files
     gc.collect()
     assert file.closed
     monkeypatch.undo()
-    assert shelved == compliance.run([op], checks=["all"])
-    assert (shelved.findings[0].rule, shelved.findings[0].sample) == ("mixed-inplace", 3)
+    assert spilled == compliance.run([op], checks=["all"])
+    assert (spilled.findings[0].rule, spilled.findings[0].sample) == ("mixed-inplace", 3)
 
 
 def test_small_samples_need_no_file(files, monkeypatch):
-    monkeypatch.setattr(shelf, "FEWEST_BYTES_SHELVED", 1024)
+    monkeypatch.setattr(spill, "FEWEST_BYTES_SPILLED", 1024)
     assert compliance.run([OpInfo("op", torch.mul, growing)]).ok
     assert not files
 
 
-def test_shelved_tensors_keep_their_layout_and_shared_memory(files):
+def test_spilled_tensors_keep_their_layout_and_shared_memory(files):
     base = torch.randn(4, 5, dtype=torch.complex64)
     tensors = [base[1:, ::2].T, base.conj(), base.conj().imag, torch.arange(3).expand(2, 3)]
-    kept = shelf.Shelf()
+    kept = spill.SpillStore()
     kept.keep([base])
     for group in (tensors[:2], tensors[2:], tensors):  # the last has one storage under two dtypes
         copies = kept.keep(group)

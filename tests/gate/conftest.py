@@ -1,9 +1,9 @@
 import pytest
 import tomlkit
 
-from compliance.gate.config import find_config
 from compliance.gate.verdicts import Gate
 from compliance.model import Finding, Result
+from compliance.project.config import find_config
 from opinfo import OpInfo
 
 ENTRY = {"op": "bce", "check": "backward", "rule": "mixed-inplace", "reason": "old"}

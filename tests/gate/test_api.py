@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import compliance
-from compliance.running.targets import rerun_targets
+from compliance.project.targets import rerun_targets
 from opinfo import OpInfo, SampleInput
 
 

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from compliance import UsageError
-from compliance.gate.config import find_config
 from compliance.options import Tolerance
+from compliance.project.config import find_config
 
 ENTRY = '[[expected]]\nop = "bce"\ncheck = "backward"\nrule = "item"\nreason = "why"\n'
 

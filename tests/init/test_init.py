@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import compliance
 from compliance.cli.init import init
-from compliance.gate.config import find_config
+from compliance.project.config import find_config
 
 OPS = """
 from typing import Literal, Optional

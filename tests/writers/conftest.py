@@ -1,6 +1,7 @@
 import pytest
 
-from compliance.model import Finding, Report, Result
+from compliance.model import Finding, Result
+from compliance.report import Report
 
 
 class Build:

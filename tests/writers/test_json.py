@@ -26,7 +26,7 @@ def test_a_report_fits_the_schema_and_comes_back_equal(request, fixture, encodin
 
 def test_the_schema_keeps_up_with_the_records():
     result, finding = SCHEMA["$defs"]["result"], SCHEMA["$defs"]["finding"]
-    for record, schema in (model.Report, SCHEMA), (model.Result, result), (model.Finding, finding):
+    for record, schema in (model.Run, SCHEMA), (model.Result, result), (model.Finding, finding):
         fields = dataclasses.fields(record)
         required = {field.name for field in fields if field.default is dataclasses.MISSING}
         assert set(schema["properties"]) - {"format"} == {field.name for field in fields}

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from compliance.errors import UsageError
-from compliance.writers import files, outputs
+from compliance.project import files
+from compliance.writers import outputs
 
 
 def listing():

@@ -7,8 +7,8 @@ import pytest
 from expecttest import assert_expected_inline
 from rich.console import Console
 
+from compliance.diagnostics import text
 from compliance.model import Finding
-from compliance.writers import text
 
 
 def test_whole_report(every_status):

@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
-from compliance.engine import private, wording
-from compliance.engine.comparison import except_overflow
+from compliance import private
+from compliance.engine import wording
 from compliance.engine.sample import Sample, bits
+from compliance.numerics.comparison import except_overflow
 from subclasses import location
 from subclasses.location import Place
-from subclasses.recorder import Event, Lead, Log, Recorder, is_raw_read
+from subclasses.recorder import Event, Log, Recorder, SuspectWrite, is_raw_read
 from subclasses.wrapper import wrap
 
 _ALWAYS_WRAPPED = -1  # as origins: a tensor that is wrapped in every mix derives from all inputs
@@ -31,7 +32,7 @@ class Observation:
     """What one mixed run showed. It holds no tensor, so it is cheap to keep."""
 
     events: Sequence[Event] = ()
-    leads: Sequence[Lead] = ()
+    suspects: Sequence[SuspectWrite] = ()
     trace: Sequence[str] = ()
     uses_scratch: bool = False  # a written plain tensor met a wrapper, or a plain one was returned
     mismatch: Mismatch | None = None
@@ -43,7 +44,7 @@ class EarlierPhaseFailed(Exception):
     """The run never reached this phase. The earlier phase's check reports why."""
 
 
-class Branch(abc.ABC):
+class Scenario(abc.ABC):
     """A mix is a mask over `sources`: the sample's tensors, then the cotangents or tangents."""
 
     def __init__(self, sample: Sample, sources: int, main: bool) -> None:
@@ -51,7 +52,7 @@ class Branch(abc.ABC):
         self.sources = sources
         self.forced = sample.mutated & sample.mixable  # wrapped whenever anything is
         self.main = main
-        self.is_one_of_many = not main  # the number of such branches grows with the tensors
+        self.is_one_of_many = not main  # the number of such scenarios grows with the tensors
         self.has_stand_in = False
         self.observations: dict[tuple[int, bool], Observation] = {}
         self._reference: Log | None = None
@@ -59,11 +60,11 @@ class Branch(abc.ABC):
     @property
     @abc.abstractmethod
     def label(self) -> Hashable:
-        """What tells this branch from the check's others."""
+        """What tells this scenario from the check's others."""
 
     @abc.abstractmethod
     def describe(self) -> str | None:
-        """How the branch departs from the sample, such as "only `x` requires grad"."""
+        """How the scenario departs from the sample, such as "only `x` requires grad"."""
 
     @abc.abstractmethod
     def run(self, mix: int, *, scratch: bool = False, alone: bool = False) -> Log:
@@ -77,7 +78,7 @@ class Branch(abc.ABC):
         return self.sample.names[index]
 
     def stand_in(self) -> Sequence[Any] | None:
-        """Another branch's plain values, which this one should repeat, if `has_stand_in`.
+        """Another scenario's plain values, which this one should repeat, if `has_stand_in`.
 
         Freezing an input changes no value. An all-wrapped run that gives these needs no plain run.
         """
@@ -98,7 +99,7 @@ class Branch(abc.ABC):
 
     @property
     def plain_error(self) -> Exception | None:
-        """Why the branch fails on plain tensors. Any finished mixed run shows that it does not."""
+        """Why it fails on plain tensors. Any finished mixed run shows that it does not."""
         if any(not seen.stopped for seen in self.observations.values()):
             return None
         return self.reference.error
@@ -211,7 +212,7 @@ def _observation_of(
 ) -> Observation:
     uses_scratch = log.meets_scratch or torch.Tensor in map(type, log.value or ())
     stopped = log.error is not None
-    return Observation(events, log.leads, log.trace, uses_scratch, mismatch, stopped, unseen)
+    return Observation(events, log.suspects, log.trace, uses_scratch, mismatch, stopped, unseen)
 
 
 def parts_of(mask: int, *, alone_too: bool = True) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from compliance.engine.private import MODULE_TABLES
+from compliance.private import MODULE_TABLES
 
 # Takes the tensors, and the copies made so far by the id of their originals.
 Builder = Callable[[Sequence[torch.Tensor], dict[int, Any]], Any]

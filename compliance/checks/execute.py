@@ -3,36 +3,26 @@
 from __future__ import annotations
 
 import importlib
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
-import opinfo.adapter
-import opinfo.descriptor
-import opinfo.private
-import opinfo.samples
-from compliance import checks as checks_package
-from compliance.checks import CHECKS
+from compliance.calls import signatures
+from compliance.calls.captured import restoring_captured
+from compliance.calls.structure import Structure
+from compliance.checklist import CHECKS
 from compliance.checks.base import Check, PlainFailure, Skip
-from compliance.engine import signatures, wording
-from compliance.engine.captured import restoring_captured
+from compliance.engine import wording
 from compliance.engine.isolation import isolated
 from compliance.engine.mixing import TooManyTensors
 from compliance.engine.sample import Sample
-from compliance.engine.structure import Structure
 from compliance.engine.subject import Subject
 from compliance.engine.tally import Tally
 from compliance.errors import UsageError
 from compliance.model import Result
 from compliance.options import Options
 from opinfo import DescriptorError, OpInfo, SampleInput
-from subclasses import location
-
-location.hide(os.path.dirname(checks_package.__path__[0]) + os.sep)
-for _module in (opinfo.adapter, opinfo.descriptor, opinfo.private, opinfo.samples):
-    location.hide(str(_module.__file__))
 
 
 def checks_for(op: OpInfo, selected: Sequence[str] | None) -> tuple[str, ...]:

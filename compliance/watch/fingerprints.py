@@ -9,7 +9,7 @@ from weakref import ref
 
 from torch import Tensor
 
-from compliance.engine.structure import ATOMS
+from compliance.calls.structure import ATOMS
 from compliance.watch import private
 from compliance.watch.private import has_function_mode, own_values
 from compliance.watch.shortcuts import TENSOR_TYPES, Shortcut, no_shortcut, shortcut_to

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast, get_args
 
 from compliance.errors import UsageError, located, unknown
-from compliance.gate import typed
 from compliance.model import Severity
 from compliance.options import Options, Tolerance, check_names, dtype_name, rule_name
+from compliance.project import toml_files
+from compliance.project.paths import shown
 
 Value = TypeVar("Value")
 
@@ -43,15 +44,15 @@ def find_config(start: Path | None = None) -> Config:
 
 
 def _read(path: Path) -> Config:
-    with located(typed.shown(path)):
-        document = typed.parse(typed.read_text(path))
+    with located(shown(path)):
+        document = toml_files.parse(toml_files.read_text(path))
         sections = [
             section for tools in _named("tool", document) for section in _named("compliance", tools)
         ]
         if len(sections) > 1:
             raise UsageError("[tool.compliance] is given twice")
         with located("[tool.compliance]"):
-            settings = typed.table(sections[0] if sections else {}, _READERS)
+            settings = toml_files.table(sections[0] if sections else {}, _READERS)
             for key, value in settings.items():
                 with located(key):
                     settings[key] = _READERS[key](value)
@@ -61,7 +62,7 @@ def _read(path: Path) -> Config:
 def _named(name: str, table: object) -> list[object]:
     """The values under any spelling of `name`. Other tools' keys are not ours to judge."""
     items = table.items() if isinstance(table, Mapping) else ()
-    return [value for key, value in items if typed.clean(key) == name]
+    return [value for key, value in items if toml_files.clean(key) == name]
 
 
 def _words(value: object) -> tuple[str, ...]:
@@ -72,13 +73,13 @@ def _words(value: object) -> tuple[str, ...]:
 
 
 def _severity(value: object) -> Severity:
-    if (level := typed.clean(str(value))) not in get_args(Severity):
+    if (level := toml_files.clean(str(value))) not in get_args(Severity):
         raise UsageError(unknown("severity", value, get_args(Severity)))
     return cast(Severity, level)
 
 
 def _tolerance(value: object) -> Tolerance:
-    bounds = typed.table(value, ("rtol", "atol"))
+    bounds = toml_files.table(value, ("rtol", "atol"))
     for name in ("rtol", "atol"):
         if name not in bounds:
             raise UsageError(f"`{name}` is required")
@@ -91,7 +92,7 @@ def _by_name(
     value: object, name_of: Callable[[str], str], read: Callable[[object], Value]
 ) -> dict[str, Value]:
     values: dict[str, Value] = {}
-    for key, item in typed.table(value).items():
+    for key, item in toml_files.table(value).items():
         name = name_of(key)
         if name in values:
             raise UsageError(f"`{name}` is given twice")

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from compliance.engine import private
+from compliance import private
 from subclasses.location import Site
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)

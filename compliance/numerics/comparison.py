@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from compliance.engine import layouts
-from compliance.engine.structure import ATOMS
+from compliance.calls import layouts
+from compliance.calls.structure import ATOMS
 from compliance.options import Tolerance
 from subclasses.wrapper import Wrapper, unwrap
 

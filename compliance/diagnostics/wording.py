@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from compliance.checks import CHECKS
-from compliance.model import Finding, Report, Result, Status
-from compliance.writers.escaping import visible
+from compliance.checklist import CHECKS
+from compliance.diagnostics.escaping import visible
+from compliance.model import Finding, Result, Run, Status
 
 # Worst first.
 STATUSES: tuple[Status, ...] = (
@@ -71,14 +71,14 @@ def needs_reason(result: Result) -> bool:
     return bool(result.reason) or not explained
 
 
-def caveat(report: Report) -> str | None:
+def caveat(report: Run) -> str | None:
     """Why the gate fails whatever the results say."""
     if not report.complete:
         return "the report is incomplete: the run stopped before every check had finished"
     return None if report.results else "nothing was checked"
 
 
-def tally(report: Report) -> str:
+def tally(report: Run) -> str:
     """Such as "1 failed, 5 passed, 2 warnings"."""
     counts = Counter(result.status for result in report.results)
     parts = [
@@ -91,7 +91,7 @@ def tally(report: Report) -> str:
     return ", ".join(parts) or "no results"
 
 
-def scope(report: Report) -> str:
+def scope(report: Run) -> str:
     """Such as "3 ops, torch 2.13.0, seed 0"."""
     ops = plural(len({result.op for result in report.results}), "op")
     shard = f", shard {report.shard}" if report.shard else ""

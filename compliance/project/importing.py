@@ -15,11 +15,10 @@ from pathlib import Path
 from types import ModuleType
 
 from compliance.errors import UsageError
-from compliance.gate.typed import shown
+from compliance.project.paths import NOT_SOURCES, shown
 
 _PACKAGES = ("compliance", "opinfo", "subclasses")
 _INSTALLED_IN = Path(__file__).resolve().parents[2]
-_NOT_SOURCES = {"__pycache__", "build", "dist", "node_modules", "site-packages"}
 _SCRIPTS = {"__main__.py", "conftest.py", "noxfile.py", "setup.py"}
 
 
@@ -48,7 +47,7 @@ def python_files(folder: Path) -> Iterator[Path]:
             continue
         if path.is_dir():
             environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
-            if not (environment or path.is_symlink() or path.name in _NOT_SOURCES):
+            if not (environment or path.is_symlink() or path.name in NOT_SOURCES):
                 yield from python_files(path)
         elif path.suffix == ".py" and path.name not in _SCRIPTS:
             yield path

@@ -15,8 +15,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from compliance.checks.calculus.maps import Map, axis
-from compliance.checks.calculus.slopes import (
+from compliance.numerics.maps import Map, axis
+from compliance.numerics.slopes import (
     ATOL,
     OPEN,
     Differences,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from compliance.engine import private
+from compliance import private
 from subclasses.private import storage_id
 
 # By the id of a storage: a copy of a tensor that lies in it, made with the whole storage.

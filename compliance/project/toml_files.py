@@ -4,19 +4,11 @@ from __future__ import annotations
 
 import codecs
 import functools
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from compliance.errors import UsageError, unknown
-
-
-def shown(path: Path) -> str:
-    """A path as messages print it: relative, if it is in or just above the working directory."""
-    here = Path.cwd()
-    nearby = path.is_relative_to(here) or here.is_relative_to(path.parent)
-    return Path(os.path.relpath(path) if nearby else path).as_posix()
 
 
 def read_text(path: Path) -> str:

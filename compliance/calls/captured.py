@@ -13,8 +13,9 @@ from typing import Any
 
 import torch
 
-from compliance.engine import private, signatures
-from compliance.engine.structure import Structure, contents_of
+from compliance import private
+from compliance.calls import signatures
+from compliance.calls.structure import Structure, contents_of
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import types
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import IO, Any
 
 import torch
@@ -134,3 +135,28 @@ def before_compiling(value: Any) -> Any:
 def function_class_of(node: Any) -> Any:
     """The custom `autograd.Function` behind an autograd node, if it has one."""
     return getattr(node, "_forward_cls", None)
+
+
+# The node that `once_differentiable` puts behind a gradient.
+REFUSING_NODE = "torch::autograd::Error"
+
+
+def recording_views() -> AbstractContextManager[Any]:
+    """Makes each view remember the operators that made it, and not only its strides."""
+    manager: AbstractContextManager[Any] = _torch.autograd._force_original_view_tracking(True)
+    return manager
+
+
+def without_subclass_overrides() -> AbstractContextManager[Any]:
+    manager: AbstractContextManager[Any] = _torch._C.DisableTorchFunctionSubclass()
+    return manager
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The tensor that this one is a view of."""
+    return tensor._base
+
+
+def replay_view(view: Any, new_base: torch.Tensor) -> torch.Tensor:
+    replayed: torch.Tensor = view._view_func_unsafe(new_base)
+    return replayed

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from rich.cells import cell_len
 from rich.text import Text
 
-from compliance.model import Finding, Report, Result, Status
-from compliance.writers import wording
-from compliance.writers.escaping import split_source, visible, visible_lines
+from compliance.diagnostics import wording
+from compliance.diagnostics.escaping import split_source, visible, visible_lines
+from compliance.model import Finding, Result, Run, Status
 
 _STYLES = {
     "warning": "bold yellow",
@@ -24,7 +24,7 @@ _OPS_NAMED = 6  # in a group of results with one reason
 _QUIET: tuple[Status, ...] = ("skipped", "passed", "xfailed")
 
 
-def render(report: Report) -> str:
+def render(report: Run) -> str:
     """The whole report. What fails the gate comes last, next to the summary."""
     return styled(report).plain
 
@@ -42,13 +42,13 @@ def render_finding(result: Result, finding: Finding) -> str:
     return _diagnostic(result, finding).plain
 
 
-def summary(report: Report) -> str:
+def summary(report: Run) -> str:
     """One line with the counts."""
     line = f"{wording.tally(report)} ({wording.scope(report)})"
     return line if report.complete else f"incomplete: {line}"
 
 
-def styled(report: Report) -> Text:
+def styled(report: Run) -> Text:
     """`render` in colour."""
     blocks = [
         _lines(_group(status, *group) for group in wording.by_reason(report.results, status))

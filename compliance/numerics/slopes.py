@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from compliance.checks.calculus.maps import Map, axis
+from compliance.numerics.maps import Map, axis
 
 RTOL, ATOL = 1e-3, 1e-5  # those of torch's gradcheck
 OPEN = 1e150  # stands for no bound; unlike infinity it can be multiplied by 0

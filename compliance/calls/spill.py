@@ -12,13 +12,14 @@ from typing import IO
 
 import torch
 
-from compliance.engine import layouts, private
+from compliance import private
+from compliance.calls import layouts
 
 MOST_BYTES_IN_MEMORY = 32 << 20
-FEWEST_BYTES_SHELVED = 1 << 20  # below this, reading a file is much slower than copying
+FEWEST_BYTES_SPILLED = 1 << 20  # below this, reading a file is much slower than copying
 
 
-class Shelf:
+class SpillStore:
     def __init__(self) -> None:
         self._bytes_in_memory = 0
         self._file: IO[bytes] | None = None
@@ -28,7 +29,7 @@ class Shelf:
         tensors = [tensor.detach() for tensor in tensors]
         if all(map(layouts.is_ordinary, tensors)):
             size = sum(tensor.untyped_storage().nbytes() for tensor in tensors)
-            if size >= FEWEST_BYTES_SHELVED and self._bytes_in_memory >= MOST_BYTES_IN_MEMORY:
+            if size >= FEWEST_BYTES_SPILLED and self._bytes_in_memory >= MOST_BYTES_IN_MEMORY:
                 # No room on disk, or one storage under two dtypes, which torch cannot save.
                 with contextlib.suppress(OSError, RuntimeError):
                     return self._write(tensors)

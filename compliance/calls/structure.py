@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from compliance.engine import private
-from compliance.engine.builders import (
+from compliance import private
+from compliance.calls.builders import (
     NEW_TABLES,
     Builder,
     bare_module,

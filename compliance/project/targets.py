@@ -12,9 +12,9 @@ from pathlib import Path
 from types import ModuleType
 
 from compliance.errors import UsageError, located, unknown
-from compliance.gate.config import Config
-from compliance.gate.typed import shown
-from compliance.running.importing import Importer, python_files
+from compliance.project.config import Config
+from compliance.project.importing import Importer, python_files
+from compliance.project.paths import shown
 from opinfo import DescriptorError, OpInfo
 from opinfo.adapter import as_opinfo
 

@@ -1,0 +1,39 @@
+"""The table of checks. It imports no torch; each check's module loads when it first runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class CheckInfo:
+    """A row of the table. The module `compliance.checks.<name>` holds the class, as `CHECK`."""
+
+    name: str
+    summary: str
+    by_default: bool = False
+    declared_by: tuple[str, ...] = ()  # also on by default for an op that sets one of these fields
+
+
+_TABLE = (
+    CheckInfo("forward", "the op, with its inputs mixed plain and wrapped", by_default=True),
+    CheckInfo("backward", "its backward, with cotangents mixed too", by_default=True),
+    CheckInfo("forward_ad", "its forward-mode derivative, with tangents mixed too", True),
+    CheckInfo("double_backward", "backward with create_graph=True, and the second backward"),
+    CheckInfo("gradcheck", "reverse and forward mode against finite differences"),
+    CheckInfo("gradgradcheck", "second derivatives against finite differences"),
+    CheckInfo(
+        "variants",
+        "the in-place, out= and method forms against the op",
+        declared_by=("inplace_variant", "out_variant", "method_variant"),
+    ),
+    CheckInfo("reference", "the op against `ref`, on each declared dtype", declared_by=("ref",)),
+    CheckInfo("errors", "calls that must raise, plain or wrapped", declared_by=("error_inputs",)),
+    CheckInfo("subgradients", "pinned derivatives, in both modes", declared_by=("subgradients",)),
+    CheckInfo("mutation", "forward and backward leave inputs and cotangents unchanged"),
+    CheckInfo("view_replay", "outputs that are views replay onto a new base"),
+    CheckInfo("torch_function", "a __torch_function__ subclass gets the plain result"),
+    CheckInfo("samples", "every optional argument is passed, and makes a difference"),
+)
+
+CHECKS = {check.name: check for check in _TABLE}

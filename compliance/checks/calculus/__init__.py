@@ -1,1 +1,0 @@
-"""Judges derivatives against finite differences. It knows tensors, and nothing of checks."""

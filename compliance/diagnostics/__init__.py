@@ -1,0 +1,1 @@
+"""How results read in words, for the terminal and for every format."""

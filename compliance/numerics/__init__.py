@@ -1,0 +1,1 @@
+"""Compares values, and judges derivatives against finite differences."""
