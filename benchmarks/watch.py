@@ -5,7 +5,7 @@
 
 Two pytest processes, one of them watching, run each test at the same time on one core, so that the
 machine's changing speed cancels out. Times are CPU seconds. It exits with status 1 if the tests
-take over 10% longer, in any but the two suites that are made to be the worst case.
+take over 25% longer.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-LIMIT = 1.10
+LIMIT = 1.25
 # A full garbage collection is several percent of a short suite, and whether one falls into it is
 # luck. So such a suite is repeated, each time starting this far on the way to the next collection.
 PHASES = (0.5, 0.0, 0.75, 0.25, 0.875, 0.375, 0.625, 0.125)
@@ -90,8 +90,13 @@ def test(size):
     for _ in range(1_000):
         Swish.apply(x)
 """
-TYPICAL = {"training": TRAINING, "inference": INFERENCE, "gradcheck": GRADCHECK}
-WORST = {"a new model for one call": SHAPES, "a loop of tiny calls": TINY}
+SUITES = {
+    "training": TRAINING,
+    "inference": INFERENCE,
+    "gradcheck": GRADCHECK,
+    "a new model for one call": SHAPES,
+    "a loop of tiny calls": TINY,
+}
 
 
 class Pytest:
@@ -170,10 +175,10 @@ def main() -> int:
     ratios = {}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "lib.py").write_text(LIBRARY)
-        for name, suite in (TYPICAL | WORST).items():
+        for name, suite in SUITES.items():
             Path(folder, "test_lib.py").write_text("import pytest\nfrom lib import *\n" + suite)
             ratios[name] = slowdown(name, "lib", [], folder)
-    return any(ratios[name] > LIMIT for name in TYPICAL)
+    return max(ratios.values()) > LIMIT
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelled name
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        if _HOMES[name] == "api":  # on an old torch, importing the engine ends in a traceback
+        if _HOMES[name] in ("api", "plugin.parametrize"):  # or the import may end in a traceback
             import_module(f"{__name__}.project.devices").require_supported_torch()
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 

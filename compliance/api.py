@@ -8,15 +8,17 @@ from typing import Any
 
 import torch
 
-from compliance.checks.execute import checks_for, describe_call, run_checks
+from compliance.calls import signatures
+from compliance.calls.walk import Walk
 from compliance.errors import UsageError
-from compliance.gate.verdicts import Gate
-from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, check_names, dtype_name
+from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
 from compliance.project.config import find_config
-from compliance.project.devices import available_device, require_supported_torch
-from compliance.project.targets import require_distinct_names, rerun_targets
+from compliance.project.devices import require_supported_torch, setting_of
+from compliance.project.targets import descriptors, rerun_targets
 from compliance.report import ComplianceError, Report
-from opinfo import OpInfo
+from compliance.running.runner import Runner
+from compliance.running.settings import Settings
+from opinfo import OpInfo, SampleInput
 from opinfo.adapter import as_opinfo
 
 
@@ -38,13 +40,14 @@ def check(
     """
     require_supported_torch()
     _require_call(fn, args, kwargs)
-    if isinstance(mutates, str) or not isinstance(mutates, Iterable):
-        mutates = (mutates,)
-    op, device, dtype = describe_call(
-        fn, tuple(args), dict(kwargs or {}), name=name, mutates=mutates
-    )
+    sample = SampleInput(*args, **(kwargs or {}))
+    op = OpInfo(name or signatures.name_of(fn), fn, lambda _: [sample], mutates=mutates)
+    tensors = Walk([*sample.args, *sample.kwargs.values(), fn]).tensors
+    if any(map(torch.nn.parameter.is_lazy, tensors)):
+        raise UsageError(f"{op.name} has uninitialised parameters: call it once before the check")
+    device, dtype = setting_of([tensor for tensor in tensors if not tensor.is_meta])
     # One call is only a part of what an op does, so it cannot show that a fault is gone.
-    return _report([op], checks, partial=True, device=device, dtype=dtype, mixing=mixing, seed=seed)
+    return _report([op], True, checks=checks, device=device, dtype=dtype, mixing=mixing, seed=seed)
 
 
 def assert_compliant(
@@ -84,37 +87,11 @@ def run(
     `expected_failures` names a file to read in place of the project's expected-failures.toml.
     """
     require_supported_torch()
-    path = None if expected_failures is None else Path(expected_failures)
-    if path and not path.exists():
-        raise UsageError(f"{path}: no such file")
-    return _report(
-        descriptors(ops),
-        checks,
-        path,
-        partial=sample is not None,
-        device=available_device(device),
-        dtype=dtype_name(dtype),
-        seed=seed,
-        sample=sample,
-        search=search,
-        mixing=mixing,
-    )
-
-
-def descriptors(ops: object) -> list[OpInfo]:
-    """One descriptor or many, validated, each once."""
-    many = isinstance(ops, Iterable) and not isinstance(ops, str | torch.Tensor)
-    items = list(ops) if many else [ops]  # type: ignore[call-overload]
-    found: dict[int, tuple[OpInfo, str]] = {}
-    for index, item in enumerate(items):
-        if (op := as_opinfo(item)) is None:
-            hint = "; to check a function, use compliance.check(fn, args)" * callable(item)
-            raise UsageError(f"ops must be OpInfo descriptors, not {type(item).__name__}{hint}")
-        found.setdefault(id(item), (op, f"ops[{index}]"))
-    if not found:
-        raise UsageError("ops is empty: there is nothing to check")
-    require_distinct_names(found.values())
-    return [op for op, _ in found.values()]
+    if expected_failures is not None and not Path(expected_failures).exists():
+        raise UsageError(f"{expected_failures}: no such file")
+    given = {"checks": checks, "device": device, "dtype": dtype, "seed": seed, "sample": sample}
+    more = {"search": search, "mixing": mixing, "expected_failures": expected_failures}
+    return _report(descriptors(ops), False, **given, **more)
 
 
 def _require_call(fn: object, args: object, kwargs: object) -> None:
@@ -135,22 +112,7 @@ def _require_call(fn: object, args: object, kwargs: object) -> None:
         raise UsageError(f"kwargs must be a dict of keyword arguments, not {type(kwargs).__name__}")
 
 
-def _report(
-    ops: Sequence[OpInfo],
-    checks: Iterable[str] | None,
-    path: Path | None = None,
-    *,
-    partial: bool,
-    **chosen: Any,
-) -> Report:
-    config = find_config()
-    options = config.options(**chosen)
-    selected = config.checks if checks is None else check_names(checks)
-    gate = Gate(config, ops, path, partial=partial)
-    targets = rerun_targets(ops)
-    results = []
-    for op in ops:
-        names = checks_for(op, selected)
-        by_check = {r.check: r for r in run_checks(op, names, options, targets.get(op))}
-        results += [gate.judge(by_check[name]) for name in names]
-    return Report(torch=str(torch.__version__), seed=options.seed, results=tuple(results))
+def _report(ops: Sequence[OpInfo], partial: bool, **given: Any) -> Report:
+    settings = Settings.read(given, find_config(), "", Path.cwd())
+    runner = Runner(settings, ops, partial=partial)
+    return runner.settle(runner.run(runner.tasks(rerun_targets(ops)))).report(settings.options.seed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -37,3 +38,19 @@ _TABLE = (
 )
 
 CHECKS = {check.name: check for check in _TABLE}
+
+
+def checks_for(op: object, selected: Sequence[str] | None) -> tuple[str, ...]:
+    """The selected checks, or else the default ones and those that the descriptor declares."""
+    if selected is not None:
+        return tuple(selected)
+    return tuple(
+        check.name
+        for check in CHECKS.values()
+        if check.by_default or any(getattr(op, f, None) is not None for f in check.declared_by)
+    )
+
+
+def execution_order(checks: Sequence[str]) -> tuple[str, ...]:
+    """`backward` goes first: it makes most of the runs that `forward` needs."""
+    return tuple(sorted(checks, key=lambda check: check != "backward"))

@@ -62,17 +62,6 @@ def words(typed: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def reason_to_accept(accept: bool, reason: str | None, prefix: str) -> str | None:
-    """The reason, if the run accepts faults. The two flags start with `prefix`."""
-    if accept and not (reason and reason.strip()):
-        raise UsageError(
-            f"{prefix}accept needs {prefix}reason TEXT, to say why the faults are expected"
-        )
-    if reason is not None and not accept:
-        raise UsageError(f"{prefix}reason is used only with {prefix}accept")
-    return reason and reason.strip()
-
-
 def check_name(typed: str) -> str:
     """The check that a person means by `typed`."""
     name = "_".join(str(typed).lower().replace("-", " ").split())
@@ -85,8 +74,8 @@ def check_names(typed: str | Iterable[str]) -> tuple[str, ...]:
     """The checks named by a list or by "a,b", in the table's order. "all" names every one."""
     if not isinstance(typed, Iterable):
         raise UsageError(f"checks must be a list of names, not {typed!r}")
-    given = typed.split(",") if isinstance(typed, str) else [str(word) for word in typed]
-    given = [word.strip() for word in given if word.strip()]
+    listed = [typed] if isinstance(typed, str) else map(str, typed)
+    given = [word.strip() for word in ",".join(listed).split(",") if word.strip()]
     if not given:
         raise UsageError("no check is selected")
     names = {check_name(word) for word in given if word.lower() != "all"}

@@ -1,22 +1,50 @@
-"""Every private torch API that this package uses."""
+"""Every private torch API that the checks use.
+
+Each is looked up on import, where `require_supported_torch` turns a missing one into one line.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
+import itertools
+import sys
 import types
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
 import torch
+import torch.utils._device
 import torch.utils.deterministic
 
 _C: Any = torch._C
 _torch: Any = torch
+_Tensor: Any = torch.Tensor
 _determinism: Any = torch.utils.deterministic
 
 set_grad_enabled = _C._set_grad_enabled
+without_function_modes = _C.DisableTorchFunction
+without_subclass_overrides = _C.DisableTorchFunctionSubclass
+# Makes each view remember the operators that made it, and not only its strides.
+recording_views = functools.partial(_torch.autograd._force_original_view_tracking, True)
+replay_view = _Tensor._view_func_unsafe
+base_of: Callable[[torch.Tensor], torch.Tensor | None] = _Tensor._base.__get__
+# `forward_ad.make_dual`, minus `load_jvp_decompositions`.
+make_dual = functools.partial(_torch._make_dual, level=0)
+unpack_dual = functools.partial(_torch._unpack_dual, level=0)
+OPERATOR_TYPES = (_torch._ops.OpOverload, _torch._ops.OpOverloadPacket)
+_run_backward = _torch.autograd.graph._engine_run_backward
+_no_dispatch = _C._disabled_torch_dispatch_impl
+_version = _Tensor._version.__get__
+_set_deterministic = _C._set_deterministic_algorithms
+_set_conj, _set_neg = _C._set_conj, _C._set_neg
+_function_modes = _torch.overrides._get_current_function_mode_stack
+_push_function_mode, _pop_function_mode = _torch.overrides._push_mode, _torch.overrides._pop_mode
+_default_device = _torch._GLOBAL_DEVICE_CONTEXT
+
+# The node that `once_differentiable` puts behind a gradient.
+REFUSING_NODE = "torch::autograd::Error"
 # Where a module keeps what users know as its attributes.
 MODULE_REGISTRIES = ("_parameters", "_buffers", "_modules")
 MODULE_COMPILED_CALL = "_compiled_call_impl"  # what `Module.compile` sets
@@ -24,37 +52,67 @@ MODULE_INTERNALS = vars(torch.nn.Module())  # in the order that `__init__` sets 
 # Every module has over a dozen, of hooks and members, and nearly all are empty.
 MODULE_TABLES = {name: type(v) for name, v in MODULE_INTERNALS.items() if isinstance(v, dict | set)}
 
+Setting = tuple[Callable[[], Any], Callable[[Any], object]]  # how to read it, and how to set it
 
-def gradients(
+
+def _flags(*names: str) -> list[Setting]:
+    """Those that this torch has. `torch.backends` refuses to set them once they are frozen."""
+    pairs = ((getattr(_C, f"_get_{n}", None), getattr(_C, f"_set_{n}", None)) for n in names)
+    return [(read, write) for read, write in pairs if read and write]
+
+
+# Setting an older switch also sets the newer ones, so the order matters.
+MATMUL_PRECISION, CUDNN_TF32 = _flags("float32_matmul_precision", "cudnn_allow_tf32")
+FLOAT32_PRECISIONS: list[Setting] = [
+    (functools.partial(read, *where), functools.partial(write, *where))
+    for read in filter(None, [getattr(_C, "_get_fp32_precision_getter", None)])
+    for write in [_C._set_fp32_precision_setter]
+    for where in [
+        ("generic", "all"),
+        *itertools.product(("cuda", "mkldnn"), ("all", "matmul", "conv", "rnn")),
+    ]
+]
+(CUDNN_ENABLED,) = _flags("cudnn_enabled")
+BACKEND_FLAGS = _flags(
+    *("cudnn_benchmark", "cudnn_deterministic", "mkldnn_enabled", "mkldnn_deterministic"),
+    *("nnpack_enabled", "qengine", "warnAlways", "cublas_allow_fp16_accumulation"),
+)
+
+
+def function_modes() -> tuple[Any, ...]:
+    """The default device, which is one of them, and then the modes that are on."""
+    default = getattr(_default_device, "device_context", None)
+    return default, torch.utils._device.CURRENT_DEVICE, *_function_modes()
+
+
+def set_function_modes(state: tuple[Any, ...]) -> None:
+    _default_device.device_context, torch.utils._device.CURRENT_DEVICE, *modes = state
+    for _ in _function_modes():
+        _pop_function_mode()
+    for mode in modes:
+        _push_function_mode(mode)
+
+
+def run_backward(
     outputs: Sequence[torch.Tensor],
     inputs: Sequence[torch.Tensor],
     cotangents: Sequence[torch.Tensor],
     *,
-    retain_graph: bool = True,
-    create_graph: bool = False,
-) -> tuple[torch.Tensor | None, ...]:
-    """`torch.autograd.grad` with `allow_unused`, minus its slow checks and its import of sympy."""
-    result: tuple[torch.Tensor | None, ...] = _torch.autograd.graph._engine_run_backward(
-        tuple(outputs),
-        tuple(cotangents),
-        retain_graph or create_graph,
-        create_graph,
-        tuple(inputs),
-        allow_unreachable=True,
-        accumulate_grad=False,
-    )
-    return result
+    retain_graph: bool,
+    create_graph: bool,
+) -> Any:
+    """`torch.autograd.grad` with `allow_unused`, or `backward` if no input is given.
+
+    It lacks their slow checks and their import of sympy.
+    """
+    arguments = tuple(outputs), tuple(cotangents), retain_graph, create_graph, tuple(inputs)
+    return _run_backward(*arguments, allow_unreachable=True, accumulate_grad=not inputs)
 
 
-def make_dual(primal: torch.Tensor, tangent: torch.Tensor) -> torch.Tensor:
-    """`forward_ad.make_dual`, minus `load_jvp_decompositions`."""
-    dual: torch.Tensor = _torch._make_dual(primal, tangent, level=0)
-    return dual
-
-
-def unpack_dual(dual: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
-    primal, tangent = _torch._unpack_dual(dual, level=0)
-    return primal, tangent
+def refuses_grad(node: Any) -> bool:
+    """Whether it is a reentrant checkpoint's, torch's or another library's."""
+    backward = getattr(function_class_of(node), "backward", None)
+    return "_is_checkpoint_valid" in getattr(getattr(backward, "__code__", None), "co_names", ())
 
 
 def lacks_jvp_decomposition(error: Exception | None) -> bool:
@@ -75,21 +133,30 @@ def determinism() -> tuple[bool, bool, bool]:
     )
 
 
-def set_determinism(enabled: bool, warn_only: bool, fill: bool) -> None:
+def set_determinism(state: tuple[bool, bool, bool]) -> None:
     """`torch.use_deterministic_algorithms`, minus its import of the compiler."""
-    _C._set_deterministic_algorithms(enabled, warn_only=warn_only)
-    _determinism.fill_uninitialized_memory = fill
+    enabled, warn_only, _determinism.fill_uninitialized_memory = state
+    _set_deterministic(enabled, warn_only=warn_only)
 
 
 @contextlib.contextmanager
 def deterministic() -> Iterator[None]:
     """Picks deterministic kernels, and fills what `empty` returns."""
     before = determinism()
-    set_determinism(True, True, True)
+    set_determinism((True, True, True))
     try:
         yield
     finally:
-        set_determinism(*before)
+        set_determinism(before)
+
+
+def handles_dispatch(tensor_class: Any) -> bool:
+    return tensor_class.__torch_dispatch__ is not _no_dispatch
+
+
+def version(tensor: torch.Tensor) -> int | None:
+    """It rises with each write, except through `.data`."""
+    return None if tensor.is_inference() else int(_version(tensor))
 
 
 def as_parameter(tensor: torch.Tensor) -> torch.Tensor:
@@ -101,8 +168,8 @@ def as_parameter(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def set_math_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
-    _C._set_conj(tensor, is_conj)
-    _C._set_neg(tensor, is_neg)
+    _set_conj(tensor, is_conj)
+    _set_neg(tensor, is_neg)
 
 
 def append_tensors(tensors: list[torch.Tensor], file: IO[bytes]) -> None:
@@ -115,18 +182,28 @@ def schemas_of(function: Any) -> list[Any]:
     function = getattr(function, "_opoverload", function)
     if type(function).__name__ in ("builtin_function_or_method", "method_descriptor"):
         function = getattr(torch.ops.aten, function.__name__, None)
-    if isinstance(function, _torch._ops.OpOverload):
+    if isinstance(function, OPERATOR_TYPES[0]):
         return [function._schema]
-    if isinstance(function, _torch._ops.OpOverloadPacket):
-        return list(function._schemas.values())
-    return []
+    return list(function._schemas.values()) if isinstance(function, OPERATOR_TYPES[1]) else []
+
+
+def functions_behind(value: Any) -> list[Any]:
+    """The Python body and formulas of a custom op."""
+    if type(value).__name__ != "CustomOpDef":
+        return []
+    return [vars(value).get(name) for name in ("_init_fn", "_backward_fn", "_setup_context_fn")]
+
+
+def has_compiled() -> bool:
+    compiler = sys.modules.get("torch._dynamo.convert_frame")
+    return compiler is not None and getattr(compiler, "FRAME_COUNTER", 1) > 0
 
 
 def before_compiling(value: Any) -> Any:
     """The module or function that `torch.compile` made this one from, or else the value."""
     if type(value).__name__ == "OptimizedModule":  # naming its class would import the compiler
         return value._orig_mod
-    own = vars(value) if isinstance(value, types.FunctionType) else {}
+    own = vars(value) if type(value) is types.FunctionType else {}
     original = own.get("_torchdynamo_orig_callable")
     # `functools.wraps` copies that attribute to a decorator around the compiled function.
     return original if original is not None and original is own.get("__wrapped__") else value
@@ -135,28 +212,3 @@ def before_compiling(value: Any) -> Any:
 def function_class_of(node: Any) -> Any:
     """The custom `autograd.Function` behind an autograd node, if it has one."""
     return getattr(node, "_forward_cls", None)
-
-
-# The node that `once_differentiable` puts behind a gradient.
-REFUSING_NODE = "torch::autograd::Error"
-
-
-def recording_views() -> AbstractContextManager[Any]:
-    """Makes each view remember the operators that made it, and not only its strides."""
-    manager: AbstractContextManager[Any] = _torch.autograd._force_original_view_tracking(True)
-    return manager
-
-
-def without_subclass_overrides() -> AbstractContextManager[Any]:
-    manager: AbstractContextManager[Any] = _torch._C.DisableTorchFunctionSubclass()
-    return manager
-
-
-def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
-    """The tensor that this one is a view of."""
-    return tensor._base
-
-
-def replay_view(view: Any, new_base: torch.Tensor) -> torch.Tensor:
-    replayed: torch.Tensor = view._view_func_unsafe(new_base)
-    return replayed

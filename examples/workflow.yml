@@ -7,6 +7,7 @@ on:
     branches: [main]
 
 permissions:
+  actions: read # for the SARIF upload from a private repository
   contents: read
   security-events: write # for the SARIF upload
 

@@ -8,6 +8,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 _CORE = "torch.testing._internal.opinfo.core"
 
 
@@ -18,7 +20,12 @@ def is_torch_opinfo(value: object) -> bool:
 
 
 def torch_database() -> list[Any]:
+    # The import freezes the flags of `torch.backends`, for torch's own test suite.
+    switches = torch.backends.flags_frozen.__globals__
+    switch = "__allow_nonbracketed_mutation_flag"
+    before = switches.get(switch)
     module = importlib.import_module("torch.testing._internal.common_methods_invocations")
+    switches[switch] = before
     return list(module.op_db)
 
 

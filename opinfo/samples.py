@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ LAYOUTS = ("contiguous", "transposed", "strided")
 _SHORT_DTYPES = {"bfloat": "bf", "float": "f", "complex": "c", "uint": "u", "int": "i"}
 _LONGEST_SUMMARY = 40
 _ITEMS_SHOWN = 4
+_LEVELS_SHOWN = 6
 
 
 class SampleInput:
@@ -27,18 +29,21 @@ class SampleInput:
         return f"SampleInput({', '.join([*map(summarize, self.args), *keywords])})"
 
 
-def summarize(value: object) -> str:
+def summarize(value: object, depth: int = 0) -> str:
     """A value in a few characters, with tensors as dtype and shape: `f32[3, 4]`."""
     if isinstance(value, torch.Tensor):
         dtype = str(value.dtype).removeprefix("torch.")
         for long, short in _SHORT_DTYPES.items():
             dtype = dtype.replace(long, short)
         return f"{dtype}[nested]" if value.is_nested else f"{dtype}{list(value.shape)}"
+    if isinstance(value, list | tuple | dict) and depth >= _LEVELS_SHOWN:
+        return "..."
     if isinstance(value, list | tuple):
-        items = _first_few([summarize(item) for item in value])
+        items = _first_few((summarize(item, depth + 1) for item in value), len(value))
         return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
     if isinstance(value, dict):
-        return "{" + _first_few([f"{key!r}: {summarize(v)}" for key, v in value.items()]) + "}"
+        entries = (f"{key!r}: {summarize(item, depth + 1)}" for key, item in value.items())
+        return "{" + _first_few(entries, len(value)) + "}"
     if value is None or isinstance(value, int | float | complex | str | slice | torch.dtype):
         text = repr(value)
         return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}..."
@@ -46,9 +51,9 @@ def summarize(value: object) -> str:
     return f"<{type(value).__name__}>"
 
 
-def _first_few(items: list[str]) -> str:
-    hidden = len(items) - _ITEMS_SHOWN
-    return ", ".join(items if hidden <= 1 else [*items[:_ITEMS_SHOWN], f"{hidden} more"])
+def _first_few(items: Iterator[str], count: int) -> str:
+    hidden = count - _ITEMS_SHOWN
+    return ", ".join(items if hidden <= 1 else [*islice(items, _ITEMS_SHOWN), f"{hidden} more"])
 
 
 @dataclass(frozen=True)

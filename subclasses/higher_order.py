@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,17 +13,40 @@ from subclasses import private
 from subclasses.scratch import ScratchMode
 from subclasses.wrapper import Wrapper, origins_of, unwrap, wrap
 
-_taught: set[str] = set()
+_CONTROL_FLOW = ("cond", "while_loop", "map_impl", "scan", "associative_scan")
 
 
-def teach_higher_order_operators() -> None:
-    """Gives each one that is loaded by now a rule, which treats it as an opaque kernel."""
-    for name, operator in list(private.higher_order_operators.items()):
-        if name not in _taught:
-            _taught.add(name)
-            rules = private.subclass_rules(operator)
+@contextlib.contextmanager
+def passing_higher_order_operators() -> Iterator[None]:
+    """Control flow runs as plain Python inside the block. Any other one is an opaque kernel.
+
+    torch's own derivatives of control flow need its compiler, which cannot trace a wrapper.
+    """
+    operators: dict[str, Any] = private.higher_order_operators
+    for operator in list(operators.values()):
+        if Wrapper not in (rules := private.subclass_rules(operator)):
             rules[Wrapper] = functools.partial(_pass_through, operator)
             rules[ScratchMode] = functools.partial(_pass_under_mode, operator)
+    loaded = [operators[name] for name in _CONTROL_FLOW if name in operators]
+    patched = [operator for operator in loaded if "dispatch" not in vars(operator)]
+    for operator in patched:
+        operator.dispatch = functools.partial(_run_in_python, operator)
+    try:
+        yield
+    finally:
+        for operator in patched:
+            del operator.dispatch
+
+
+def _run_in_python(operator: Any, key: Any, /, *args: Any, **kwargs: Any) -> Any:
+    modes = [private.mode_at(index) for index in range(private.mode_count())]
+    if private.is_transforming() or any(type(mode) is not ScratchMode for mode in modes):
+        return type(operator).dispatch(operator, key, *args, **kwargs)  # the op traces it itself
+    with contextlib.ExitStack() as stack:
+        for mode in modes:  # the kernel refuses to run under any
+            private.pop_mode()
+            stack.callback(private.push_mode, mode)
+        return private.python_kernel(operator)(*args, **kwargs)
 
 
 def _pass_under_mode(operator: Any, mode: ScratchMode, *args: Any, **kwargs: Any) -> Any:

@@ -14,6 +14,11 @@ from subclasses.private import Operator
 _RESIZERS = {"aten::resize_", "aten::resize_as_", "aten::set_", "aten::_resize_output_"}
 _SIZE_COMPARISONS = {"aten::is_same_size", "aten::_has_same_storage_numel"}
 _TRAINING_FLAGS = ("training", "train", "use_input_stats")
+# They write running statistics, which torch declares nowhere. SyncBatchNorm calls the last.
+_SILENT_WRITERS = {
+    f"aten::batch_norm_{name}"
+    for name in ("update_stats", "gather_stats", "gather_stats_with_counts")
+}
 _STATISTICS = ("running_mean", "running_var")
 
 
@@ -65,8 +70,9 @@ class OperatorInfo:
     def sources(self, bound: dict[str, Any], written: Written, position: int) -> Iterator[Any]:
         """The operands whose values can reach the tensor at `position` of a written argument."""
         if self.is_builtin and written.name in _STATISTICS:
-            # Statistics come from the input alone, never from the weight or the bias.
-            yield bound[self.arguments[0]]
+            # Statistics come from the input or its moments, never from the weight or the bias.
+            moments = [bound[name] for name in ("mean", "invstd", "counts") if name in bound]
+            yield from moments or [bound[self.arguments[0]]]
             return
         target = bound[written.name]
         outs = {other.name for other in self.written if other.is_out}
@@ -143,5 +149,5 @@ def _written_arguments(operator: Operator, names: tuple[str, ...]) -> Iterator[W
             yield Written(argument.name, argument.is_out, None)
         elif flag and private.may_write(operator, argument.name, **{flag: True}):
             yield Written(argument.name, False, flag)
-        elif schema.name == "aten::batch_norm_update_stats" and argument.name in _STATISTICS:
-            yield Written(argument.name, False, None)  # a write that torch declares nowhere
+        elif schema.name in _SILENT_WRITERS and argument.name in _STATISTICS:
+            yield Written(argument.name, False, None)

@@ -1,4 +1,4 @@
-"""Every private torch API that this package uses."""
+"""Every private torch API that this package uses. Each is looked up on import."""
 
 from __future__ import annotations
 
@@ -27,6 +27,18 @@ current_node = _C._current_autograd_node
 push_mode = _C._push_on_torch_dispatch_stack
 data_attribute = _C.TensorBase.data
 higher_order_operators = torch._ops._higher_order_ops
+is_transforming = _C._are_functorch_transforms_active
+mode_count = _C._len_torch_dispatch_stack
+mode_at = _C._get_dispatch_stack_at
+pop_mode = functools.partial(_C._pop_torch_dispatch_stack, None)
+capture_cpp_stack = functools.partial(
+    _C._profiler.gather_traceback, python=False, script=False, cpp=True
+)
+_symbolize = _C._profiler.symbolize_tracebacks
+_is_registered, _has_kernel = _C._dispatch_has_kernel, _C._dispatch_has_kernel_for_dispatch_key
+_SchemaInfo, _without_dispatch = _C._SchemaInfo, _C._DisableTorchDispatch
+_storage_id, _has_storage = _C._storage_id, _C._has_storage
+_OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 tree_leaves = torch.utils._pytree.tree_leaves
 tree_map_only = torch.utils._pytree.tree_map_only
 
@@ -56,10 +68,6 @@ def call_kernel(kernel: Any, args: Any, kwargs: Any) -> Any:
     return result
 
 
-def pop_mode() -> None:
-    _C._pop_torch_dispatch_stack(None)
-
-
 def schema(operator: Operator) -> Any:
     return operator._schema
 
@@ -73,7 +81,7 @@ def operator_that_raised(error: Exception) -> str | None:
     """The `torch.ops` operator whose call the error came out of, if it was called that way."""
     *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
     called = frame.f_locals.get("self")
-    is_operator = isinstance(called, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    is_operator = isinstance(called, _OPERATOR_TYPES)
     return str(called) if is_operator else None
 
 
@@ -82,17 +90,21 @@ def subclass_rules(higher_order_operator: Any) -> dict[type, Any]:
     return rules
 
 
+def python_kernel(higher_order_operator: Any) -> Any:
+    return higher_order_operator.py_kernels[_Key.CompositeExplicitAutograd]
+
+
 def is_composite(operator: Operator) -> bool:
     """Whether the operator is only ever run as the operators it is made of."""
-    has_kernel = functools.partial(_C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    has_kernel = functools.partial(_has_kernel, operator.name())
     own_kernels = ("CPU", "CUDA", "CompositeExplicitAutograd")
-    if not _C._dispatch_has_kernel(operator.name()):  # prim::layout and its like
+    if not _is_registered(operator.name()):  # prim::layout and its like
         return False
     return has_kernel("CompositeImplicitAutograd") and not any(map(has_kernel, own_kernels))
 
 
 def has_device_kernel(operator: Operator) -> bool:
-    return bool(_C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CPU"))
+    return bool(_has_kernel(operator.name(), "CPU"))
 
 
 def decompose(operator: Operator, args: Any, kwargs: Any) -> Any:
@@ -102,14 +114,14 @@ def decompose(operator: Operator, args: Any, kwargs: Any) -> Any:
 
 def may_write(operator: Operator, argument: str, **values: bool) -> bool:
     """Whether the operator can write this argument. It knows of writes that a schema omits."""
-    info = _C._SchemaInfo(operator._schema)
+    info = _SchemaInfo(operator._schema)
     info.add_argument_values(values)
     return bool(info.is_mutable(argument))
 
 
 def replace_contents(tensor: torch.Tensor, other: torch.Tensor) -> None:
     """`tensor.data = other`, unobserved."""
-    with _C._DisableTorchDispatch():
+    with _without_dispatch():
         data_attribute.__set__(tensor, other)
 
 
@@ -118,16 +130,12 @@ def may_have_been_written(tensor: torch.Tensor) -> bool:
 
 
 def storage_id(tensor: torch.Tensor) -> int | None:
-    return int(_C._storage_id(tensor)) if _C._has_storage(tensor) else None
+    return int(_storage_id(tensor)) if _has_storage(tensor) else None
 
 
 def node_creation_stack(node: Any) -> list[str]:
     """The formatted stack that made an autograd node. Only anomaly mode records it."""
     return list(node.metadata.get("traceback_", ()))
-
-
-def capture_cpp_stack() -> Any:
-    return _C._profiler.gather_traceback(python=False, script=False, cpp=True)
 
 
 def cpp_function_names(stack: Any) -> list[str]:
@@ -137,7 +145,7 @@ def cpp_function_names(stack: Any) -> list[str]:
     preset = variable in os.environ
     os.environ.setdefault(variable, "fast")
     try:
-        return [frame["name"] for frame in _C._profiler.symbolize_tracebacks([stack])[0]]
+        return [frame["name"] for frame in _symbolize([stack])[0]]
     finally:
         if not preset:
             del os.environ[variable]

@@ -34,8 +34,7 @@ class Event:
 class SuspectWrite(NamedTuple):
     """A wrapper was written from an operand that derives from inputs it does not derive from."""
 
-    target: int  # the inputs that each derives from, as bits
-    operands: int
+    target: int  # the inputs that it derives from, as in `Wrapper.origins`
     call: Hashable
 
 
@@ -80,12 +79,14 @@ class Recorder:
     def note(self, rule: str, operator: str, written: torch.Tensor | None = None) -> None:
         if self.log is None:
             return
-        node = private.current_node()
+        node, place = private.current_node(), location.here()
+        if _is_torchs_own_affair(place, node):
+            return
         stack = private.node_creation_stack(node) if node else None
         event = Event(
             rule,
             operator,
-            location.here(),
+            place,
             node=node.name() if node else None,
             node_origin=location.in_formatted_stack(stack) if stack else None,
             written_input=None if written is None else self._input_aliasing(written),
@@ -93,16 +94,21 @@ class Recorder:
         )
         self.log.events.append(event)
 
-    def suspect(self, operator: str, target: int, operands: int) -> None:
+    def suspect(self, operator: str, target: int) -> None:
         if self.log is not None:
-            self.log.suspects.append(
-                SuspectWrite(target, operands, (operator, location.running_line()))
-            )
+            self.log.suspects.append(SuspectWrite(target, (operator, location.running_line())))
 
     def _input_aliasing(self, tensor: torch.Tensor) -> int | None:
         storage = private.storage_id(tensor)
         storages = [private.storage_id(given) for given in self.inputs]
         return storages.index(storage) if storage and storage in storages else None
+
+
+def _is_torchs_own_affair(place: Place, node: Any) -> bool:
+    """Control flow reads its predicate, and a `backward()` of ours adds to what `.grad` held."""
+    if place.in_torch is not None and "_higher_order_ops" in place.in_torch.file:
+        return True
+    return place.user is None and node is not None and node.name().endswith("AccumulateGrad")
 
 
 def is_raw_read(error: Exception) -> bool:

@@ -64,7 +64,7 @@ def _inspect_write(
         if written.is_out:
             recorder.note("out-call", info.name)
         if operands & ~origins:
-            recorder.suspect(info.name, origins, operands)
+            recorder.suspect(info.name, origins)
 
 
 def _reveals_a_wrapper(bound: dict[str, Any], origins_of: Origins) -> bool:

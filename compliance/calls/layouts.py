@@ -1,61 +1,30 @@
-"""Copies and random twins of tensors that keep their strides, offsets and shared memory."""
+"""How a tensor lies in memory, and random tensors that lie in the same way."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 
 from compliance import private
-from subclasses.private import storage_id
+from subclasses.private import is_zero_tensor
 
-# By the id of a storage: a copy of a tensor that lies in it, made with the whole storage.
-_Memory = dict[int, torch.Tensor]
-
-
-def copies_of(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Copies without grad."""
-    memory: _Memory = {}
-    return [_copy_into(memory, tensor.detach()) for tensor in tensors]
-
-
-def _copy_into(memory: _Memory, tensor: torch.Tensor) -> torch.Tensor:
-    """A copy that shares memory with the earlier ones as the tensor does with their originals."""
-    if not is_ordinary(tensor) or not (storage := storage_id(tensor)):
-        return tensor.clone()
-    if storage in memory:
-        return _laid_over(memory[storage].untyped_storage(), tensor)
-    is_whole = _fills_its_storage(tensor)
-    memory[storage] = (
-        tensor.clone() if is_whole else _laid_over(tensor.untyped_storage().clone(), tensor)
-    )
-    return memory[storage]
-
-
-def copier(tensors: Sequence[torch.Tensor]) -> Callable[[], list[torch.Tensor]]:
-    """A function that gives fresh copies of the tensors as they are now, without grad."""
-    kept = copies_of(tensors)
-    ordinary = list(filter(is_ordinary, kept))
-    are_apart = len(set(map(storage_id, ordinary))) == len(ordinary)
-    if are_apart and all(map(_fills_its_storage, ordinary)):
-        return lambda: [tensor.clone() for tensor in kept]
-    return functools.partial(copies_of, kept)
+SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 
 
 def random_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Random contiguous values of the tensor's shape, the same on every device."""
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        return tensor.detach() * (0.5 + torch.rand((), generator=generator).item())
+    if not is_dense(tensor):
+        return tensor.detach() * (0.5 + torch.rand((), generator=generator, device="cpu").item())
     return _random(tensor.shape, tensor, generator)
 
 
 def random_twin(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Random values laid out exactly as the tensor is, which forward AD asks of a tangent."""
-    if not is_ordinary(tensor) or (tensor.is_contiguous() and _fills_its_storage(tensor)):
+    if not is_ordinary(tensor) or fills_its_storage(tensor):
         return random_like(tensor, generator)
     elements = tensor.untyped_storage().nbytes() // tensor.element_size()
-    return _laid_over(_random((elements,), tensor, generator).untyped_storage(), tensor)
+    return laid_over(_random((elements,), tensor, generator).untyped_storage(), tensor)
 
 
 def _random(shape: Sequence[int], like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
@@ -64,15 +33,21 @@ def _random(shape: Sequence[int], like: torch.Tensor, generator: torch.Generator
     return values if like.dtype is drawn and like.is_cpu else values.to(like.device, like.dtype)
 
 
-def is_strided(tensor: torch.Tensor) -> bool:
-    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+def is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def is_ordinary(tensor: torch.Tensor) -> bool:
-    return type(tensor) is torch.Tensor and is_strided(tensor)
+    """Whether a storage, sizes and strides make it up."""
+    is_plain = type(tensor) is torch.Tensor and is_dense(tensor)
+    return is_plain and not (tensor.is_quantized or is_zero_tensor(tensor))
 
 
-def _fills_its_storage(tensor: torch.Tensor) -> bool:
+def fills_its_storage(tensor: torch.Tensor) -> bool:
     """Whether `clone` gives the same layout."""
     return (
         tensor.is_contiguous()
@@ -81,7 +56,49 @@ def _fills_its_storage(tensor: torch.Tensor) -> bool:
     )
 
 
-def _laid_over(storage: torch.UntypedStorage, like: torch.Tensor) -> torch.Tensor:
-    tensor = like.new_empty(0).set_(storage, like.storage_offset(), like.shape, like.stride())
+def overlaps_itself(tensor: torch.Tensor) -> bool:
+    """Whether two elements may share memory, as after `expand`."""
+    if not is_dense(tensor) or not tensor.numel():
+        return False
+    reach = 0
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
+def laid_over(storage: torch.UntypedStorage, like: torch.Tensor, skipped: int = 0) -> torch.Tensor:
+    """`storage` lacks the first `skipped` bytes of the one that `like` lies in."""
+    offset = like.storage_offset() - skipped // like.itemsize
+    tensor = like.new_empty(0, device=storage.device)
+    tensor.set_(storage, offset, like.shape, like.stride())
     private.set_math_bits(tensor, like.is_conj(), like.is_neg())
     return tensor
+
+
+def stored_values(sparse: torch.Tensor) -> torch.Tensor:
+    """A sparse tensor of any layout as a coalesced COO tensor."""
+    coo: torch.Tensor = sparse.detach().to_sparse_coo()
+    return coo.coalesce()
+
+
+def is_identical(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Equality with no tolerance, in which NaN equals NaN and 0.0 differs from -0.0."""
+    if first.is_nested or second.is_nested:
+        parts = first.unbind(), second.unbind()
+        return len(parts[0]) == len(parts[1]) and all(map(is_identical, *parts))
+    if (first.dtype, first.shape, first.layout) != (second.dtype, second.shape, second.layout):
+        return False
+    if first.layout in SPARSE:
+        a, b = stored_values(first), stored_values(second)
+        return torch.equal(a.indices(), b.indices()) and is_identical(a.values(), b.values())
+    return first.is_meta or torch.equal(_as_bytes(first), _as_bytes(second))
+
+
+def _as_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = tensor.detach()
+    dense = tensor.int_repr() if tensor.is_quantized else tensor.to_dense()
+    if dense.dim() and is_ordinary(dense) and fills_its_storage(dense) and dense.stride(-1) == 1:
+        return dense.view(torch.uint8).flatten()
+    return dense.new_empty(dense.numel()).copy_(dense.reshape(-1)).view(torch.uint8)

@@ -33,9 +33,9 @@ def positional_names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 def declared_writes(function: Callable[..., Any]) -> set[int | str]:
-    """The positions and names that an operator's schemas all mark as written, and any out=."""
+    """The positions and names that an operator's schemas all mark as written."""
     positional: list[set[int | str]] = []
-    outs: set[int | str] = {"out"}
+    outs: set[int | str] = set()
     for schema in private.schemas_of(function):
         written = [
             (position, argument)

@@ -7,16 +7,19 @@ import functools
 import io
 import tempfile
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import IO
 
 import torch
 
 from compliance import private
 from compliance.calls import layouts
+from compliance.calls.copies import Copier
+from compliance.calls.snapshot import Copies
 
 MOST_BYTES_IN_MEMORY = 32 << 20
 FEWEST_BYTES_SPILLED = 1 << 20  # below this, reading a file is much slower than copying
+_MOST_BYTES_OF_SMALL_ONES = 256 << 20
 
 
 class SpillStore:
@@ -24,28 +27,29 @@ class SpillStore:
         self._bytes_in_memory = 0
         self._file: IO[bytes] | None = None
 
-    def keep(self, tensors: Sequence[torch.Tensor]) -> Callable[[], list[torch.Tensor]]:
-        """A function that gives fresh copies of the tensors as they are now, without grad."""
-        tensors = [tensor.detach() for tensor in tensors]
-        if all(map(layouts.is_ordinary, tensors)):
-            size = sum(tensor.untyped_storage().nbytes() for tensor in tensors)
-            if size >= FEWEST_BYTES_SPILLED and self._bytes_in_memory >= MOST_BYTES_IN_MEMORY:
+    def keep(self, tensors: Sequence[torch.Tensor]) -> Copies:
+        copier = Copier(tensors)
+        if all(map(layouts.is_ordinary, copier.kept)):
+            size = sum(tensor.untyped_storage().nbytes() for tensor in copier.kept)
+            is_large = size >= FEWEST_BYTES_SPILLED
+            room = MOST_BYTES_IN_MEMORY if is_large else _MOST_BYTES_OF_SMALL_ONES
+            if self._bytes_in_memory >= room:
                 # No room on disk, or one storage under two dtypes, which torch cannot save.
                 with contextlib.suppress(OSError, RuntimeError):
-                    return self._write(tensors)
+                    return self._spill(copier)
             self._bytes_in_memory += size
-        return layouts.copier(tensors)
+        return copier
 
-    def _write(self, tensors: list[torch.Tensor]) -> Callable[[], list[torch.Tensor]]:
+    def _spill(self, copier: Copier) -> Copies:
         if self._file is None:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
         start = self._file.seek(0, io.SEEK_END)
-        private.append_tensors(tensors, self._file)
-        return functools.partial(_read, self._file, start)
+        private.append_tensors(copier.kept, self._file)
+        copier.kept = []
+        return functools.partial(self._read, start, copier)
 
-
-def _read(file: IO[bytes], start: int) -> list[torch.Tensor]:
-    file.seek(start)
-    tensors: list[torch.Tensor] = torch.load(file, weights_only=False)  # we wrote it
-    return tensors
+    def _read(self, start: int, copier: Copier) -> list[torch.Tensor]:
+        assert self._file is not None
+        self._file.seek(start)
+        return copier.with_classes(torch.load(self._file, weights_only=False))  # we wrote it

@@ -2,80 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
-import torch
-
-from compliance.checks.backward import (
-    Backward,
-    BackwardScenario,
-    differentiable_outputs,
-    random_cotangents,
-)
-from compliance.checks.base import Skip
-from compliance.checks.forward import ForwardScenario, Pass
-from compliance.engine import diagnosis
-from compliance.engine.sample import bits
-from compliance.engine.scenario import Observation, Scenario
-from subclasses.recorder import Event
+from compliance.calls.snapshot import picked
+from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.checks.backward import Backward, BackwardScenario
+from compliance.checks.forward import ForwardScenario
+from compliance.engine import diagnosis, phases
+from compliance.engine.failures import Skip
+from compliance.engine.judging import Observation
+from compliance.engine.scenario import Scenario
+from subclasses.recorder import Event, Log
 
 
 class DoubleBackwardScenario(BackwardScenario):
-    """Its last sources are the cotangents of the gradients."""
+    phase: phases.DoubleBackward
 
     def __init__(
-        self, forward: ForwardScenario, used: int, main_scenario: BackwardScenario | None = None
+        self, forward: ForwardScenario, used: TensorSet, main: BackwardScenario | None = None
     ) -> None:
-        super().__init__(forward, used, main_scenario)
+        super().__init__(forward, used, main)
         self.has_stand_in = False
         self.first_order = BackwardScenario(forward, used)
-        self._first_second = self.first_cotangent + used.bit_length()
-        self._second_seeds: dict[int, torch.Tensor] = {}  # the plain run, which is first, sets them
+        self.phase = phases.DoubleBackward(self.phase, {})
+        gradients = super().run(NO_TENSORS, alone=True).value or ()
+        self.phase = phases.DoubleBackward(
+            self.phase, phases.random_cotangents(self.sample, gradients)
+        )
+        self.sources = self.phase.sources
+
+    def run(self, mix: TensorSet, scratch: bool = False, alone: bool = False) -> Log:
+        log = super().run(mix, scratch, alone)
+        if log.error is None and not self.phase.second_seeds:
+            log.error = Skip("nothing to differentiate: no gradient requires grad")
+        elif not (
+            log.error or mix or any(g is not None for g in log.value[len(self.phase.inputs) :])
+        ):
+            log.error = Skip("the op has no second derivative: its backward is not differentiable")
+        return log
 
     def source_name(self, index: int) -> str:
-        if index < self._first_second:
+        if (gradient := index - self.phase.first_second) < 0:
             return super().source_name(index)
-        return f"grad_grad_{self.sample.names[self.inputs[index - self._first_second]]}"
+        return f"grad_grad_{picked(self.sample.names, self.phase.inputs)[gradient]}"
 
     def value_name(self, index: int) -> str:
-        order, position = divmod(index, len(self.inputs))
+        order, position = divmod(index, len(self.phase.inputs))
         if order < 2:
             return super().value_name(position).replace("the", ("the", "the second")[order], 1)
         return "the gradient of a cotangent"
 
-    def earlier_mismatch(self, mix: int) -> bool:
+    def earlier_mismatch(self, mix: TensorSet) -> bool:
         return super().earlier_mismatch(mix) or self.earlier(mix).mismatch is not None
 
-    def earlier(self, mix: int, scratch: bool = False) -> Observation:
+    def earlier(self, mix: TensorSet, scratch: bool = False) -> Observation:
         """What an ordinary backward shows with this mix."""
         mix &= self.first_order.sources
-        return self.first_order.observe(mix, scratch=scratch) if mix else Observation()
-
-    def differentiate(self, made: Pass, mix: int, scratch: bool, alone: bool) -> Sequence[Any]:
-        cotangents = [seed.requires_grad_() for seed in self.cotangents(mix, made.recorder)]
-        inputs = [made.leaves[i] for i in self.inputs]
-        writable = [cotangent.clone() for cotangent in cotangents]  # autograd guards leaves
-        first = self.pull_back(self.outputs(made), inputs, writable, made, scratch, True, True)
-        if not self._second_seeds:
-            differentiable = differentiable_outputs(first)
-            if not differentiable:
-                raise Skip("nothing to differentiate: no gradient requires grad")
-            self._second_seeds = random_cotangents(self.sample, first, differentiable)
-            self.sources |= differentiable << self._first_second
-        seeds = self.mixed_seeds(self._second_seeds, mix, made.recorder, self._first_second)
-        gradients = [first[index] for index in bits(self.sources >> self._first_second)]
-        second = self.pull_back(gradients, inputs + cotangents, seeds, made, scratch, not alone)
-        if not mix and all(gradient is None for gradient in second):
-            raise Skip("the op has no second derivative: its backward is not differentiable")
-        return [*first, *second]
+        return self.first_order.observe(mix, scratch) if mix else Observation()
 
 
 class DoubleBackward(Backward):
     scenario_type = DoubleBackwardScenario
     derivative = "double backward"
 
-    def is_earlier(self, event: Event, scenario: Scenario, mix: int) -> bool:
+    def is_earlier(self, event: Event, scenario: Scenario, mix: TensorSet) -> bool:
         assert isinstance(scenario, DoubleBackwardScenario)
         earlier = [*scenario.earlier(mix).events, *scenario.earlier(mix, scratch=True).events]
         cause = diagnosis.cause_of(event)

@@ -1,119 +1,105 @@
-"""Runs checks on one op. The API, the CLI and the plugin all come through here."""
+"""Runs checks on one op."""
 
 from __future__ import annotations
 
+import contextlib
 import importlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import torch
-
-from compliance.calls import signatures
-from compliance.calls.captured import restoring_captured
-from compliance.calls.structure import Structure
-from compliance.checklist import CHECKS
-from compliance.checks.base import Check, PlainFailure, Skip
+from compliance import private
+from compliance.calls.captured import MOST_OBJECTS, Captured
+from compliance.calls.fatal import NoVerdict, raise_if_fatal
+from compliance.checklist import execution_order
+from compliance.checks.base import Check
 from compliance.engine import wording
-from compliance.engine.isolation import isolated
-from compliance.engine.mixing import TooManyTensors
+from compliance.engine.failures import PlainFailure, Skip
+from compliance.engine.isolation import has_compiler, isolated, without_cudnn
 from compliance.engine.sample import Sample
+from compliance.engine.sample_set import SampleSet
 from compliance.engine.subject import Subject
 from compliance.engine.tally import Tally
 from compliance.errors import UsageError
 from compliance.model import Result
 from compliance.options import Options
-from opinfo import DescriptorError, OpInfo, SampleInput
-
-
-def checks_for(op: OpInfo, selected: Sequence[str] | None) -> tuple[str, ...]:
-    """The selected checks, or else the default ones and those that the op declares."""
-    if selected is not None:
-        return tuple(selected)
-    return tuple(
-        check.name
-        for check in CHECKS.values()
-        if check.by_default or any(getattr(op, f) is not None for f in check.declared_by)
-    )
-
-
-def execution_order(checks: Sequence[str]) -> tuple[str, ...]:
-    """`backward` goes first: it makes most of the runs that `forward` needs."""
-    return tuple(sorted(checks, key=lambda check: check != "backward"))
+from opinfo import DescriptorError, OpInfo
 
 
 def run_checks(
     op: OpInfo, checks: Sequence[str], options: Options, target: str | None = None
 ) -> Iterator[Result]:
     """One result for each check, in `execution_order`. `target` names the op for a rerun."""
-    subject = Subject(op, options, target)
+    samples = SampleSet(Subject(op, options, target))
     for name in execution_order(checks):
-        tally = Tally(subject, name)
-        check: Check = importlib.import_module(f"compliance.checks.{name}").CHECK(subject, tally)
-        with isolated(subject.make.device), restoring_captured(op.op):
+        had_compiler = has_compiler()
+        result = _result(samples, name)
+        if not had_compiler and private.has_compiled():
+            # The op has loaded the compiler, too late for us to keep it from tracing wrappers.
+            samples = SampleSet(Subject(op, options, target))
+            result = _result(samples, name)
+        yield result
+
+
+def _result(samples: SampleSet, name: str) -> Result:
+    tally = Tally(samples.subject, name)
+    check: Check = importlib.import_module(f"compliance.checks.{name}").CHECK(samples, tally)
+    try:
+        with isolated(samples.subject.make.device):
             _run(check)
-        yield tally.result()
-    subject.release()
-
-
-def describe_call(
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any] | None,
-    *,
-    name: str | None = None,
-    mutates: Iterable[str | int] = (),
-) -> tuple[OpInfo, str, str]:
-    """A descriptor whose one sample is this call, and the device and dtype of its tensors."""
-    sample = SampleInput(*args, **(kwargs or {}))
-    op = OpInfo(name or signatures.name_of(function), function, lambda _: [sample], mutates=mutates)
-    structure = Structure()
-    structure.add((sample.args, sample.kwargs, function), "call")
-    tensors = structure.tensors
-    if any(map(torch.nn.parameter.is_lazy, tensors)):
-        raise UsageError(f"{op.name} has uninitialised parameters: call it once before the check")
-    inexact = [tensor for tensor in tensors if tensor.is_floating_point() or tensor.is_complex()]
-    dtype = next((tensor.dtype for tensor in inexact + tensors), torch.float32)
-    device = next((tensor.device.type for tensor in tensors if not tensor.is_cpu), "cpu")
-    return op, device, str(dtype).removeprefix("torch.")
+    except NoVerdict as fatal:
+        assert fatal.__cause__ is not None
+        tally.errors.insert(
+            0, f"no verdict: a run ended in {wording.error_and_site(fatal.__cause__)}"
+        )
+    return tally.result()
 
 
 def _run(check: Check) -> None:
     subject, tally = check.subject, check.tally
-    try:
+    with _accounted(tally, "making the samples failed"):
         subject.op.set_up(subject.make)
         if reason := subject.op.skip_reason(tally.check, subject.make):
             raise Skip(reason)
-        samples = check.samples()
-    except Skip as skip:
-        tally.skips.append(str(skip))
+        if not (samples := check.samples()):
+            tally.errors.append("there are no samples")
+    if tally.skips or tally.errors:
         return
-    except (DescriptorError, PlainFailure) as mistake:
-        tally.errors.append(str(mistake))
-        return
-    except (Exception, SystemExit) as error:
-        tally.errors.append(f"making the samples failed: {wording.error_and_site(error)}")
-        return
-    if not samples:
-        wanted, count = subject.options.sample, subject.sample_count
-        missing = f"there is no sample {wanted}: the op has {count}" if wanted and count else None
-        tally.errors.append(missing or "there are no samples")
-        return
-    for sample in samples:
-        _examine(check, sample)
-    check.conclude()
-    if subject.options.search and subject.op.strategy is not None:
-        importlib.import_module("compliance.checks.search").search(check)
-
-
-def _examine(check: Check, sample: Sample) -> None:
-    tally = check.tally
-    tally.samples += 1
+    captured = check.sample_set.captured
+    if not captured.is_complete:
+        tally.note(
+            f"of the objects that the op can reach, the nearest {MOST_OBJECTS:,} were restored"
+        )
     try:
-        check.examine(sample)
+        for sample in samples:
+            tally.samples += 1
+            with _accounted(tally, "the check could not finish", sample), _prepared(tally, sample):
+                check.examine(sample)
+        check.conclude()
+        if subject.options.search and subject.op.strategy is not None:
+            importlib.import_module("compliance.checks.search").search(check)
+    finally:
+        captured.restore()
+
+
+@contextlib.contextmanager
+def _prepared(tally: Tally, sample: Sample) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if sample.shared_arguments:
+            stack.callback(Captured(sample.shared_arguments, whole=True).restore)
+        if sample.has_rnn and sample.subject.make.device.type == "cuda":
+            tally.note("cuDNN was turned off, as its RNNs take their weights by address")
+            stack.enter_context(without_cudnn())
+        yield
+
+
+@contextlib.contextmanager
+def _accounted(tally: Tally, otherwise: str, sample: Sample | None = None) -> Iterator[None]:
+    """One odd sample must not cost the other results."""
+    try:
+        yield
     except Skip as skip:
         tally.skips.append(str(skip))
-    except (DescriptorError, PlainFailure, TooManyTensors) as failure:
-        tally.errors.append(f"{failure}\nwith {sample.describe()}")
-    except (Exception, SystemExit) as error:  # one odd sample must not cost the other results
-        problem = f"the check could not finish: {wording.error_and_site(error)}"
-        tally.errors.append(f"{problem}\nwith {sample.describe()}")
+    except (Exception, SystemExit) as error:
+        raise_if_fatal(error)
+        is_explained = isinstance(error, DescriptorError | PlainFailure | UsageError)
+        problem = str(error) if is_explained else f"{otherwise}: {wording.error_and_site(error)}"
+        tally.errors.append(f"{problem}\nwith {sample.describe()}" if sample else problem)

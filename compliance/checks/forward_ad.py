@@ -2,115 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
-import torch
-from torch.autograd import forward_ad
-
-from compliance import private
-from compliance.calls import layouts
-from compliance.checks.backward import custom_formula
-from compliance.checks.base import PlainFailure, Skip, derivative_failure, require_grad
-from compliance.checks.forward import ForwardScenario, call, grad_condition, output_name
+from compliance.calls.snapshot import Copies, shifted
+from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.checks.forward import ForwardScenario
 from compliance.checks.mixed import MixedCheck
-from compliance.engine import diagnosis, wording
+from compliance.engine import diagnosis, phases, wording
+from compliance.engine.failures import PlainFailure, Skip, derivative_failure
 from compliance.engine.mixing import Mixer
-from compliance.engine.sample import Sample, bits
+from compliance.engine.plain import require_grad
+from compliance.engine.sample import Sample
 from compliance.engine.scenario import Scenario
 from subclasses.location import Site
-from subclasses.recorder import Event, Log, Recorder
+from subclasses.recorder import Event, Log
 
 
-class Duals:
-    """What the scenarios of one sample share."""
+class TangentScenario(Scenario):
+    """`forward` is the same op with no tangents: whatever it does too is not this one's doing."""
 
-    def __init__(self, sample: Sample) -> None:
-        self.sample = sample
-        generator = sample.subject.fresh_generator()
-        primals = sample.copies()
-        self.tangents = {
-            i: layouts.copier([layouts.random_twin(primals[i], generator)])
-            for i in bits(sample.requires_grad)
-        }
-        # The same op with no tangents: whatever it does too is the forward pass's doing.
-        self.forward = ForwardScenario(sample, 0, sample.differentiable_form)
-
-
-class DualScenario(Scenario):
-    """Its sources are the sample's tensors, then their tangents."""
-
-    def __init__(self, duals: Duals, with_tangent: int) -> None:
-        sample = duals.sample
-        self.duals = duals
-        self.with_tangent = with_tangent
-        self._first_tangent = sample.tensor_count
-        sources = sample.mixable | with_tangent << self._first_tangent
-        super().__init__(sample, sources, main=with_tangent == sample.requires_grad)
-        self.forced |= (sample.mutated & with_tangent) << self._first_tangent
-
-    @property
-    def label(self) -> Any:
-        return self.with_tangent
+    def __init__(self, forward: ForwardScenario, tangents: Mapping[int, Copies]) -> None:
+        sample, self.forward = forward.sample, forward
+        self.phase = phases.ForwardAD(sample, tangents)
+        self.label = self.with_tangent = frozenset(tangents)
+        super().__init__(sample, self.phase.sources, main=self.with_tangent == sample.requires_grad)
+        if sample.mutated:
+            self.forced |= shifted(sample.mutated & self.with_tangent, self.phase.first_tangent)
 
     def describe(self) -> str | None:
-        return grad_condition(self.sample, self.with_tangent, "has a tangent", "have tangents")
+        verbs = "has a tangent", "have tangents"
+        return diagnosis.grad_condition(self.sample, self.with_tangent, *verbs)
 
     def source_name(self, index: int) -> str:
-        name = super().source_name(index % self._first_tangent)
-        return name if index < self._first_tangent else f"{name}.tangent"
+        is_tangent, primal = divmod(index, self.phase.first_tangent)
+        return super().source_name(primal) + ".tangent" * is_tangent
 
     def value_name(self, index: int) -> str:
-        name = output_name(self.sample, index // 2, len(self.reference.value) // 2)
+        name = phases.output_name(self.sample, index // 2, self.reference.value, per_output=2)
         return f"the tangent of {name}" if index % 2 else name
 
-    def earlier_mismatch(self, mix: int) -> bool:
+    def earlier_mismatch(self, mix: TensorSet) -> bool:
         inputs = mix & self.sample.everything
-        return bool(inputs) and self.duals.forward.observe(inputs).mismatch is not None
+        return bool(inputs) and self.forward.observe(inputs).mismatch is not None
 
-    def run(self, mix: int, *, scratch: bool = False, alone: bool = False) -> Log:
-        recorder = Recorder()
-        log = recorder.record(self._push_forward, recorder, mix, scratch)
-        if not mix and private.lacks_jvp_decomposition(log.error):
-            private.load_jvp_decompositions()
-            log = recorder.record(self._push_forward, recorder, mix, scratch)
-        return log
-
-    def _push_forward(self, recorder: Recorder, mix: int, scratch: bool) -> list[Any]:
-        sample = self.sample
-        tensors = sample.dress(self.mixed(sample.copies(), mix, recorder), 0)
-        with forward_ad.dual_level():
-            for i in bits(self.with_tangent):
-                copy = self.duals.tangents[i]()
-                (tangent,) = self.mixed(copy, mix, recorder, self._first_tangent + i)
-                tensors[i] = private.make_dual(tensors[i], tangent)
-            values: list[Any] = []
-            for output in call(sample, tensors, sample.differentiable_form, recorder, scratch):
-                is_tensor = isinstance(output, torch.Tensor)
-                values += private.unpack_dual(output) if is_tensor else (output, None)
-            return values
+    def run(self, mix: TensorSet, scratch: bool = False, alone: bool = False) -> Log:
+        return self.phase.run(self.conversion(mix, scratch))
 
 
 class ForwardAD(MixedCheck):
     def scenarios(self, sample: Sample) -> Iterator[Scenario]:
         require_grad(sample)
-        duals = Duals(sample)
-        main = DualScenario(duals, sample.requires_grad)
+        forward = ForwardScenario(sample, NO_TENSORS, sample.differentiable_form, few=True)
+        tangents = phases.random_tangents(sample)
+        main = TangentScenario(forward, tangents)
         if error := main.reference.error:
-            raise self._failure(duals, error)
+            if not forward.plain_error:
+                raise derivative_failure("jvp", error)
+            if _with_grad(sample).error:
+                raise PlainFailure("the op", error)
+            raise Skip(f"the op needs inputs that require grad: {wording.first_line(error)}")
         if all(tangent is None for tangent in main.reference.value[1::2]):
             raise Skip("nothing to differentiate: no output has a tangent")
         yield main
         for part in self.parts(sample.requires_grad):
-            yield DualScenario(duals, part)
+            yield TangentScenario(forward, {index: tangents[index] for index in sorted(part)})
 
-    def is_earlier(self, event: Event, scenario: Scenario, mix: int) -> bool:
-        assert isinstance(scenario, DualScenario)
-        forward = scenario.duals.forward
-        forward.is_one_of_many = False
-        observations = list(Mixer(exhaustive=False).explore(forward).values())
+    def is_earlier(self, event: Event, scenario: Scenario, mix: TensorSet) -> bool:
+        assert isinstance(scenario, TangentScenario)
+        observations = list(Mixer(exhaustive=False).explore(scenario.forward).values())
         if inputs := mix & scenario.sample.everything:
-            observations.append(forward.observe(inputs))
+            observations.append(scenario.forward.observe(inputs))
         cause = diagnosis.cause_of(event)
         for earlier in (e for seen in observations for e in seen.events if e.rule == event.rule):
             theirs = diagnosis.cause_of(earlier)
@@ -120,17 +81,11 @@ class ForwardAD(MixedCheck):
         return False
 
     def formula_site(self, scenario: Scenario) -> Site | None:
-        sample = scenario.sample
-        with_grad = ForwardScenario(sample, sample.requires_grad, sample.differentiable_form)
-        return custom_formula(with_grad.reference.value or (), "jvp")
+        return diagnosis.custom_formula(_with_grad(scenario.sample).value, "jvp")
 
-    def _failure(self, duals: Duals, error: Exception) -> Exception:
-        sample = duals.sample
-        if not duals.forward.plain_error:
-            return derivative_failure("jvp", error)
-        if ForwardScenario(sample, sample.requires_grad, sample.differentiable_form).plain_error:
-            return PlainFailure("the op", error)
-        return Skip(f"the op needs inputs that require grad: {wording.first_line(error)}")
+
+def _with_grad(sample: Sample) -> Log:
+    return phases.Forward(sample, sample.requires_grad, sample.differentiable_form).run().log
 
 
 CHECK = ForwardAD

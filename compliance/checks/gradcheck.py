@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from compliance.checks import plain
-from compliance.checks.backward import custom_formula
-from compliance.checks.base import Check, PlainFailure, Skip, derivative_failure, require_grad
-from compliance.checks.promoted import Promoted
-from compliance.engine import wording
+from compliance.checks.base import Check
+from compliance.engine import plain, wording
+from compliance.engine.diagnosis import custom_formula
+from compliance.engine.failures import PlainFailure, Skip, derivative_failure
+from compliance.engine.phases import Forward
+from compliance.engine.promoted import Promoted
 from compliance.engine.sample import Sample
 from compliance.numerics.judge import Disagreement, Judge, Mode
 from compliance.numerics.maps import Map
@@ -30,9 +31,9 @@ class Gradcheck(Check):
     derivatives: Mapping[Mode, str] = {"reverse": "backward", "forward": "jvp"}
 
     def examine(self, sample: Sample) -> None:
-        require_grad(sample)
-        if plain.working_mask(sample) is None:
-            error = plain.plain_pass(sample, sample.requires_grad).log.error
+        plain.require_grad(sample)
+        if plain.usable_grad(sample) is None:
+            error = Forward(sample, sample.requires_grad).run().log.error
             raise derivative_failure("backward", error or RuntimeError("it fails now and then"))
         try:
             self._examine(Promoted(sample, double=True))
@@ -75,12 +76,12 @@ class Gradcheck(Check):
         return modes
 
     def formula_site(self, call: Promoted, mode: Mode) -> Site | None:
-        outputs = plain.plain_pass(call.sample, call.sample.requires_grad).log.value
-        return custom_formula(outputs or (), Gradcheck.derivatives[mode])
+        outputs = Forward(call.sample, call.sample.requires_grad).run().log.value
+        return custom_formula(outputs, Gradcheck.derivatives[mode])
 
     def _examine(self, call: Promoted) -> None:
         function, inputs, modes = self.problem(call)
-        if len(call.inputs) < call.sample.requires_grad.bit_count():
+        if len(call.inputs) < len(call.sample.requires_grad):
             self.tally.note("sparse and nested inputs were held constant")
         try:
             judge = Judge(_as_map(function, inputs), self.subject.seed)

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from compliance import private
 from compliance.calls import layouts
-from compliance.checks.backward import nodes_behind
-from compliance.checks.base import Skip, derivative_failure
 from compliance.checks.gradcheck import Gradcheck, Varying
-from compliance.checks.promoted import Promoted
+from compliance.engine.failures import Skip, derivative_failure
+from compliance.engine.promoted import Promoted
+from compliance.numerics.gradients import is_reentrant, nodes_behind, pull_back
 from compliance.numerics.judge import Mode
 from subclasses.location import Site
 
@@ -25,6 +25,8 @@ class Gradgradcheck(Gradcheck):
         outputs = call(call.inputs)
         if "reverse" not in first_modes or not any(t.requires_grad for t in outputs.values()):
             raise Skip("the op has no backward to differentiate")
+        if is_reentrant([*outputs.values()]):
+            raise Skip("the op has no double backward: it holds a reentrant checkpoint")
         generator = self.subject.fresh_generator()
         cotangents = {f"grad_{n}": layouts.random_like(t, generator) for n, t in outputs.items()}
         inputs = call.inputs | cotangents
@@ -33,15 +35,11 @@ class Gradgradcheck(Gradcheck):
             tracked = {name: t.clone().requires_grad_() for name, t in varying.items()}
             primals = {name: t for name, t in tracked.items() if name in call.inputs}
             results = {n: t for n, t in call(primals).items() if t.requires_grad}
-            gradients = torch.autograd.grad(
-                list(results.values()),
-                list(primals.values()),
-                [tracked[f"grad_{name}"].clone() for name in results],
-                create_graph=True,
-                materialize_grads=True,
-            )
+            seeds = [tracked[f"grad_{name}"].clone() for name in results]
+            found = pull_back([*results.values()], [*primals.values()], seeds, True, True)
             return {
-                f"{name}.grad": g.to_dense() for name, g in zip(primals, gradients, strict=True)
+                f"{name}.grad": torch.zeros_like(x) if gradient is None else gradient.to_dense()
+                for (name, x), gradient in zip(primals.items(), found, strict=True)
             }
 
         try:

@@ -4,27 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
+from compliance import private
+from compliance.calls.snapshot import picked
+from compliance.calls.template import NO_TENSORS, TensorSet
 from compliance.checks.base import Check
 from compliance.engine import diagnosis, wording
+from compliance.engine.failures import PlainFailure, Skip
+from compliance.engine.judging import Mismatch, Observation
 from compliance.engine.mixing import Mixer, smallest_mix
-from compliance.engine.sample import Sample, bits
-from compliance.engine.scenario import Mismatch, Observation, Scenario, parts_of
-from compliance.engine.subject import Subject
+from compliance.engine.sample import Sample
+from compliance.engine.sample_set import SampleSet
+from compliance.engine.scenario import Scenario, parts_of
 from compliance.engine.tally import Tally
+from compliance.errors import UsageError
 from subclasses.location import Site
 from subclasses.recorder import Event
 
 
 class MixedCheck(Check):
-    def __init__(self, subject: Subject, tally: Tally) -> None:
-        super().__init__(subject, tally)
-        self.mixer = Mixer(exhaustive=subject.options.mixing == "exhaustive")
+    def __init__(self, sample_set: SampleSet, tally: Tally) -> None:
+        super().__init__(sample_set, tally)
+        self.mixer = Mixer(exhaustive=self.subject.options.mixing == "exhaustive")
 
     def scenarios(self, sample: Sample) -> Iterator[Scenario]:
         """The main scenario, then the others. It may raise `Skip` or `PlainFailure`."""
         raise NotImplementedError
 
-    def is_earlier(self, event: Event, scenario: Scenario, mix: int) -> bool:
+    def is_earlier(self, event: Event, scenario: Scenario, mix: TensorSet) -> bool:
         """Whether the event belongs to an earlier phase, which this one has to repeat."""
         return False
 
@@ -32,16 +38,29 @@ class MixedCheck(Check):
         """Where to point for a wrong value, if not at the op."""
         return None
 
-    def parts(self, mask: int) -> list[int]:
+    def parts(self, whole: TensorSet) -> list[TensorSet]:
         """The inputs, outputs or tangents to keep in each side scenario, once the main one ran."""
-        return parts_of(mask, alone_too=self.mixer.sample_is_new)
+        return parts_of(whole, alone_too=self.mixer.sample_is_new)
 
     def examine(self, sample: Sample) -> None:
-        if left_alone := sample.everything & ~sample.mixable:
-            names = wording.listed([sample.names[i] for i in bits(left_alone)])
+        self.note_what_is_not_mixed(sample)
+        self._explore(sample)
+        if separated := sample.separated():
+            try:
+                self._explore(separated)
+            except (Skip, PlainFailure, UsageError):
+                self.tally.note("a tensor that is passed twice was not mixed with itself")
+
+    def note_what_is_not_mixed(self, sample: Sample) -> None:
+        if left_alone := sample.independent - sample.mixable:
+            names = wording.listed(picked(sample.names, left_alone))
             self.tally.note(f"not wrapped, being a subclass or a nested tensor already: {names}")
-        if sample.has_script_module:
-            self.tally.note("the parameters and buffers of a ScriptModule were not wrapped")
+        for note in sample.out_of_reach:
+            self.tally.note(note)
+        if sample.written_out and not private.schemas_of(sample.function):
+            self.tally.note("the op writes `out`, so that was a subclass whenever any tensor was")
+
+    def _explore(self, sample: Sample) -> None:
         for scenario in self.scenarios(sample):
             # An op need not support every side scenario.
             if not scenario.has_stand_in and scenario.plain_error:
@@ -64,7 +83,9 @@ class MixedCheck(Check):
             if rule in ("mixed-out", "resize"):
                 findings.pop(("out-call", cause), None)
 
-    def _report_event(self, event: Event, scenario: Scenario, mix: int, scratch: bool) -> None:
+    def _report_event(
+        self, event: Event, scenario: Scenario, mix: TensorSet, scratch: bool
+    ) -> None:
         cause = diagnosis.cause_of(event)
         if (event.rule, cause) in self.tally.findings or self.is_earlier(event, scenario, mix):
             return
@@ -73,13 +94,13 @@ class MixedCheck(Check):
             events = observation.events
             return [e for e in events if e.rule == event.rule and diagnosis.cause_of(e) == cause]
 
-        mix = 0 if scratch else smallest_mix(scenario, mix, lambda seen: bool(same(seen)))
+        mix = NO_TENSORS if scratch else smallest_mix(scenario, mix, lambda seen: bool(same(seen)))
         event = same(scenario.observe(mix))[0] if mix else event
         details = diagnosis.details_of(event, scenario.sample)
         message = diagnosis.message_of(event)
         self._report_mix(scenario, mix, event.rule, message, cause, cause.site, **details)
 
-    def _report_mismatch(self, mismatch: Mismatch, scenario: Scenario, mix: int) -> None:
+    def _report_mismatch(self, mismatch: Mismatch, scenario: Scenario, mix: TensorSet) -> None:
         cause = mismatch.raised_at
         if ("mismatch", cause) in self.tally.findings:
             return
@@ -95,15 +116,15 @@ class MixedCheck(Check):
     def _report_mix(
         self,
         scenario: Scenario,
-        mix: int,
+        mix: TensorSet,
         rule: str,
         message: str,
         cause: Hashable,
         site: Site | None,
         **details: object,
     ) -> None:
-        wrapped = [scenario.source_name(index) for index in bits(mix)]
-        plain = [scenario.source_name(index) for index in bits(scenario.sources & ~mix)]
+        wrapped = [scenario.source_name(index) for index in sorted(mix)]
+        plain = [scenario.source_name(index) for index in sorted(scenario.sources - mix)]
         conditions = [
             wording.being_subclasses(wrapped) if wrapped else "the resized tensor is plain"
         ]

@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from compliance.calls.structure import leaves
-from compliance.checks import plain
-from compliance.checks.base import Check, PlainFailure, Skip
+from compliance.calls.results import Leaves, leaves
+from compliance.checks.base import Check
+from compliance.engine import plain
+from compliance.engine.failures import PlainFailure, Skip
+from compliance.engine.phases import NO_GRAD, Forward
 from compliance.engine.sample import Sample
+from compliance.engine.sample_set import SampleSet
 from compliance.engine.subject import Subject
+from compliance.numerics.comparison import as_dense, other_keys
 from compliance.numerics.maps import subscript
 
 
@@ -22,7 +26,7 @@ class Reference(Check):
         subject = self.subject
         if subject.op.ref is None:
             raise Skip("the op declares no `ref`")
-        samples = list(subject.samples)
+        samples = self.sample_set.chosen
         # One run covers every declared dtype. Runs on the others would only repeat it.
         dtypes = subject.op.dtypes or (subject.make.dtype,)
         leading = torch.float32 if torch.float32 in dtypes else dtypes[0]
@@ -30,25 +34,27 @@ class Reference(Check):
             for dtype in (dtype for dtype in dtypes if dtype != leading):
                 name = str(dtype).removeprefix("torch.")
                 options = dataclasses.replace(subject.options, dtype=name)
-                samples += Subject(subject.op, options, subject.target).samples
+                samples += SampleSet(Subject(subject.op, options, subject.target)).chosen
         return samples
 
     def examine(self, sample: Sample) -> None:
-        log = plain.plain_pass(sample, None).log
+        log = Forward(sample, NO_GRAD).run().log
         if log.error is not None:
-            log = plain.plain_pass(sample, plain.working_mask(sample)).log
+            log = Forward(sample, plain.usable_grad(sample)).run().log
         outputs, expected = plain.outputs_in(sample, log.value), self._expected(sample)
         self.tally.runs += 1
         if len(outputs) != len(expected):
-            self._report(sample, f"the op gives {len(outputs)} values, not {len(expected)}")
-            return
+            return self._report(sample, f"the op gives {len(outputs)} values, not {len(expected)}")
+        if outputs.paths and expected.paths and (how := other_keys(outputs, expected)):
+            return self._report(sample, f"the op {how}")
+        if bool(outputs.paths) != bool(expected.paths):  # a tuple's order is the only guide
+            outputs, expected = outputs.as_returned(), expected.as_returned()
         for index, (output, wanted) in enumerate(zip(outputs, expected, strict=True)):
             if how := _difference(sample, output, wanted):
-                name = "the output" if len(outputs) == 1 else f"output {index}"
-                self._report(sample, f"{name} {how}")
+                self._report(sample, f"{outputs.name(index)} {how}")
 
-    def _expected(self, sample: Sample) -> list[Any]:
-        _, args, kwargs = sample.bind([_as_array(tensor) for tensor in sample.copies()])
+    def _expected(self, sample: Sample) -> Leaves:
+        _, args, kwargs = sample.snapshot.bind([_as_array(tensor) for tensor in sample.copies()])
         assert self.subject.op.ref is not None
         try:
             with np.errstate(all="ignore"):
@@ -66,7 +72,7 @@ class Reference(Check):
 
 
 def _as_array(tensor: torch.Tensor) -> Any:
-    dense = tensor.to_dense()
+    dense = as_dense(tensor)
     return (dense.float() if dense.dtype is torch.bfloat16 else dense).numpy(force=True)
 
 
@@ -78,7 +84,7 @@ def _difference(sample: Sample, output: Any, expected: Any) -> str | None:
         if np.asarray(expected).dtype.kind not in "biufc":
             return difference(output, expected)
         expected = torch.from_numpy(np.array(expected))
-    output, expected = output.detach().to_dense().cpu(), expected.cpu()
+    output, expected = as_dense(output.detach()).cpu(), expected.cpu()
     if _kind(output.dtype) != _kind(expected.dtype):
         return f"is {_kind(output.dtype)} ({output.dtype}), not {_kind(expected.dtype)}"
     # NumPy promotes by other rules, so only the kind must match, at the lesser precision.

@@ -11,14 +11,16 @@ from typing import Any
 import torch
 
 from compliance import private
-from compliance.calls import signatures
-from compliance.calls.structure import ATOMS, leaves
-from compliance.checks import plain
-from compliance.checks.backward import differentiable_outputs, random_cotangents
-from compliance.checks.base import Check, Skip
-from compliance.engine.isolation import reseed
+from compliance.calls import layouts, signatures
+from compliance.calls.kinds import ATOMS
+from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.checks.base import Check
+from compliance.engine import plain
+from compliance.engine.conversions import Conversion
+from compliance.engine.failures import Skip
+from compliance.engine.phases import Forward, random_cotangents
 from compliance.engine.sample import Sample
-from compliance.engine.subject import Subject
+from compliance.engine.sample_set import SampleSet
 from compliance.engine.tally import Tally
 
 _REQUIRED = inspect.Parameter.empty
@@ -28,8 +30,8 @@ _UNKNOWN = object()  # the default of a keyword that no signature names
 class Samples(Check):
     searchable = False
 
-    def __init__(self, subject: Subject, tally: Tally) -> None:
-        super().__init__(subject, tally)
+    def __init__(self, sample_set: SampleSet, tally: Tally) -> None:
+        super().__init__(sample_set, tally)
         self._optional: dict[str, None] = {}
         self._passed: dict[str, Sample] = {}  # with a value other than the default
         self._effective: set[str] = set()
@@ -40,7 +42,7 @@ class Samples(Check):
         return super().samples()
 
     def examine(self, sample: Sample) -> None:
-        mask = plain.working_mask(sample) or 0
+        inputs = plain.usable_grad(sample) or NO_TENSORS
         call = sample.arguments()
         args, kwargs = call.args, call.kwargs
         defaults = _parameters(sample, len(args), kwargs.keys())
@@ -59,12 +61,8 @@ class Samples(Check):
                 continue
             self._passed.setdefault(name, sample)
             self.tally.runs += 2
-            given = _effects(sample, mask)
-            try:
-                omitted = _effects(sample, mask, positions.get(name, name), default)
-            except Exception:  # the call needs it
-                omitted = None
-            if not _is_same(given, omitted):
+            omitting = _Omitting(sample, positions.get(name, name), default)
+            if not _is_same(_effects(sample, inputs), _effects(sample, inputs, omitting)):
                 self._effective.add(name)
 
     def conclude(self) -> None:
@@ -101,35 +99,43 @@ def _parameters(sample: Sample, count: int, keywords: Collection[str]) -> dict[s
     return {name: p.default for name, p in parameters.items() if name not in fixed}
 
 
-def _effects(sample: Sample, mask: int, omit: int | str | None = None, default: Any = None) -> Any:
-    """The outputs, the arguments afterwards and the gradients, with one argument left out."""
-    inputs = sample.fresh(mask)
-    tensors = sample.writable(inputs)
-    function, args, kwargs = sample.bind(tensors)
-    if isinstance(omit, str):
-        del kwargs[omit]
-    elif omit is not None:
-        args[omit] = default
-    reseed(sample.subject.seed)
-    outputs = leaves(function(*args, **kwargs))
-    cotangents = random_cotangents(sample, outputs, differentiable_outputs(outputs))
-    gradients: list[torch.Tensor] = []
+class _Omitting(Conversion):
+    """Leaves the tensors plain, and calls the op without one argument."""
+
+    def __init__(self, sample: Sample, place: int | str, default: Any) -> None:
+        super().__init__()
+        self._sample, self._place, self._default = sample, place, default
+
+    def call(self, op: Any, inputs: Sequence[torch.Tensor], *more: Any) -> Any:
+        function, args, kwargs = self._sample.snapshot.bind(inputs)
+        if isinstance(self._place, str):
+            del kwargs[self._place]
+        else:
+            args[self._place] = self._default
+        return self._sample.invoke(function, args, kwargs)
+
+
+def _effects(sample: Sample, inputs: TensorSet, omitting: _Omitting | None = None) -> Any:
+    """The outputs, the arguments afterwards and the gradients. None if the call raises."""
+    if (made := Forward(sample, inputs).run(omitting)).log.error is not None:
+        return None
+    outputs, gradients = plain.outputs_in(sample, made.log.value), []
     with contextlib.suppress(RuntimeError):  # with no backward, the outputs decide
-        gradients = plain.pull_back(outputs, plain.picked(inputs, mask), cotangents)
+        gradients = plain.pull_back(made, inputs, random_cotangents(sample, outputs))
     # A gradient's strides are an accident of its formula.
-    return [outputs, tensors, [g.contiguous() if plain.is_dense(g) else g for g in gradients]]
+    return [outputs, made.inputs, [g.contiguous() if layouts.is_dense(g) else g for g in gradients]]
 
 
 def _is_same(first: Any, second: Any) -> bool:
     if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
-        return _placement(first) == _placement(second) and plain.is_identical(first, second)
+        return _placement(first) == _placement(second) and layouts.is_identical(first, second)
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
         return len(first) == len(second) and all(map(_is_same, first, second))
     return first is second or (type(first) in ATOMS and type(second) in ATOMS and first == second)
 
 
 def _placement(tensor: torch.Tensor) -> Any:
-    return tensor.device, tensor.requires_grad, plain.is_dense(tensor) and tensor.stride()
+    return tensor.device, tensor.requires_grad, layouts.is_dense(tensor) and tensor.stride()
 
 
 CHECK = Samples

@@ -8,11 +8,13 @@ from collections.abc import Hashable
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 
-from compliance.checks.base import Check, PlainFailure, Skip
+from compliance.calls.fatal import raise_if_fatal
+from compliance.checks.base import Check
 from compliance.engine import wording
-from compliance.engine.mixing import TooManyTensors
+from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.sample import Sample
 from compliance.engine.tally import Tally
+from compliance.errors import UsageError
 from compliance.model import Finding
 from compliance.rules import RULES
 from opinfo import DescriptorError, SampleInput, strategies
@@ -62,6 +64,7 @@ class _Search:
         except DescriptorError as mistake:
             tally.errors.append(str(mistake))
         except Exception as error:
+            raise_if_fatal(error)
             if not self._smallest:  # else it is _Found, or says that the failure comes and goes
                 tally.errors.append(f"the search failed: {wording.error_and_site(error)}")
         tally.findings.update(self._smallest)
@@ -80,12 +83,13 @@ class _Search:
         own = Tally(subject, tally.check)
         refusals = []
         try:
-            check = type(self._check)(subject, own)
+            check = type(self._check)(self._check.sample_set, own)
             check.examine(Sample(subject, given))
             check.conclude()
         except Skip as skip:
             own.skips.append(str(skip))
-        except (PlainFailure, TooManyTensors) as failure:  # a strategy may reach past the domain
+        except (PlainFailure, UsageError) as failure:  # a strategy may reach past the domain
+            raise_if_fatal(failure)
             refusals.append(str(failure))
         tally.runs += own.runs
         if not self._smallest:  # attempts at shrinking are not samples

@@ -7,13 +7,16 @@ from typing import Any, NoReturn
 
 import torch
 
-from compliance.calls import layouts
-from compliance.checks import plain
-from compliance.checks.backward import custom_formula, differentiable_outputs
-from compliance.checks.base import Check, PlainFailure, Skip, derivative_failure
-from compliance.checks.forward_ad import Duals
-from compliance.engine import wording
-from compliance.engine.sample import Sample, bits, mask_of
+from compliance.calls.copies import Copier
+from compliance.calls.results import tensors_in
+from compliance.calls.snapshot import picked
+from compliance.calls.template import TensorSet
+from compliance.checks.base import Check
+from compliance.engine import plain, wording
+from compliance.engine.diagnosis import custom_formula
+from compliance.engine.failures import PlainFailure, Skip, derivative_failure
+from compliance.engine.phases import Forward, differentiable
+from compliance.engine.sample import Sample
 from compliance.numerics.maps import Space, axis
 from opinfo import Subgradient
 from subclasses import location
@@ -28,17 +31,17 @@ class Subgradients(Check):
         dtype = self.subject.make.dtype
         if not (dtype.is_floating_point or dtype.is_complex):
             raise Skip(f"nothing to differentiate in {dtype}")
-        samples = []
-        for entry in plain.declared(self.subject, "subgradients", Subgradient):
-            # The pins are of the op's own derivatives, not of a form adapted for gradcheck.
-            samples.append(
-                sample := Sample(self.subject, entry.sample, function=self.subject.op.op)
-            )
-            sample.shared[Subgradient] = self._pins(sample, entry.gradients)
-        return samples
+        op = self.subject.op.op  # the pins are of its own derivatives, not of a form's
+        entries = self.sample_set.declared(
+            "subgradients",
+            Subgradient,
+            lambda entry: Sample(self.subject, entry.sample, function=op),
+        )
+        self._pinned = {sample: self._pins(sample, e.gradients) for sample, e in entries.items()}
+        return list(entries)
 
     def examine(self, sample: Sample) -> None:
-        log = plain.plain_pass(sample, sample.requires_grad).log
+        log = Forward(sample, sample.requires_grad).run().log
         if log.error is not None:
             raise PlainFailure("the op", log.error)
         forms = {"": sample}
@@ -48,8 +51,8 @@ class Subgradients(Check):
             else:
                 forms["in the in-place variant, "] = plain.as_variant(sample, "inplace")
         for where, form in forms.items():
-            self._judge(form, sample.shared[Subgradient], where, "reverse", _reverse)
-            self._judge(form, sample.shared[Subgradient], where, "forward", _forward)
+            self._judge(form, self._pinned[sample], where, "reverse", _reverse)
+            self._judge(form, self._pinned[sample], where, "forward", _forward)
 
     def _judge(
         self,
@@ -57,12 +60,12 @@ class Subgradients(Check):
         pins: Pins,
         where: str,
         mode: str,
-        derive: Callable[[Sample, int, Space], torch.Tensor],
+        derive: Callable[[Sample, TensorSet, Space], torch.Tensor],
     ) -> None:
         self.tally.runs += 1
         space = Space({form.names[index]: pin for index, pin in pins.items()})
         try:
-            got = derive(form, mask_of(pins), space)
+            got = derive(form, frozenset(pins), space)
         except Exception as error:
             if mode == "forward" and isinstance(derivative_failure("jvp", error), Skip):
                 self.tally.note(f"{where}forward mode was not checked: there is no jvp")
@@ -72,7 +75,7 @@ class Subgradients(Check):
             self.report(form, rule, message, cause=mode, site=location.where_raised(error).site)
             return
         pinned = space.flatten(space.tensors)
-        point = space.flatten(plain.picked(form.copies(), mask_of(pins)))
+        point = space.flatten(picked(form.copies(), frozenset(pins)))
         for name, span, pin in zip(space.names, space.ranges, space.tensors, strict=True):
             limit = self.subject.comparer.tolerance(pin.dtype)
             wrong = ~torch.isclose(got, pinned, limit.rtol, limit.atol, equal_nan=True)
@@ -84,12 +87,12 @@ class Subgradients(Check):
                 f"{where}{mode} mode gives {got[worst]:.6g} for {space.label(worst)} = "
                 f"{point[worst]:.6g}, but {pinned[worst]:.6g} is pinned"
             )
-            outputs = plain.plain_pass(form, form.requires_grad).log.value or ()
+            outputs = Forward(form, form.requires_grad).run().log.value
             site = custom_formula(outputs, "backward" if mode == "reverse" else "jvp")
             self.report(form, "wrong-gradient", message, cause=(where, mode, name), site=site)
 
     def _pins(self, sample: Sample, gradients: Sequence[Any]) -> Pins:
-        inputs = list(bits(sample.requires_grad))
+        inputs = sorted(sample.requires_grad)
         if len(gradients) != len(inputs):
             counts = f"{len(gradients)} gradients for {len(inputs)} tensors that require grad"
             self._reject(sample, f"pins {counts}")
@@ -110,27 +113,20 @@ class Subgradients(Check):
         self.subject.op.reject("subgradients", f"{problem} ({sample.describe()})")
 
 
-def _reverse(sample: Sample, mask: int, space: Space) -> torch.Tensor:
-    made = plain.plain_pass(sample, sample.requires_grad)
-    if made.log.error is not None:
-        raise made.log.error
+def _reverse(sample: Sample, inputs: TensorSet, space: Space) -> torch.Tensor:
+    made = plain.finished_pass(sample, sample.requires_grad)
     outputs = plain.outputs_in(sample, made.log.value)
-    ones = {i: torch.ones_like(outputs[i]) for i in bits(differentiable_outputs(outputs))}
-    return space.flatten(plain.pull_back(outputs, plain.picked(made.leaves, mask), ones))
+    ones = {index: torch.ones_like(outputs[index]) for index in sorted(differentiable(outputs))}
+    return space.flatten(plain.pull_back(made, inputs, ones))
 
 
-def _forward(sample: Sample, mask: int, space: Space) -> torch.Tensor:
+def _forward(sample: Sample, inputs: TensorSet, space: Space) -> torch.Tensor:
     """The same gradient, from one jvp for each element."""
-    duals = Duals(sample)
     gradient = torch.zeros(space.size, dtype=torch.float64, device="cpu")
     has_tangent = False
     for coordinate in range(space.size):
-        seeds = space.unflatten(axis(coordinate, space.size))
-        duals.tangents |= {i: layouts.copier([t]) for i, t in zip(bits(mask), seeds, strict=True)}
-        log = plain.push_forward(duals, mask)
-        if log.error is not None:
-            raise log.error
-        tangents = list(plain.tensors_in(log.value))
+        seeds = zip(sorted(inputs), space.unflatten(axis(coordinate, space.size)), strict=True)
+        tangents = tensors_in(plain.push_forward(sample, {i: Copier([t]) for i, t in seeds}))
         has_tangent |= bool(tangents)
         gradient[coordinate] = sum(float(t.real.double().sum()) for t in tangents)
     if not has_tangent:

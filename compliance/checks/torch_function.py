@@ -8,12 +8,15 @@ import torch
 from torch.overrides import get_default_nowrap_functions
 
 from compliance import private
-from compliance.checks import plain
-from compliance.checks.base import Skip
+from compliance.calls.layouts import is_dense
+from compliance.calls.snapshot import those
+from compliance.calls.template import NO_TENSORS, TensorSet
 from compliance.checks.forward import ForwardScenario
 from compliance.checks.mixed import MixedCheck
-from compliance.engine.sample import Sample, bits, mask_of
-from subclasses.recorder import Recorder
+from compliance.engine import plain
+from compliance.engine.conversions import Conversion
+from compliance.engine.failures import Skip
+from compliance.engine.sample import Sample
 
 
 class PassThrough(torch.Tensor):
@@ -29,31 +32,35 @@ class PassThrough(torch.Tensor):
 def _passed_on(result: Any) -> Any:
     if isinstance(result, list | tuple) and any(isinstance(r, torch.Tensor) for r in result):
         return getattr(result, "_make", type(result))([_passed_on(item) for item in result])
-    is_plain = type(result) is torch.Tensor and plain.is_dense(result)
+    is_plain = type(result) is torch.Tensor and is_dense(result)
     return result.as_subclass(PassThrough) if is_plain else result
 
 
-class PassThroughScenario(ForwardScenario):
-    def __init__(self, sample: Sample, requires_grad: int | None) -> None:
-        super().__init__(sample, requires_grad)
-        self.observations = {}  # the sample's shared ones are of the other subclass
-        self.forced = 0
-        self.sources = mask_of(i for i, t in enumerate(sample.copies()) if plain.is_dense(t))
+class _ToPassThrough(Conversion):
+    def convert(self, tensor: torch.Tensor, source: int) -> torch.Tensor:
+        return tensor.as_subclass(PassThrough).detach() if is_dense(tensor) else tensor
 
-    def mixed(
-        self, tensors: list[torch.Tensor], mix: int, recorder: Recorder, first: int = 0
-    ) -> list[torch.Tensor]:
-        for index in bits(mix):
-            tensors[index] = tensors[index].as_subclass(PassThrough).detach()
-        return tensors
+
+class PassThroughScenario(ForwardScenario):
+    def __init__(self, sample: Sample, requires_grad: TensorSet | None) -> None:
+        super().__init__(sample, requires_grad)
+        self.forced = NO_TENSORS
+        self.sources &= those(sample.copies(), is_dense)
+
+    def conversion(
+        self, mix: TensorSet, scratch: bool, after: Conversion | None = None
+    ) -> Conversion:
+        return _ToPassThrough(mix)
 
 
 class TorchFunction(MixedCheck):
     def examine(self, sample: Sample) -> None:
-        scenario = PassThroughScenario(sample, plain.working_mask(sample))
+        self.note_what_is_not_mixed(sample)
+        scenario = PassThroughScenario(sample, plain.usable_grad(sample))
         if not scenario.sources:
             raise Skip("there is no dense tensor among the arguments")
-        for mix in dict.fromkeys([scenario.sources, *(1 << i for i in bits(scenario.sources))]):
+        alone = (frozenset([index]) for index in sorted(scenario.sources))
+        for mix in dict.fromkeys([scenario.sources, *alone]):
             self.tally.runs += 1
             observation = scenario.observe(mix)
             if observation.unseen:

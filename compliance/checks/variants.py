@@ -11,13 +11,18 @@ import torch
 
 from compliance import private
 from compliance.calls import signatures
-from compliance.checks import plain
+from compliance.calls.results import tensors_in
+from compliance.calls.snapshot import picked
+from compliance.calls.template import NO_TENSORS, TensorSet
 from compliance.checks.backward import Backward
-from compliance.checks.base import Check, PlainFailure, Skip, derivative_failure
+from compliance.checks.base import Check
 from compliance.checks.errors import is_declared_refusal
-from compliance.checks.forward import Forward, grad_condition
+from compliance.checks.forward import Forward
 from compliance.checks.forward_ad import ForwardAD
-from compliance.checks.outcomes import (
+from compliance.engine import phases, plain, wording
+from compliance.engine.diagnosis import grad_condition
+from compliance.engine.failures import PlainFailure, Skip, derivative_failure
+from compliance.engine.outcomes import (
     Values,
     draws_random_numbers,
     gradients_of,
@@ -25,10 +30,9 @@ from compliance.checks.outcomes import (
     tangents_of,
     written_through_out,
 )
-from compliance.engine import wording
 from compliance.engine.sample import Sample
+from compliance.engine.sample_set import SampleSet
 from compliance.engine.scenario import parts_of
-from compliance.engine.subject import Subject
 from compliance.engine.tally import Tally
 from opinfo.declared import VARIANTS
 from subclasses import location
@@ -37,12 +41,13 @@ _FORMS = {"inplace": "the in-place variant", "out": "the out= variant", "method"
 
 
 class Variants(Check):
-    def __init__(self, subject: Subject, tally: Tally) -> None:
-        super().__init__(subject, tally)
+    def __init__(self, sample_set: SampleSet, tally: Tally) -> None:
+        super().__init__(sample_set, tally)
+        subject = self.subject
         self._variants = [v for v in VARIANTS if getattr(subject.op, f"{v}_variant") is not None]
         self._mixing = Tally(subject, tally.check)
         self._mixed_checks = [
-            kind(subject, self._mixing) for kind in (Backward, Forward, ForwardAD)
+            kind(sample_set, self._mixing) for kind in (Backward, Forward, ForwardAD)
         ]
 
     def samples(self) -> Sequence[Sample]:
@@ -52,17 +57,17 @@ class Variants(Check):
 
     def examine(self, sample: Sample) -> None:
         sample = sample.redirected(self.subject.op.op)
-        mask = plain.working_mask(sample)
-        outputs = list(outputs_of(sample, mask).values())
+        inputs = plain.usable_grad(sample)
+        outputs = list(outputs_of(sample, inputs).values())
         unfit = plain.unfit_for_inplace(sample, outputs) if "inplace" in self._variants else None
         for variant in self._variants:
             form = plain.as_variant(sample, variant)
             if variant == "out":
                 self._compare_out(sample, form, outputs)
             elif variant == "method":
-                self._compare_call(variant, sample, form, mask)
+                self._compare_call(variant, sample, form, inputs)
             elif unfit is None:
-                if self._compare_call(variant, sample, form, mask):
+                if self._compare_call(variant, sample, form, inputs):
                     self._require_own_input(form)
                     self._mix(form)
             elif len(self._variants) == 1:
@@ -70,13 +75,15 @@ class Variants(Check):
             else:
                 self.tally.note(f"the in-place variant was not run where {unfit}")
 
-    def _compare_call(self, variant: str, sample: Sample, form: Sample, mask: int | None) -> bool:
+    def _compare_call(
+        self, variant: str, sample: Sample, form: Sample, inputs: TensorSet | None
+    ) -> bool:
         """Compares values, and if they agree, which it returns, derivatives too."""
         compare = functools.partial(self._compare, variant, sample, form)
         # Without grad the inputs keep their layout; with it, a written one is a dense copy.
-        if not all(compare("forward", outputs_of, m) for m in dict.fromkeys([None, mask])):
+        if not all(compare("forward", outputs_of, m) for m in dict.fromkeys([None, inputs])):
             return False
-        for part in [mask, *parts_of(mask)] if mask else []:
+        for part in [inputs, *parts_of(inputs)] if inputs else []:
             compare("backward", gradients_of, part)
             compare("jvp", tangents_of, part)
         return True
@@ -98,19 +105,19 @@ class Variants(Check):
         form: Sample,
         phase: str,
         run: Callable[[Sample, Any], Values],
-        mask: int | None,
+        inputs: TensorSet | None,
         run_form: Callable[[Sample], Values] | None = None,
         condition: str | None = None,
     ) -> bool:
         """Runs the op and the variant in the same way, and says whether they agree."""
-        if mask is not None:
-            condition = grad_condition(sample, mask, "requires grad", "require grad")
+        if inputs is not None:
+            condition = grad_condition(sample, inputs)
 
         def expected() -> Values:
-            return run(sample, mask)
+            return run(sample, inputs)
 
         def actual() -> Values:
-            return run_form(form) if run_form else run(form, mask and mask & form.everything)
+            return run_form(form) if run_form else run(form, inputs and inputs & form.everything)
 
         self.tally.runs += 2
         try:
@@ -139,7 +146,9 @@ class Variants(Check):
             len(actual) > len(expected) and "the output" in expected
         ):
             return f"it gives {len(actual)} values, not {len(expected)}"
-        for (name, wanted), got in zip(expected.items(), actual.values(), strict=False):
+        for (name, wanted), (own_name, got) in zip(expected.items(), actual.items(), strict=False):
+            if own_name != name and all("output[" in each for each in (name, own_name)):
+                return f"it gives {own_name}, not {name}"
             if how := self.subject.comparer.difference(got, wanted):
                 return f"{name} {how}"
         return None
@@ -156,14 +165,12 @@ class Variants(Check):
         return self._difference(got, wanted)
 
     def _require_own_input(self, form: Sample) -> None:
-        for requires_grad in dict.fromkeys([0, form.requires_grad]):
-            tensors = form.writable(form.fresh(requires_grad))
-            try:
-                returned = list(plain.tensors_in(form.call(tensors)))
-            except Exception:  # it works only with grad, or only without, as the op does
+        for requires_grad in dict.fromkeys([NO_TENSORS, form.requires_grad]):
+            made = phases.Forward(form, requires_grad).run()
+            if made.log.error:  # it works only with grad, or only without, as the op does
                 continue
-            own = plain.picked(tensors, form.select([0]))
-            if list(map(id, returned)) != list(map(id, own)):
+            returned = tensors_in(plain.outputs_in(form, made.log.value))
+            if list(map(id, returned)) != list(map(id, picked(made.inputs, form.select([0])))):
                 message = f"the in-place variant returns another tensor than `{form.names[0]}`"
                 help_text = "write the result into the first argument, and return that argument"
                 self._report(form, message, "identity", None, help=help_text)

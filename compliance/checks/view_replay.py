@@ -7,39 +7,42 @@ from typing import Any
 import torch
 
 from compliance import private
-from compliance.calls import layouts
-from compliance.checks import plain
-from compliance.checks.base import Check, Skip
-from compliance.checks.forward import output_name
-from compliance.engine import wording
+from compliance.calls.copies import Copier
+from compliance.calls.fatal import raise_if_fatal
+from compliance.calls.layouts import is_dense
+from compliance.checks.base import Check
+from compliance.engine import plain, wording
+from compliance.engine.failures import Skip
+from compliance.engine.phases import Forward, output_name
 from compliance.engine.sample import Sample
 
 
 class ViewReplay(Check):
     def examine(self, sample: Sample) -> None:
-        mask = plain.working_mask(sample)
+        requires_grad = plain.usable_grad(sample)
         with private.recording_views():
-            values = plain.plain_pass(sample, mask).log.value
+            values = Forward(sample, requires_grad).run().log.value
         views = {
             index: (output, base)
             for index, output in enumerate(plain.outputs_in(sample, values))
             if isinstance(output, torch.Tensor) and (base := private.base_of(output)) is not None
-            if plain.is_dense(output) and plain.is_dense(base)
+            if is_dense(output) and is_dense(base)
         }
         if not views:
             raise Skip("no output is a view of a dense tensor")
         for index, (view, base) in views.items():
             self.tally.runs += 1
             if problem := _replay_problem(view, base):
-                message = f"replayed on a new base, {output_name(sample, index, len(values))}"
+                message = f"replayed on a new base, {output_name(sample, index, values)}"
                 self.report(sample, "view-replay", f"{message} {problem}", cause=index)
 
 
 def _replay_problem(view: torch.Tensor, base: torch.Tensor) -> str | None:
-    (new_base,) = layouts.copies_of([base])
+    (new_base,) = Copier([base])()
     try:
         replayed = private.replay_view(view, new_base)
     except Exception as error:
+        raise_if_fatal(error)
         return f"raises {wording.first_line(error)}"
     if replayed is not new_base and private.base_of(replayed) is not new_base:
         return "is not a view of it"

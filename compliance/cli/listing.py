@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from compliance.checklist import checks_for
 from compliance.cli.check import keyword_option, start_torch
 from compliance.diagnostics.escaping import visible
 from compliance.project.config import find_config
@@ -17,14 +18,11 @@ def list_ops(targets: tuple[str, ...], keyword: str | None) -> None:
     config = find_config()
     start_torch()
 
-    from compliance.checks.execute import checks_for
     from compliance.project.targets import load_targets
-    from compliance.running.plan import matching
 
-    ops = matching(load_targets(targets, config).ops, keyword)
     rows = [
-        (visible(each.op.name), visible(each.target), ",".join(checks_for(each.op, config.checks)))
-        for each in ops
+        (visible(op.name), visible(target), ",".join(checks_for(op, config.checks)))
+        for op, target in load_targets(targets, config).matching(keyword).items()
     ]
     name_width, target_width = (max(len(row[column]) for row in rows) for column in (0, 1))
     for name, target, checks in rows:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import click
 
-from compliance.cli.output import finish, report_options, report_paths
+from compliance.cli.output import flag_options, show
 from compliance.running import merging
-from compliance.writers import json
+from compliance.running.flags import REPORT_FLAGS
+from compliance.writers import json, outputs
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="REPORT.json...")
-@report_options
+@flag_options(*REPORT_FLAGS)
 def merge(files: tuple[str, ...], **reports: str | None) -> None:
     """Join the JSON reports of shards, and gate on the whole.
 
     Every shard of the run must be there. With one report, this converts it to other formats.
     """
     report = merging.merge([(file, json.load(file)) for file in files])
-    finish(report, report_paths(reports))
+    paths = outputs.requested(reports, Path.cwd())
+    outputs.ensure_writable(paths)
+    show(report, outputs.write(report, paths))

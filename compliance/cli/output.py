@@ -1,11 +1,10 @@
-"""How `check` and `merge` end: the report's files, its text and the exit status."""
+"""What `check` and `merge` share: their flags, the report's text and the exit status."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import click
@@ -13,25 +12,30 @@ from rich.console import Console
 
 from compliance.cli.matrix import matrix
 from compliance.diagnostics import text
+from compliance.errors import UsageError
 from compliance.report import Report
+from compliance.running.flags import Flag
 from compliance.writers import outputs
 
 PASSED, FAILED, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def report_options(command: Command) -> Command:
-    """Adds `--json FILE` and its siblings."""
-    for name, summary in reversed(outputs.FORMATS.items()):
-        command = click.option(f"--{name}", metavar="FILE", help=summary)(command)
-    return command
+def flag_options(*flags: Flag) -> Callable[[Command], Command]:
+    def add(command: Command) -> Command:
+        for flag in reversed(flags):
+            settings: dict[str, Any] = {"type": flag.type, "default": flag.default}
+            if flag.type is list:
+                settings = {"multiple": True, "callback": lambda _, __, values: values or None}
+            elif flag.type is bool:
+                settings = {"is_flag": True}
+            option = click.option(
+                f"--{flag.name}", metavar=flag.metavar, help=flag.help, **settings
+            )
+            command = option(command)
+        return command
 
-
-def report_paths(flags: Mapping[str, str | None]) -> dict[str, Path]:
-    """The files that those flags name, refused now if they cannot be written."""
-    paths = outputs.requested(flags)
-    outputs.ensure_writable(paths)
-    return {name: path.absolute() for name, path in paths.items()}
+    return add
 
 
 def terminal(*, stderr: bool = False) -> Console | None:
@@ -41,15 +45,15 @@ def terminal(*, stderr: bool = False) -> Console | None:
     return console if fancy and not os.environ.get("NO_COLOR") else None
 
 
-def finish(report: Report, paths: Mapping[str, Path], *, interrupted: bool = False) -> NoReturn:
-    try:
-        outputs.write(report, paths)  # first, as a closed pipe would end the printing
-    finally:
-        if console := terminal():
-            if report.results:
-                console.print(matrix(report), "")
-            console.print(text.styled(report), soft_wrap=True)
-        else:
-            click.echo(text.render(report))
+def show(report: Report, problems: Sequence[str], *, interrupted: bool = False) -> NoReturn:
+    """It comes after the files are written, as a closed pipe would end the printing."""
+    if console := terminal():
+        if report.results:
+            console.print(matrix(report), "")
+        console.print(text.styled(report), soft_wrap=True)
+    else:
+        click.echo(text.render(report))
     outputs.publish_to_github(report)
+    if problems:
+        raise UsageError("; ".join(problems))
     sys.exit(INTERRUPTED if interrupted else PASSED if report.ok else FAILED)

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
+from compliance import private
+from compliance.calls import signatures
+from compliance.calls.snapshot import picked
+from compliance.calls.template import TensorSet
 from compliance.engine import wording
 from compliance.engine.sample import Sample
+from compliance.numerics.gradients import nodes_behind
 from compliance.rules import RULES
 from subclasses.location import Site
 from subclasses.recorder import Event
@@ -92,6 +98,26 @@ def details_of(event: Event, sample: Sample) -> dict[str, Any]:
         notes.append(f"called from the C++ function {caller}")
     details = {"operator": event.operator, "notes": tuple(notes), "help": advice}
     return details if site else {**details, "function": event.node}
+
+
+def custom_formula(outputs: Sequence[Any] | None, method: str) -> Site | None:
+    """The definition of `backward` or `jvp`, if the graph holds exactly one custom Function."""
+    classes = set(filter(None, map(private.function_class_of, nodes_behind(outputs or ()))))
+    return signatures.definition_of(getattr(classes.pop(), method)) if len(classes) == 1 else None
+
+
+def grad_condition(
+    sample: Sample,
+    tensors: TensorSet,
+    singular: str = "requires grad",
+    plural: str = "require grad",
+) -> str | None:
+    """How these depart from the tensors that require grad in the sample."""
+    if tensors == sample.requires_grad:
+        return None
+    if not (names := picked(sample.names, tensors)):
+        return f"no input {singular}"
+    return f"only {wording.listed(names)} {singular if len(names) == 1 else plural}"
 
 
 def _is_called_by_name(event: Event) -> bool:

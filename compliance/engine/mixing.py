@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable
 
-from compliance.engine.sample import bits
-from compliance.engine.scenario import Observation, Scenario
+from compliance.calls.template import TensorSet
+from compliance.engine.conversions import sources_outside
+from compliance.engine.judging import Observation, Observations
+from compliance.engine.scenario import Scenario
+from compliance.errors import UsageError
 
 MOST_EXHAUSTIVE_SOURCES = 12
 # Up to here, running each source alone in every side scenario costs a constant factor.
 _FEW_SOURCES = 4
-
-
-class TooManyTensors(Exception):
-    """Exhaustive mixing would take too long."""
 
 
 class Mixer:
@@ -26,22 +26,18 @@ class Mixer:
         self._traces: set[Hashable] = set()
         self._followed: set[Hashable] = set()
 
-    def explore(self, scenario: Scenario) -> dict[tuple[int, bool], Observation]:
-        """What each run showed, by its mix and whether it was the run for scratch tensors."""
+    def explore(self, scenario: Scenario) -> Observations:
         everything = scenario.sources
-        seen: dict[tuple[int, bool], Observation] = {}
+        seen: Observations = {}
 
-        def attempt(mix: int, scratch: bool = False) -> Observation:
-            mix |= scenario.forced
-            seen[mix, scratch] = scenario.observe(mix, scratch=scratch)
-            return seen[mix, scratch]
+        def attempt(mix: TensorSet, scratch: bool = False) -> Observation:
+            mix = mix | scenario.forced if scenario.forced else mix
+            observation = seen[mix, scratch] = scenario.observe(mix, scratch)
+            return observation
 
         if self._exhaustive:
-            _refuse_too_many(everything)
-            mix = everything
-            while mix:
+            for mix in _every_mix(everything):
                 attempt(mix)
-                mix = mix - 1 & everything
             attempt(everything, scratch=True)
             return seen
         all_wrapped = attempt(everything)
@@ -50,16 +46,16 @@ class Mixer:
             self.sample_is_new = is_new
         if scenario.main or is_new:
             # ATen asks of each operand whether it is a subclass, so each must be one alone.
-            for index in bits(everything):
-                attempt(1 << index)
+            for index in sorted(everything):
+                attempt(frozenset([index]))
         if is_new or (all_wrapped.uses_scratch and not scenario.is_one_of_many):
             attempt(everything, scratch=True)
-        self._follow_leads(scenario, attempt, scenario.main or is_new)
+        self._follow_suspects(scenario, attempt, scenario.main or is_new)
         return seen
 
     def _is_new(self, scenario: Scenario, all_wrapped: Observation) -> bool:
         """Whether the scenario runs code that no earlier one of this op has run."""
-        if scenario.is_one_of_many and scenario.sources.bit_count() > _FEW_SOURCES:
+        if scenario.is_one_of_many and len(scenario.sources) > _FEW_SOURCES:
             is_new = not self._operators.issuperset(all_wrapped.trace)
         else:
             trace = (
@@ -73,43 +69,45 @@ class Mixer:
         self._operators.update(all_wrapped.trace)
         return is_new
 
-    def _follow_leads(
-        self, scenario: Scenario, attempt: Callable[[int], Observation], thorough: bool
+    def _follow_suspects(
+        self, scenario: Scenario, attempt: Callable[[TensorSet], Observation], thorough: bool
     ) -> None:
         """For each write into a wrapper, runs the mix that should leave its target plain."""
         pending = [scenario.sources]
         calls: set[Hashable] = set()
-        repeats = thorough or scenario.sources.bit_count() <= _FEW_SOURCES
+        repeats = thorough or len(scenario.sources) <= _FEW_SOURCES
         while pending:
             mix = pending.pop()
             # A smaller mix shows the same writes again. Following those too is exponential.
-            suspects = [lead for lead in attempt(mix).suspects if lead.call not in calls]
-            for lead in suspects:
-                calls.add(lead.call)
-                key = lead.call, lead.target
+            suspects = [write for write in attempt(mix).suspects if write.call not in calls]
+            for write in suspects:
+                calls.add(write.call)
+                key = write.call, write.target
                 if repeats or key not in self._followed:
                     self._followed.add(key)
-                    pending.append(mix & ~lead.target)
+                    pending.append(sources_outside(mix, write.target))
 
 
-def smallest_mix(scenario: Scenario, mix: int, triggers: Callable[[Observation], bool]) -> int:
+def smallest_mix(
+    scenario: Scenario, mix: TensorSet, triggers: Callable[[Observation], bool]
+) -> TensorSet:
     """A part of `mix` that still triggers, and from which nothing more can be left out."""
-    optional = list(bits(mix & ~scenario.forced))
+    optional = sorted(mix - scenario.forced)
     for index in optional:
-        if triggers(scenario.observe(1 << index | scenario.forced)):
-            mix, optional = 1 << index | scenario.forced, [index]
+        if triggers(scenario.observe(scenario.forced | {index})):
+            mix, optional = scenario.forced | {index}, [index]
             break
     for index in optional:
-        smaller = mix & ~(1 << index)
-        if smaller and triggers(scenario.observe(smaller)):
+        if (smaller := mix - {index}) and triggers(scenario.observe(smaller)):
             mix = smaller
     return mix
 
 
-def _refuse_too_many(sources: int) -> None:
-    count = sources.bit_count()
-    if count > MOST_EXHAUSTIVE_SOURCES:
-        raise TooManyTensors(
+def _every_mix(sources: TensorSet) -> list[TensorSet]:
+    if len(sources) > MOST_EXHAUSTIVE_SOURCES:
+        raise UsageError(
             f"exhaustive mixing takes at most {MOST_EXHAUSTIVE_SOURCES} tensors, counting "
-            f"cotangents and tangents, and this needs {count}: use guided mixing"
+            f"cotangents and tangents, and this needs {len(sources)}: use guided mixing"
         )
+    sizes, ordered = range(len(sources), 0, -1), sorted(sources)
+    return [frozenset(mix) for size in sizes for mix in itertools.combinations(ordered, size)]

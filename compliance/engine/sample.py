@@ -3,39 +3,30 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
+from typing import Any
 
 import torch
 
-from compliance import private
-from compliance.calls import signatures
-from compliance.calls.structure import Structure
-from compliance.engine.isolation import reseed
+from compliance.calls import layouts, signatures
+from compliance.calls.captured import Reach
+from compliance.calls.fatal import raise_if_fatal
+from compliance.calls.results import Leaves, leaves
+from compliance.calls.snapshot import Before, Snapshot, those
+from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.walk import Walk
+from compliance.engine.subject import Subject
+from compliance.errors import UsageError
 from opinfo import SampleInput
 from opinfo.samples import summarize
 from subclasses.wrapper import can_wrap
-
-if TYPE_CHECKING:
-    from compliance.engine.subject import Subject
-
-_THE_OP = object()  # the root of a module's own parameters
-
-
-@functools.lru_cache(maxsize=1024)
-def bits(mask: int) -> tuple[int, ...]:
-    """The positions of the ones in `mask`. A set of tensors is a mask of their indices."""
-    return tuple(index for index in range(mask.bit_length()) if mask >> index & 1)
-
-
-def mask_of(indices: Iterable[int]) -> int:
-    return sum({1 << index for index in indices})
 
 
 class Sample:
     """A private snapshot of a call. Its tensors are numbered in the order they occur.
 
-    `function` stands in for the descriptor's and `mutates` adds to it, as for an in-place variant.
+    It is the `number`th of those `among`. `function` stands in for the descriptor's, and `mutates`
+    adds to it, as for an in-place variant.
     """
 
     def __init__(
@@ -43,135 +34,174 @@ class Sample:
         subject: Subject,
         given: SampleInput,
         number: int | None = None,
+        among: Sized = (),
         *,
         function: Callable[..., Any] | None = None,
         mutates: Iterable[int | str] = (),
+        like: Sample | None = None,
+        apart: Collection[int] = (),
     ) -> None:
-        self.subject = subject
-        self.number = number
+        self.subject, self.number, self._among = subject, number, among
         self.function = subject.op.op if function is None else function
         form = subject.op.differentiable_form(given) if function is None else function
         # What the derivative checks call, where that is not the op itself.
-        self.differentiable_form = None if form is self.function else form
+        self.differentiable_form: Any = None if form is self.function else form
+        if like and apart:
+            self.differentiable_form = like.differentiable_form
         # torch's C++ draws from neither Python's generator nor NumPy's, which are slow to reset.
         self.is_torch_builtin = signatures.is_torch_builtin(self.function)
-        self.shared: dict[Any, Any] = {}  # work that one check leaves for another
 
-        structure = Structure()
-        self._args = [structure.add_whole(arg, i) for i, arg in enumerate(given.args)]
-        self._kwargs = {key: structure.add_whole(arg, key) for key, arg in given.kwargs.items()}
-        self.in_arguments = (1 << len(structure.tensors)) - 1  # the rest are the op's own
-        self._function = structure.add_whole(self.function, _THE_OP)
-        self._paths = structure.paths
-        self.has_script_module = structure.has_script_module
-        tensors = structure.tensors  # the caller's own, which are let go: an op's samples add up
-        self.copies = subject.store.keep(tensors)
-        self.tensor_count = len(tensors)
-        self.everything = (1 << len(tensors)) - 1
-        self.mixable = mask_of(i for i, tensor in enumerate(tensors) if can_wrap(tensor))
-        self.requires_grad = mask_of(i for i, t in enumerate(tensors) if t.requires_grad)
-        self.inexact = mask_of(
-            i for i, t in enumerate(tensors) if t.is_floating_point() or t.is_complex()
-        )
-        self._parameters = [i for i, t in enumerate(tensors) if isinstance(t, torch.nn.Parameter)]
-        self.attributes = {i: vars(t) for i, t in enumerate(tensors) if vars(t)}
-        # The flags and modes among the arguments: what an op most often branches on.
-        values = (*given.args, *given.kwargs.values())
-        self.switches = (*given.kwargs, *(v for v in values if v is None or type(v) in (bool, str)))
-        declared = subject.writes if function is None else signatures.declared_writes(function)
+        walk = Walk([*given.args, *given.kwargs.values(), self.function], apart=apart)
+        nodes, tensors = walk.tensor_nodes, walk.tensors  # they are let go: samples add up
+        is_wanted = number is None or subject.options.sample in (None, number)
+        self.snapshot = Snapshot(walk, [*given.kwargs], subject.store.keep if is_wanted else _drop)
+        self.copies = self.snapshot.copies
+        self.requires_grad = self.snapshot.requires_grad
+        self.size = sum(tensor.nbytes for tensor in tensors if layouts.is_dense(tensor))
+        self.everything: TensorSet = frozenset(range(len(tensors)))
+        self.independent = self.everything - self.snapshot.followers
+        self.mixable = self.independent & those(tensors, can_wrap)
+        self.inexact = self.independent & those(tensors, layouts.is_inexact)
+        # Autograd lets the op write these. A copy of the call has only leaves, so `like` knows.
+        self.computed = those(tensors, lambda tensor: not tensor.is_leaf)
+        if like and not apart:
+            self.computed = like.computed & self.everything
+        self._paths = [(node.root, walk.path(node)) for node in nodes]
         self._mutates = (*mutates, *subject.op.mutates_in(given))
-        self.mutated = self.select([*declared, *self._mutates])
-        self._computed = mask_of(i for i, t in enumerate(tensors) if not t.is_leaf)
-        # Autograd refuses writes to a leaf, so these are passed as copies of their leaves.
-        self.not_leaves = self.mutated | self._computed
+        self._declared = (
+            subject.writes if function is None else signatures.declared_writes(function)
+        )
+        # The flags and modes among the arguments: what an op most often branches on.
+        values = walk.nodes[0].parts
+        self.switches = (*given.kwargs, *(v for v in values if v is None or type(v) in (bool, str)))
+        self.has_repeats = not apart and any(len(node.holders) > 1 for node in walk.nodes)
+        self.has_rnn = any(isinstance(node.value, torch.nn.RNNBase) for node in walk.nodes)
+        shared = (node.value for node in self.snapshot.template.shared(walk))
+        self.shared_arguments = [value for value in shared if value is not self.function]
+        self.out_of_reach = list(self._out_of_reach(walk))
 
     def redirected(self, function: Callable[..., Any], mutates: Iterable[int | str] = ()) -> Sample:
         """The same arguments, for another function."""
-        given, mutates = self.arguments(), (*self._mutates, *mutates)
-        other = Sample(self.subject, given, self.number, function=function, mutates=mutates)
-        other._computed = self._computed & other.everything
-        other.not_leaves |= other._computed
-        return other
+        return self._variant(self.arguments(), function, mutates)
+
+    def separated(self) -> Sample | None:
+        """The call with an equal tensor, in the same memory, wherever one is passed again."""
+        if not self.has_repeats:
+            return None
+        given = self.arguments()
+        apart = Walk([*given.args, *given.kwargs.values(), self.function]).separable()
+        other = self._variant(given, self.function, (), apart)
+        return other if len(other.everything) > len(self.everything) else None
 
     def arguments(self) -> SampleInput:
         """A fresh copy of the arguments."""
-        _, args, kwargs = self.bind(self.fresh())
+        _, args, kwargs = self.snapshot.restore()
         return SampleInput(*args, **kwargs)
 
     @functools.cached_property
     def names(self) -> list[str]:
         """Each tensor's name, as the user would write it."""
-        names = [
-            path.lstrip(".") if root is _THE_OP else self._root_name(root) + path
-            for root, path in self._paths
-        ]
+        names = [self._name(root, path) for root, path in self._paths]
+        own = len(self.snapshot.places)
         return [
-            f"self.{name}" if root is _THE_OP and names.count(name) > 1 else name
+            f"self.{name}" if root == own and names.count(name) > 1 else name
             for name, (root, _) in zip(names, self._paths, strict=True)
         ]
 
-    def select(self, arguments: Iterable[int | str]) -> int:
-        """The tensors in the arguments with these positions or names."""
-        wanted = set(arguments)
-        selected = mask_of(i for i, (root, _) in enumerate(self._paths) if root in wanted)
-        for name in wanted - {"out"}:
-            if isinstance(name, str):
-                inside = (name + ".", name + "[")
-                names = enumerate(self.names)
-                selected |= mask_of(i for i, n in names if n == name or n.startswith(inside))
-        return selected
+    @functools.cached_property
+    def mutated(self) -> TensorSet:
+        """The tensors that the op is meant to write."""
+        return self.select([*self._declared, *self._mutates]) | self.written_out
 
-    def fresh(self, requires_grad: int | None = None) -> list[torch.Tensor]:
-        """Plain copies to `call` with. Those in the mask require grad; by default, as given."""
-        return self.dress(
-            self.copies(), self.requires_grad if requires_grad is None else requires_grad
-        )
+    @functools.cached_property
+    def written_out(self) -> TensorSet:
+        """The tensors in an `out=` that nothing declares, if the op does write them."""
+        if "out" not in self.snapshot.places or "out" in (*self._declared, *self._mutates):
+            return NO_TENSORS
+        function, args, kwargs = self.snapshot.bind(self.fresh(NO_TENSORS))
+        before = Before(Walk([kwargs["out"], None]), [])
+        try:
+            with torch.no_grad():
+                self.invoke(function, args, kwargs)
+        except Exception:  # the check reports that
+            return self.select(["out"])
+        return self.select(["out"] * len(before.written(None, in_place=True)))
 
-    def dress(self, tensors: list[torch.Tensor], requires_grad: int) -> list[torch.Tensor]:
-        """Makes copies, plain or wrapped, into parameters and leaves as the originals are."""
-        for i in self._parameters:
-            tensors[i] = private.as_parameter(tensors[i])
-        for i, attributes in self.attributes.items():
-            vars(tensors[i]).update(attributes)
-        for i in bits(requires_grad):
-            tensors[i].requires_grad = True
-        return tensors
+    def select(self, arguments: Iterable[int | str]) -> TensorSet:
+        """The tensors in the arguments with these positions or names, or at these paths."""
+        if not (wanted := set(arguments)):
+            return NO_TENSORS
+        places = enumerate(self.snapshot.places)
+        roots = [i for i, place in places if place in wanted or self._name(i, "") in wanted]
+        starts = tuple(f"{name}{end}" for name in wanted if isinstance(name, str) for end in ".[")
+        by_path = those(self.names, lambda name: f"{name}.".startswith(starts))
+        return self.snapshot.template.tensors_in(roots) | by_path
 
-    def writable(self, leaves: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """The same tensors, with a copy for each leaf that the op may write."""
-        tensors = list(leaves)
-        for i in bits(self.not_leaves):
-            if tensors[i].requires_grad:
-                tensors[i] = tensors[i].clone()
-        return tensors
+    def fresh(self, requires_grad: TensorSet) -> list[torch.Tensor]:
+        """Plain copies to `call` with."""
+        return self.snapshot.as_leaves(self.copies(), requires_grad)
 
-    def bind(self, tensors: Sequence[torch.Tensor]) -> tuple[Any, list[Any], dict[str, Any]]:
-        """The function, args and kwargs of the call, built around `tensors`."""
-        made: dict[int, Any] = {}
-        return (
-            self._function(tensors, made),
-            [build(tensors, made) for build in self._args],
-            {key: build(tensors, made) for key, build in self._kwargs.items()},
-        )
+    def call(self, tensors: Sequence[torch.Tensor], function: Any = None) -> Leaves:
+        """Calls the op, or `function` in its place, around these tensors."""
+        own, args, kwargs = self.snapshot.bind(tensors)
+        return self.invoke(own if function is None else function, args, kwargs)
 
-    def call(self, tensors: Sequence[torch.Tensor], function: Any = None) -> Any:
-        """Calls the op, or `function` in its place, with the same random state every time."""
-        own, args, kwargs = self.bind(tensors)
-        reseed(self.subject.seed, only_torch=self.is_torch_builtin and function is None)
-        return (own if function is None else function)(*args, **kwargs)
+    def invoke(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Leaves:
+        """With the same random state every time."""
+        self.subject.reseed(only_torch=self.is_torch_builtin and function is self.function)
+        try:
+            return leaves(function(*args, **kwargs))
+        except Exception as error:
+            raise_if_fatal(error)
+            raise
 
     def describe(self) -> str:
         """Such as "sample 3 of 12: input=f32[3], target=f32[3]"."""
         given = self.arguments()
-        arguments: list[tuple[Any, Any]] = [*enumerate(given.args), *given.kwargs.items()]
-        shown = ", ".join(f"{self._root_name(key)}={summarize(arg)}" for key, arg in arguments)
+        values = enumerate([*given.args, *given.kwargs.values()])
+        shown = ", ".join(f"{self._name(root, '')}={summarize(value)}" for root, value in values)
         if self.number is None:
             return shown
-        return f"sample {self.number} of {self.subject.sample_count}: {shown or 'no arguments'}"
+        return f"sample {self.number} of {len(self._among)}: {shown or 'no arguments'}"
 
-    def _root_name(self, root: int | str) -> str:
-        return root if isinstance(root, str) else self._positional_names[root]
+    def _variant(
+        self, given: SampleInput, function: Any, mutates: Iterable[int | str], apart: Any = ()
+    ) -> Sample:
+        return Sample(
+            self.subject,
+            given,
+            self.number,
+            self._among,
+            function=function,
+            mutates=(*self._mutates, *mutates),
+            like=self,
+            apart=apart,
+        )
+
+    def _out_of_reach(self, walk: Walk) -> Iterator[str]:
+        """What to say of each object that holds tensors, but cannot be taken apart."""
+        own = set(map(id, walk.tensors))
+        for node in walk.nodes:
+            if isinstance(node.value, torch.jit.ScriptModule):
+                yield "the parameters and buffers of a ScriptModule were not wrapped"
+            elif (
+                node.kind is None and not callable(node.value) and Reach.finds_more(node.value, own)
+            ):
+                name, kind = self._name(node.root, walk.path(node)), type(node.value).__name__
+                if node.depth == 1 and isinstance(node.value, Iterator):
+                    raise UsageError(f"`{name}` is a {kind}, which can be used once: pass a list")
+                yield f"the tensors in `{name}` were not wrapped, as a {kind} cannot be copied"
+
+    def _name(self, root: int, path: str) -> str:
+        if root == len(places := self.snapshot.places):
+            return path.lstrip(".")  # the op's own
+        return (place if isinstance(place := places[root], str) else self._positional[root]) + path
 
     @functools.cached_property
-    def _positional_names(self) -> list[str]:
-        return signatures.positional_names(self.function, len(self._args))
+    def _positional(self) -> list[str]:
+        count = sum(isinstance(place, int) for place in self.snapshot.places)
+        return signatures.positional_names(self.function, count)
+
+
+def _drop(tensors: object) -> Callable[[], list[torch.Tensor]]:
+    return list

@@ -1,17 +1,18 @@
-"""An op under one set of options, with the samples that all its checks share."""
+"""An op under one set of options."""
 
 from __future__ import annotations
 
-import functools
 import shlex
+import weakref
 import zlib
+from typing import Any
 
 import torch
 
 from compliance.calls import signatures
 from compliance.calls.spill import SpillStore
 from compliance.engine.isolation import reseed
-from compliance.engine.sample import Sample
+from compliance.engine.judging import Observations
 from compliance.numerics.comparison import Comparer
 from compliance.options import Options
 from opinfo import OpInfo
@@ -28,26 +29,15 @@ class Subject:
         self.seed = zlib.crc32(f"{options.seed}:{op.name}".encode(errors="replace"))
         self.comparer = Comparer(options.tolerances, op.tolerance(self.make))
         self.writes = signatures.declared_writes(op.op)
-        self.sample_count = 0
         self.store = SpillStore()
+        # By sample and scenario. `backward` makes most of the runs that `forward` needs.
+        self.forward_runs: weakref.WeakKeyDictionary[Any, dict[Any, Observations]]
+        self.forward_runs = weakref.WeakKeyDictionary()
         self._generator = torch.Generator()
+        self._accelerator = () if options.device == "cpu" else (self.make.device,)
 
-    @functools.cached_property
-    def samples(self) -> list[Sample]:
-        """The descriptor's samples, or the one that the options pick."""
-        reseed(self.seed)
-        samples = [Sample(self, s, n) for n, s in enumerate(self.op.samples(self.make), start=1)]
-        self.sample_count = len(samples)
-        for argument in self.op.mutates:
-            if samples and not any(sample.select([argument]) for sample in samples):
-                known = ", ".join(dict.fromkeys(n for sample in samples for n in sample.names))
-                problem = f"names {argument!r}, which holds no tensor in any sample"
-                self.op.reject("mutates", f"{problem} (the tensors are {known})")
-        return [sample for sample in samples if self.options.sample in (None, sample.number)]
-
-    def release(self) -> None:
-        """Frees the samples now. They refer back to this, so they would wait for the collector."""
-        vars(self).pop("samples", None)
+    def reseed(self, *, only_torch: bool = False) -> None:
+        reseed(self.seed, *self._accelerator, only_torch=only_torch)
 
     def fresh_generator(self) -> torch.Generator:
         """For cotangents and tangents. It is seeded apart from the samples, so they differ."""

@@ -2,36 +2,27 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+import hashlib
+import os
+import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from compliance.errors import UsageError, located
 from compliance.gate.claims import Claims
 from compliance.gate.entries import Entry
 from compliance.gate.rewrite import rewrite, split
 from compliance.gate.verdicts import Gate
-from compliance.model import Result
+from compliance.model import Finding, Result
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
 from compliance.project.files import probe
 from compliance.project.paths import shown
 
-
-@dataclass
-class Changes:
-    added: list[Entry] = field(default_factory=list)
-    counts: dict[Entry, int] = field(default_factory=dict)  # lowered counts; 0 drops the entry
-
-    def summary(self, gate: Gate) -> str:
-        dropped = list(self.counts.values()).count(0)
-        counts = {
-            "added": len(self.added),
-            "dropped": dropped,
-            "lowered": len(self.counts) - dropped,
-        }
-        done = ", ".join(f"{count} {verb}" for verb, count in counts.items() if count)
-        return f"{shown(gate.path)}: {done or 'no change'}"
+_SECONDS_TO_WAIT = 120
 
 
 def ensure_editable(gate: Gate) -> None:
@@ -43,34 +34,62 @@ def ensure_editable(gate: Gate) -> None:
 
 @contextmanager
 def _editing(gate: Gate) -> Iterator[None]:
-    with located(shown(gate.path)):
-        try:
-            yield
-        except OSError as error:
-            raise UsageError(f"cannot be written: {error.strerror}") from None
+    import filelock  # slow to import
+
+    # Not beside the file, as a lock file cannot safely be deleted.
+    name = hashlib.sha256(os.fsencode(os.path.realpath(gate.path))).hexdigest()[:32]
+    lock = Path(tempfile.gettempdir(), f"compliance-{name}.lock")
+    try:
+        with filelock.FileLock(lock, timeout=_SECONDS_TO_WAIT, mode=0o666):
+            gate.reload()  # the file may have been edited during the run
+            with located(shown(gate.path)):
+                yield
+    except (OSError, UnicodeEncodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"{shown(gate.path)}: cannot be written: {cause}") from None
 
 
-def accept(gate: Gate, results: Iterable[Result], reason: str, *, watched: bool = False) -> Changes:
-    """Lists what the engine's `results` newly found, and drops what they prove stale."""
-    gate.reload()  # the file may have been edited during the run
+def accept(gate: Gate, results: Iterable[Result], reason: str) -> str:
+    """Lists what the engine's `results` newly found, drops what they prove stale, and says so."""
     by_check = defaultdict(list)
     for result in results:
         if result.status not in ("error", "crashed"):
             by_check[result.op, result.check].append(result)
-    changes = Changes()
-    for (op, _), group in by_check.items():
-        group.sort(key=lambda r: (r.device != DEFAULT_DEVICE) + (r.dtype != DEFAULT_DTYPE))
-        counts = _lowered_counts(gate, group)
-        kept = [replace(e, count=counts.get(e, e.count)) for e in gate.entries_of(op)]
-        changes.counts.update(counts)
-        changes.added += [
-            replace(entry, watched=watched) for entry in _new_entries(gate, group, kept, reason)
-        ]
-    if changes.added or changes.counts:
-        with _editing(gate):
-            rewrite(gate.path, gate.text, gate.listed, changes.counts, changes.added)
-        gate.reload()
-    return changes
+    added: list[Entry] = []
+    edits: dict[Entry, dict[str, Any]] = {}  # a count of 0 drops the entry
+    with _editing(gate):
+        for (op, _), group in by_check.items():
+            group.sort(key=lambda r: (r.device != DEFAULT_DEVICE) + (r.dtype != DEFAULT_DTYPE))
+            counts = _lowered_counts(gate, group)
+            kept = [replace(e, count=counts.get(e, e.count)) for e in gate.entries_of(op)]
+            edits |= _with_new_tests(gate, group) | {e: {"count": n} for e, n in counts.items()}
+            added += _new_entries(gate, group, kept, reason)
+        if added or edits:
+            rewrite(gate.path, gate.text, gate.listed, edits, added)
+            gate.reload()
+    left = [edit.get("count") for edit in edits.values()]
+    done = {"added": len(added), "dropped": left.count(0), "lowered": sum(map(bool, left))}
+    done["given their tests"] = left.count(None)
+    summary = ", ".join(f"{count} {verb}" for verb, count in done.items() if count)
+    return f"{shown(gate.path)}: {summary or 'no change'}"
+
+
+def _tests_showing(gate: Gate, findings: Iterable[Finding]) -> tuple[str, ...]:
+    shown_by = gate.tests.by_rerun if gate.tests else {}
+    return tuple(sorted({test for found in findings for test in shown_by.get(found.rerun, ())}))
+
+
+def _with_new_tests(gate: Gate, results: Sequence[Result]) -> dict[Entry, dict[str, Any]]:
+    """The entries whose faults all showed, though they name no tests or ones that did not run."""
+    edits: dict[Entry, dict[str, Any]] = {}
+    for result in results if gate.tests else ():
+        claims = Claims(gate.entries_of(result.op), result)
+        for entry in (entry for entry in claims.entries if entry not in claims.stale):
+            owned = (result.findings[i] for i, owner in claims.owners.items() if owner is entry)
+            is_current = entry.tests and gate.tests and gate.tests.passed.issuperset(entry.tests)
+            if not is_current and (tests := _tests_showing(gate, owned)) != entry.tests:
+                edits[entry] = {"tests": list(tests)}
+    return edits
 
 
 def _lowered_counts(gate: Gate, results: Sequence[Result]) -> dict[Entry, int]:
@@ -78,10 +97,10 @@ def _lowered_counts(gate: Gate, results: Sequence[Result]) -> dict[Entry, int]:
     used: dict[Entry, int] = {}
     for result in filter(gate.is_conclusive, results):
         claims = Claims(gate.entries_of(result.op), result)
-        for entry in claims.entries:
+        for entry in filter(gate.can_expire, claims.entries):
             on_its_device = entry.device or result.device == DEFAULT_DEVICE
             in_its_dtype = entry.dtype or result.dtype == DEFAULT_DTYPE
-            if on_its_device and in_its_dtype and entry in gate.listed:
+            if on_its_device and in_its_dtype and entry not in gate.declared_for(result.op):
                 used[entry] = max(used.get(entry, 0), claims.used[entry])
     return {entry: count for entry, count in used.items() if count < entry.count}
 
@@ -93,12 +112,12 @@ def _new_entries(
     for result in results:
         owners = Claims([*kept, *added], result).owners
         # A finding whose entry was just dropped for another dtype keeps its reason.
-        causes = Counter(
-            (finding.rule, finding.operator, finding.function, finding.reason or reason)
-            for index, finding in enumerate(gate.judge(result).findings)
-            if finding.severity == "error" and index not in owners
-        )
-        for (rule, operator, function, why), count in causes.items():
+        causes = defaultdict(list)
+        for index, f in enumerate(gate.judge(result).findings):
+            if f.severity == "error" and index not in owners:
+                causes[f.rule, f.operator, f.function, f.reason or reason].append(f)
+        for (rule, operator, function, why), findings in causes.items():
+            count = len(findings)
             entry = Entry(
                 op=result.op,
                 check=result.check,
@@ -108,6 +127,8 @@ def _new_entries(
                 count=count,
                 device=None if result.device == DEFAULT_DEVICE else result.device,
                 dtype=None if result.dtype == DEFAULT_DTYPE else result.dtype,
+                watched=gate.tests is not None,
+                tests=_tests_showing(gate, findings),
                 reason=why,
             )
             for other in filter(gate.is_conclusive, results):

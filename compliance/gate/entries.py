@@ -19,7 +19,7 @@ from opinfo.expected import covers_this_torch, mistake_in
 
 FORMAT = 1
 _FIELDS = tuple(field.name for field in dataclasses.fields(ExpectedFailure))
-_KEYS = ("op", *_FIELDS, "watched")
+_KEYS = ("op", *_FIELDS, "watched", "tests")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,6 +34,7 @@ class Entry:
     dtype: str | None = None
     torch: str | None = None
     watched: bool = False  # the op is one that watch mode finds, and has no descriptor
+    tests: tuple[str, ...] = ()  # whose calls showed the fault to watch mode
     reason: str
     where: str = ""  # how a message names it
 
@@ -111,10 +112,14 @@ def _from_table(fields: dict[str, Any], where: str) -> Entry:
     watched = fields.pop("watched", False)
     if not isinstance(watched, bool):
         raise UsageError(f"`watched` must be true or false, not {watched!r}")
+    tests = fields.pop("tests", [])
+    if not isinstance(tests, list) or not all(isinstance(test, str) for test in tests):
+        raise UsageError(f"`tests` must be a list of node ids in quotes, not {tests!r}")
     expected = ExpectedFailure(**fields)
     if mistake := mistake_in(expected):
         raise UsageError(mistake)
-    return dataclasses.replace(_cleaned(op.strip(), expected, where), watched=watched)
+    entry = _cleaned(op.strip(), expected, where)
+    return dataclasses.replace(entry, watched=watched, tests=tuple(map(str.strip, tests)))
 
 
 def _cleaned(op: str, expected: ExpectedFailure, where: str) -> Entry:

@@ -33,7 +33,7 @@ def rewrite(
     path: Path,
     text: str,
     listed: Sequence[Entry],
-    counts: Mapping[Entry, int],
+    edits: Mapping[Entry, Mapping[str, Any]],
     added: Sequence[Entry],
 ) -> None:
     """Saves `text`, which holds `listed`, with those changes and its entries sorted."""
@@ -41,8 +41,8 @@ def rewrite(
     if "format" not in toml_files.table(toml_files.parse(preamble)):
         preamble = f"{preamble}\nformat = {FORMAT}"
     for entry, block in zip(listed, blocks, strict=True):
-        if entry in counts:
-            block.text = _with_count(block.text, counts[entry]) if counts[entry] else ""
+        if edit := edits.get(entry):
+            block.text = "" if edit.get("count") == 0 else _edited(block.text, edit)
     header = match[0].strip() if (match := _HEADER.search(text)) else "[[expected]]"
     blocks += [_Block("", f"{header}\n{_keys_of(entry)}") for entry in added]
     ordered = sorted(
@@ -103,11 +103,11 @@ def _is_whole(piece: str) -> bool:
     return True
 
 
-def _with_count(text: str, count: int) -> str:
+def _edited(text: str, values: Mapping[str, Any]) -> str:
     document = tomlkit.parse(text)
     tables: Any = next(iter(document.values()))
-    key = next(key for key in tables[0] if toml_files.clean(key) == "count")
-    tables[0][key] = count
+    for name, value in values.items():
+        tables[0][next((key for key in tables[0] if toml_files.clean(key) == name), name)] = value
     return tomlkit.dumps(document)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from compliance.errors import UsageError, located, unknown
@@ -13,29 +13,33 @@ from compliance.gate.entries import Entry, declared_by, parse_entries
 from compliance.model import Finding, Result
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
 from compliance.project import toml_files
-from compliance.project.config import Config
 from compliance.project.paths import shown
 from opinfo import OpInfo
 
+_MOST_SHOWN = 5
+
+
+@dataclass
+class Tests:
+    """What a session of watch mode knows of its tests, by node id."""
+
+    passed: set[str] = field(default_factory=set)
+    not_passed: set[str] = field(default_factory=set)
+    are_all: bool = False  # whether every test of the project ran, and none failed
+    by_rerun: dict[str | None, list[str]] = field(default_factory=dict)  # who shows a finding
+
 
 class Gate:
-    """The expected failures of `ops`, read and validated.
+    """The expected failures of `ops`, and those at `path`, which may be missing.
 
-    `ops` are all that were loaded, selected or not. `path` replaces the project's file; a
-    missing file holds no entries. `partial` says that the run sees only some of an op's samples,
-    so that the absence of a finding proves nothing.
+    `partial` says that the run sees only some of an op's samples, so that the absence of a finding
+    proves nothing.
     """
 
     def __init__(
-        self,
-        config: Config,
-        ops: Iterable[OpInfo],
-        path: Path | None = None,
-        *,
-        partial: bool = False,
+        self, path: Path, ops: Iterable[OpInfo], partial: bool = False, tests: Tests | None = None
     ) -> None:
-        self.path = (path or config.expected_failures).absolute()
-        self.partial = partial
+        self.path, self.partial, self.tests = path.absolute(), partial, tests
         self._declared = {op.name: declared_by(op) for op in ops}
         self.reload()
 
@@ -43,30 +47,29 @@ class Gate:
         with located(shown(self.path)):
             self.text = toml_files.read_text(self.path) if self.path.exists() else ""
             entries = parse_entries(self.text, self.path)
-        self.listed = [replace(entry, op=self._op_named(entry.op)) for entry in entries]
-        self._listed_by_op = defaultdict(list)
-        for entry in self.listed:
+        alike, self._listed_by_op = defaultdict(list), defaultdict(list)
+        for name in self._declared:
+            alike[toml_files.clean(name)].append(name)
+        self.listed = []
+        for entry in entries:
+            if len(names := alike[toml_files.clean(entry.op)]) == 1:
+                entry = replace(entry, op=names[0])
+            self.listed.append(entry)
             self._listed_by_op[entry.op].append(entry)
 
-    def _op_named(self, name: str) -> str:
-        if name in self._declared:
-            return name
-        alike = [
-            known for known in self._declared if toml_files.clean(known) == toml_files.clean(name)
-        ]
-        return alike[0] if len(alike) == 1 else name
+    def declared_for(self, op: str) -> list[Entry]:
+        return self._declared.get(op, [])
 
     def entries_of(self, op: str) -> list[Entry]:
-        return [*self._declared.get(op, ()), *self._listed_by_op.get(op, ())]
+        return [*self.declared_for(op), *self._listed_by_op.get(op, ())]
 
     def require_known_ops(self) -> None:
         """Refuses entries for ops that were not loaded. Only a run of all targets can tell."""
-        problems = [
-            f"{entry.where}: {unknown('op', entry.op, self._declared)}"
-            for entry in self.listed
-            if entry.op not in self._declared and not entry.watched
-        ]
-        if problems:
+        strays = [e for e in self.listed if e.op not in self._declared and not e.watched]
+        if strays:
+            first = strays[:_MOST_SHOWN]
+            problems = [f"{e.where}: {unknown('op', e.op, self._declared)}" for e in first]
+            problems += [f"and {len(strays) - len(first):,} more entries"] * (strays != first)
             advice = (
                 "Correct or delete the entry, or add its op to `targets` in [tool.compliance]. "
                 "If it is for watch mode, give it `watched = true`."
@@ -77,6 +80,12 @@ class Gate:
         """Whether a finding that is absent from `result` no longer happens."""
         return not self.partial and result.samples > 0 and result.status not in ("error", "crashed")
 
+    def can_expire(self, entry: Entry) -> bool:
+        """In watch mode, the tests whose calls showed the fault must have been made again."""
+        if (tests := self.tests) is None or (entry.tests and tests.passed.issuperset(entry.tests)):
+            return True
+        return tests.are_all and tests.not_passed.isdisjoint(entry.tests)
+
     def judge(self, result: Result) -> Result:
         """The engine's result, with its expected findings marked and its final status."""
         claims = Claims(self.entries_of(result.op), result)
@@ -86,7 +95,7 @@ class Gate:
         result = replace(result, findings=findings)
         if result.status in ("error", "crashed"):
             return result
-        stale = claims.stale if self.is_conclusive(result) else []
+        stale = list(filter(self.can_expire, claims.stale)) if self.is_conclusive(result) else []
         advice = "\n".join(_advice(entry, claims.used[entry], result) for entry in stale)
         errors = [finding for finding in findings if finding.severity == "error"]
         if not all(finding.expected for finding in errors):

@@ -1,16 +1,17 @@
-"""Takes results apart and says how two of them differ."""
+"""Says how two results differ."""
 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from compliance.calls import layouts
-from compliance.calls.structure import ATOMS
+from compliance.calls.kinds import ATOMS
+from compliance.errors import UsageError
 from compliance.options import Tolerance
 from subclasses.wrapper import Wrapper, unwrap
 
@@ -22,6 +23,8 @@ _TOLERANCES = {
     "bfloat16": Tolerance(5e-2, 3e-2),
 }
 _REAL_PARTS = {"complex128": "float64", "complex64": "float32", "complex32": "float16"}
+MOST_DENSE_ELEMENTS = 10**8
+_Place = Callable[[tuple[int, ...]], list[int]]  # an element's index as the user knows it
 
 
 class Comparer:
@@ -42,7 +45,7 @@ class Comparer:
 
     def agree(self, actual: Sequence[Any], expected: Sequence[Any]) -> bool:
         """Whether two lists of leaves are the same."""
-        if len(actual) != len(expected):
+        if len(actual) != len(expected) or other_keys(actual, expected):
             return False
         return not any(map(self.difference, actual, expected))
 
@@ -66,14 +69,40 @@ class Comparer:
             return None if actual == expected else f"is {actual!r}, not {expected!r}"
         return None
 
+    def _sparse_difference(
+        self, actual: torch.Tensor, expected: torch.Tensor, values: bool
+    ) -> str | None:
+        """Compares the elements that either stores."""
+        pair = layouts.stored_values(actual), layouts.stored_values(expected)
+        if len(dims := {tensor.sparse_dim() for tensor in pair}) > 1:
+            return f"has {pair[0].sparse_dim()} sparse dimensions, not {pair[1].sparse_dim()}"
+        if actual.device != expected.device or dims == {0}:
+            return self._tensor_difference(pair[0].values(), pair[1].values(), values)
+        indices, places = torch.cat([t.indices() for t in pair], 1).unique(
+            dim=1, return_inverse=True
+        )
+        aligned = [
+            tensor.values().new_zeros(indices.size(1), *tensor.values().shape[1:])
+            for tensor in pair
+        ]
+        for target, tensor, own in zip(
+            aligned, pair, places.split([len(t.values()) for t in pair]), strict=True
+        ):
+            target[own] = tensor.values()
+        return self._tensor_difference(
+            aligned[0], aligned[1], values, lambda at: [*indices[:, at[0]].tolist(), *at[1:]]
+        )
+
     def _tensor_difference(
-        self, actual: torch.Tensor, expected: torch.Tensor, values: bool = True
+        self, actual: torch.Tensor, expected: torch.Tensor, values: bool = True, at: _Place = list
     ) -> str | None:
         if actual.dtype is not expected.dtype:
             return f"has dtype {actual.dtype}, not {expected.dtype}"
         if actual.layout is not torch.strided or expected.layout is not torch.strided:
             if actual.layout is not expected.layout:
                 return f"has layout {actual.layout}, not {expected.layout}"
+            if actual.layout in layouts.SPARSE and actual.shape == expected.shape:
+                return self._sparse_difference(actual, expected, values)
             actual, expected = _dense(actual), _dense(expected)
         elif actual.is_nested or actual.is_quantized:
             actual, expected = _dense(actual), _dense(expected)
@@ -86,7 +115,24 @@ class Comparer:
         if actual.dtype is not torch.complex32 and torch.equal(actual, expected):
             return None
         tolerance = self.tolerance(expected.dtype)
-        return _worst_element(actual.detach(), expected.detach(), tolerance)
+        return _worst_element(actual.detach(), expected.detach(), tolerance, at)
+
+
+def other_keys(actual: Sequence[Any], expected: Sequence[Any]) -> str | None:
+    """How two lists of leaves differ in their keys, such as "gives ['a'], not ['b']"."""
+    ours, theirs = getattr(actual, "paths", ()), getattr(expected, "paths", ())
+    if ours == theirs:
+        return None
+    shown = [[path for path in a if path not in b][:3] for a, b in ((ours, theirs), (theirs, ours))]
+    return "gives {}, not {}".format(*(", ".join(paths) or "no such key" for paths in shown))
+
+
+def as_dense(tensor: torch.Tensor) -> torch.Tensor:
+    """For the checks that need every element."""
+    if tensor.layout in layouts.SPARSE and tensor.numel() > MOST_DENSE_ELEMENTS:
+        limit = f"{MOST_DENSE_ELEMENTS:,} elements"
+        raise UsageError(f"this check makes sparse tensors dense, and its limit is {limit}")
+    return tensor.to_dense()
 
 
 def except_overflow(actual: Any, expected: Any) -> Any:
@@ -105,7 +151,9 @@ def except_overflow(actual: Any, expected: Any) -> Any:
     return torch.where(expected.isfinite(), actual, expected)
 
 
-def _worst_element(actual: torch.Tensor, expected: torch.Tensor, limit: Tolerance) -> str | None:
+def _worst_element(
+    actual: torch.Tensor, expected: torch.Tensor, limit: Tolerance, at: _Place
+) -> str | None:
     if actual.is_floating_point() or actual.is_complex():
         wide = torch.complex128 if actual.is_complex() else torch.float64
         actual, expected = actual.to("cpu", wide), expected.to("cpu", wide)
@@ -121,7 +169,7 @@ def _worst_element(actual: torch.Tensor, expected: torch.Tensor, limit: Toleranc
         return None
     index = tuple(int(i) for i in np.unravel_index(int(gap.argmax()), gap.shape))
     values = f"is {_number(actual[index])}, not {_number(expected[index])}"
-    return f"{values}, at {list(index)}" if index else values
+    return f"{values}, at {at(index)}" if index else values
 
 
 def _number(element: torch.Tensor) -> str:
@@ -131,6 +179,8 @@ def _number(element: torch.Tensor) -> str:
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
     tensor = tensor.detach()
+    if tensor.layout in layouts.SPARSE:  # only its shape will be looked at
+        return torch.empty(tensor.shape, device="meta")
     if tensor.is_nested:
         return torch.cat([part.flatten() for part in tensor.unbind()])
     return tensor.dequantize() if tensor.is_quantized else tensor.to_dense()

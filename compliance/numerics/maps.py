@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from compliance.numerics.gradients import pull_back
+
 TensorFunction = Callable[[Sequence[Tensor]], Mapping[str, Tensor]]
 
 
@@ -110,7 +112,7 @@ class Map:
         if not pairs:
             return torch.zeros_like(self.point)
         outputs, cotangents = zip(*pairs, strict=True)
-        gradients = torch.autograd.grad(outputs, inputs, cotangents, allow_unused=True)
+        gradients = pull_back(outputs, inputs, cotangents)
         return self.domain.flatten([g if g is None else g.to_dense() for g in gradients])
 
     def push(self, tangent: Tensor) -> Tensor:

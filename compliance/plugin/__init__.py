@@ -1,4 +1,4 @@
 """The pytest plugin. `hooks` is its entry point.
 
-pytest loads it in every project, so `hooks`, `flags`, `ledger` and `session` must not import torch.
+pytest loads it in every project, so `hooks`, `ledger` and `session` must not import torch.
 """

@@ -1,27 +1,13 @@
 """`--compliance TARGET`: tests with no test file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from compliance.plugin.cases import Case, Matrix
+from compliance.plugin.cases import Case
 from compliance.plugin.ledger import CASE
-from compliance.plugin.settings import Settings
-from compliance.project.targets import load_targets
-
-
-def matrix_of_targets(config: pytest.Config, settings: Settings) -> Matrix:
-    given = config.option
-    targets = [target for target in given.compliance if target is not None]  # None: a bare flag
-    loaded = load_targets(targets, settings.project)
-    if loaded.all_targets and not (given.keyword or given.compliance_watch):
-        settings.gate(loaded.known).require_known_ops()
-    named = {each.op: each.target for each in loaded.ops}
-    return Matrix(ops=list(named), known=loaded.known, targets=named)
 
 
 class Targets(pytest.Collector):
@@ -31,7 +17,9 @@ class Targets(pytest.Collector):
 
     def collect(self) -> Iterator[pytest.Item]:
         for case in self._cases:
-            item = CaseItem.from_parent(self, name=f"test_compliance[{case.id}]")
+            name = f"test_compliance[{case.id}]"
+            # Since pytest 9.2, an id that is made from a name differs from its own text when read.
+            item = CaseItem.from_parent(self, name=name, nodeid=f"{self.nodeid}::{name}")
             item.stash[CASE] = case
             item.add_marker("compliance")
             yield item

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import pytest
-import torch
 
 from compliance.diagnostics.wording import STATUSES
 from compliance.errors import UsageError
-from compliance.gate.accept import accept
 from compliance.model import Result, case_key
 from compliance.plugin.ledger import Ledger, Record
-from compliance.plugin.settings import Settings
 from compliance.report import Report
+from compliance.running.pool import signals_held
+from compliance.running.runner import Outcome, Runner
+from compliance.running.settings import Settings
 from compliance.writers import outputs
 from opinfo import OpInfo
 
@@ -27,56 +27,42 @@ _STOPPED = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR)
 
 @dataclass
 class Conclusion:
-    report: Report = field(init=False)
-    tested: Sequence[Result] = ()  # pytest has shown these as tests
-    watched: Sequence[Result] = ()
-    remarks: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+    report: Report
+    tested: list[Result]  # pytest has shown these as tests
+    watched: list[Result]
+    remarks: list[str]
+    problems: list[str]
 
 
 def conclude(
     session: pytest.Session, settings: Settings, ledger: Ledger, watching: Watching | None
 ) -> Conclusion:
-    records = ledger.records
-    end = Conclusion(tested=_each_once(record.verdict for record in records))
     stopped = session.exitstatus in _STOPPED
-    complete = ledger.is_complete and not stopped
-    try:
-        if watching is not None and not stopped:
-            watch = watching.check(session)
-            complete &= watch.complete
-            end.remarks += watch.remarks
-            end.problems += watch.problems
-            end.watched = list(map(watch.gate.judge, watch.results))
-            if not watch.complete:
-                session.exitstatus = pytest.ExitCode.INTERRUPTED
-            elif settings.accept_because:
-                changes = accept(watch.gate, watch.results, settings.accept_because, watched=True)
-                end.remarks.append(changes.summary(watch.gate))
-                end.watched = list(map(watch.gate.judge, watch.results))
-        if settings.accept_because and complete and records:
-            found = _each_once(record.found for record in records)
-            gate = settings.gate(map(_stand_in, records))
-            end.remarks.append(accept(gate, found, settings.accept_because).summary(gate))
-            end.tested = list(map(gate.judge, found))
-    except UsageError as error:  # the results so far are still worth reporting
-        end.problems.append(str(error))
-    end.report = Report(
-        torch=str(torch.__version__),
-        seed=settings.options.seed,
-        complete=complete and not end.problems,
-        results=tuple(_each_once([*end.tested, *end.watched])),
+    tested = Outcome(
+        _each_once(r.found for r in ledger.records), ledger.is_complete and not stopped
     )
+    watched, watcher = watching.check(session) if watching and not stopped else (Outcome(), None)
     try:
-        outputs.write(end.report, settings.reports)
-    except UsageError as error:
-        end.problems.append(str(error))
+        with signals_held():
+            try:
+                watched = watcher.settle(watched) if watcher else watched
+                tested = Runner(settings, map(_stand_in, ledger.records)).settle(tested)
+            except UsageError as error:  # the file was spoiled meanwhile
+                tested.problems.append(str(error))
+            problems = [*watched.problems, *tested.problems]
+            complete = tested.complete and watched.complete and not problems
+            results = _each_once([*tested.results, *watched.results])
+            report = Outcome(results, complete).report(settings.options.seed)
+            problems += outputs.write(report, settings.reports)
+    except KeyboardInterrupt:  # it was held until the files were written
+        session.exitstatus = pytest.ExitCode.INTERRUPTED
     if session.exitstatus == pytest.ExitCode.OK:
-        if end.problems:
+        if problems:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
-        elif not all(result.ok for result in end.watched):
+        elif not (watched.complete and all(result.ok for result in watched.results)):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-    return end
+    remarks = [*watched.remarks, *tested.remarks]
+    return Conclusion(report, tested.results, watched.results, remarks, problems)
 
 
 def _each_once(results: Iterable[Result]) -> list[Result]:
@@ -94,4 +80,4 @@ def _mildness(result: Result) -> tuple[bool, int]:
 
 def _stand_in(record: Record) -> OpInfo:
     """All that a gate needs of a descriptor, which may exist only in an xdist worker."""
-    return OpInfo(record.found.op, torch.clone, lambda _: (), expected_failures=record.declared)
+    return OpInfo(record.found.op, abs, lambda _: (), expected_failures=record.declared)

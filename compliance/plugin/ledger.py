@@ -2,44 +2,30 @@
 
 from __future__ import annotations
 
-import json
+import pickle
 from collections.abc import Generator
-from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pytest
 
 from compliance.model import Result, Status
-from compliance.writers.json import result_from
 
-if TYPE_CHECKING:
-    from compliance.plugin.cases import Case
-
-CASE: pytest.StashKey[Case] = pytest.StashKey()
+CASE: pytest.StashKey[Any] = pytest.StashKey()
 _ATTRIBUTE = "compliance_record"
 _NEVER_RAN = "the test did not call case.run(), so nothing was checked"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Record:
     position: int  # among all cases, in the order of collection
     selected: int  # how many cases the session means to run
     found: Result  # by the engine
-    verdict: Result  # of the gate
     declared: list[dict[str, Any]]  # the descriptor's expected failures
 
     def cut_short(self, status: Status, reason: str) -> Record:
         """The record of a test that ended without a result."""
-        result = replace(self.found, status=status, reason=reason)
-        return replace(self, found=result, verdict=result)
-
-    def dumps(self) -> str:
-        return json.dumps(asdict(self))
-
-    @classmethod
-    def loads(cls, text: str) -> Record:
-        data = json.loads(text)
-        return cls(**data | {key: result_from(data[key]) for key in ("found", "verdict")})
+        return replace(self, found=replace(self.found, status=status, reason=reason))
 
 
 class Ledger:
@@ -78,12 +64,12 @@ class Ledger:
         elif isinstance(report.longrepr, tuple):  # a skip, which would point into pytest
             path, line, _ = item.reportinfo()
             report.longrepr = (str(path), (line or 0) + 1, report.longrepr[2])
-        setattr(report, _ATTRIBUTE, record.dumps())
+        setattr(report, _ATTRIBUTE, pickle.dumps(record).hex())
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if (text := getattr(report, _ATTRIBUTE, None)) is not None:
-            record = self._started[report.nodeid] = Record.loads(text)
+            record = self._started[report.nodeid] = pickle.loads(bytes.fromhex(text))
             if record.found.status != "crashed":
                 self._finished[report.nodeid] = record
 
@@ -94,11 +80,10 @@ class Ledger:
             self._finished[crashitem] = self._started[crashitem].cut_short("crashed", reason)
 
 
-def case_of(item: pytest.Item) -> Case | None:
+def case_of(item: pytest.Item) -> Any:
     marker = item.get_closest_marker("compliance")
-    if marker is not None and "matrix" in marker.kwargs and hasattr(item, "callspec"):
-        case: Case | None = item.callspec.params.get("case")
-        return case
+    if marker is not None and "ops" in marker.kwargs and hasattr(item, "callspec"):
+        return item.callspec.params.get("case")
     return item.stash.get(CASE, None)
 
 

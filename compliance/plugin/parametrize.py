@@ -7,12 +7,11 @@ from collections.abc import Iterable, Sequence
 import pytest
 import torch
 
-from compliance.api import descriptors
 from compliance.errors import UsageError, located
 from compliance.options import check_names, dtype_name, words
-from compliance.plugin.cases import Matrix
+from compliance.plugin.hooks import unsupported_pytest
 from compliance.project.devices import device_name
-from compliance.project.targets import rerun_targets
+from compliance.project.targets import descriptors, rerun_targets
 
 
 def parametrize(
@@ -29,15 +28,14 @@ def parametrize(
     __tracebackhide__ = True
     try:
         with located("compliance.parametrize"):
-            found = descriptors(ops)
-            matrix = Matrix(
-                ops=found,
-                known=found,
-                targets=rerun_targets(found),
-                checks=None if checks is None else check_names(checks),
-                devices=None if device is None else tuple(map(device_name, words(device))),
-                dtypes=None if dtype is None else tuple(map(dtype_name, words(dtype))),
-            )
+            if problem := unsupported_pytest():
+                raise UsageError(problem)
+            targets = rerun_targets(descriptors(ops))
+            chosen = {
+                "checks": None if checks is None else check_names(checks),
+                "devices": None if device is None else tuple(map(device_name, words(device))),
+                "dtypes": None if dtype is None else tuple(map(dtype_name, words(dtype))),
+            }
     except UsageError as error:
         raise error.with_traceback(None) from None
-    return pytest.mark.compliance(matrix=matrix)
+    return pytest.mark.compliance(ops=targets, chosen={k: v for k, v in chosen.items() if v})

@@ -1,7 +1,5 @@
 """`--compliance-watch`: ties watch mode to a session's tests, and gathers it from xdist workers."""
 
-from __future__ import annotations
-
 import fnmatch
 import math
 import os
@@ -9,49 +7,32 @@ import pickle
 import shlex
 import sys
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
+from compliance.diagnostics.escaping import visible_block
 from compliance.diagnostics.wording import plural
 from compliance.errors import UsageError
-from compliance.model import Result
-from compliance.plugin import flags
+from compliance.gate.verdicts import Tests
 from compliance.plugin.ledger import case_of
-from compliance.plugin.settings import Settings
-from compliance.project.devices import require_supported_torch
 from compliance.project.importing import python_files
+from compliance.running.flags import FLAGS, WATCH_FLAGS
+from compliance.running.runner import Outcome, Runner
+from compliance.running.settings import Settings
+from compliance.watch.checking import check_journal, replays
+from compliance.watch.globs import what_was_missed
 from compliance.watch.journal import Journal, Test
-from compliance.watch.packing import Parcel, pack
 from compliance.watch.patches import Patches
 from compliance.watch.recorder import MIB, Limits, Recorder
 from compliance.watch.scope import Scope, split_specs
-from compliance.watch.snapshot import FrozenCall
-
-if TYPE_CHECKING:
-    from compliance.gate.verdicts import Gate
 
 _OUTPUT = "compliance_watch"
 _FILTERS = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "lf", "stepwise")
-_REPEATED_FLAGS = {
-    "seed": 0,
-    "mixing": "guided",
-    "watch-calls": 8,
-    "watch-size": 4,
-    "watch-tensors": 256,
-}
-
-
-@dataclass(frozen=True)
-class Watched:
-    results: Sequence[Result]  # the engine's
-    complete: bool
-    gate: Gate
-    remarks: list[str]
-    problems: list[str]
+_REPEATED = ("seed", "mixing", "watch-calls", "watch-size", "watch-tensors")  # in a rerun line
 
 
 class Watching:
@@ -60,22 +41,13 @@ class Watching:
         for name, lowest in (("calls", 1), ("size", 0), ("tensors", 1), ("timeout", 0)):
             if not lowest <= (value := getattr(given, f"compliance_watch_{name}")) < math.inf:
                 raise UsageError(f"--compliance-watch-{name} must be {lowest} or more, not {value}")
-        require_supported_torch()
-        if settings.expected_failures.exists():
-            settings.gate([])  # a mistake in it is better refused before the tests than after
         self._config = config
-        self._settings = settings
+        self._settings = replace(settings, options=replace(settings.options, sample=None))
         self._specs = split_specs(given.compliance_watch)
-        self._limits = Limits(
-            given.compliance_watch_calls,
-            given.compliance_watch_size * MIB,
-            given.compliance_watch_tensors,
-        )
         self._recorder: Recorder | None = None
         self._positions: dict[str, int] = {}
-        self._test_modules: list[ModuleType] = []
-        self._journal: Journal[Parcel] = Journal()
-        self._idle_specs = set(self._specs)
+        self._journal: Journal[Any] = Journal()
+        self._tests = Tests()
         self._workers_lost = 0
 
     # Not sooner: a conftest.py may have to run before the package can be imported.
@@ -84,15 +56,19 @@ class Watching:
         if not session.items:  # as in an xdist controller
             return (yield)
         self._positions = {item.nodeid: index for index, item in enumerate(session.items)}
-        self._test_modules = self._find_test_modules(session)
-        with flags.as_pytest_error():
-            scope = self._scope(self._specs)
-        recorder = self._recorder = Recorder(self._limits, scope)
+        given = self._config.option
+        try:
+            scope = Scope(self._specs, given.compliance_watch_ignore or (), self._modules(session))
+        except UsageError as error:
+            raise pytest.UsageError(visible_block(f"compliance: {error}")) from None
+        size = given.compliance_watch_size * MIB
+        limits = Limits(given.compliance_watch_calls, size, given.compliance_watch_tensors)
+        recorder = self._recorder = Recorder(limits, scope)
         try:
             with Patches(scope, recorder):
                 return (yield)
         finally:
-            self._close_journal(recorder.journal, scope)
+            self._journal = recorder.close()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -105,65 +81,74 @@ class Watching:
         finally:
             self._recorder.attend(None)
 
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not report.passed:
+            self._tests.not_passed.add(report.nodeid)
+            self._tests.passed.discard(report.nodeid)
+        elif report.when == "call":
+            self._tests.passed.add(report.nodeid)
+
     def pytest_sessionfinish(self) -> None:
         if (output := getattr(self._config, "workeroutput", None)) is not None:
-            output[_OUTPUT] = pickle.dumps((self._journal, self._idle_specs))
+            output[_OUTPUT] = pickle.dumps(self._journal)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if data := getattr(node, "workeroutput", {}).get(_OUTPUT):
-            journal, idle_specs = pickle.loads(data)
-            self._journal.merge(journal)
-            self._idle_specs &= idle_specs
+            self._journal.merge(pickle.loads(data))
         else:
             self._workers_lost += 1
 
-    def check(self, session: pytest.Session) -> Watched:
-        from compliance.watch.checking import check_journal, replays  # the tests need not wait
-
-        settings, remarks = self._settings, []
-        timeout = self._config.option.compliance_watch_timeout
-        options = replace(settings.options, sample=None)
-        results, complete = check_journal(
-            self._journal, settings.checks, options, timeout, self._rerun
+    def check(self, session: pytest.Session) -> tuple[Outcome, Runner | None]:
+        """What the checks find, and the runner to settle it."""
+        tests, journal = self._tests, self._journal
+        all_ran = len(tests.passed | tests.not_passed) >= session.testscollected
+        tests.are_all = all_ran and not session.testsfailed and self._selects_every_test()
+        if self._workers_lost:  # with the calls of the tests that had passed there
+            tests.passed.clear()
+        try:
+            runner = Runner(self._settings, replays(journal).values(), tests=tests)
+        except UsageError as error:
+            return Outcome(problems=[str(error)]), None
+        found = check_journal(
+            journal, runner, self._config.option.compliance_watch_timeout, self._rerun
         )
-        partial = bool(session.testsfailed) or not self._runs_every_test()
-        gate = settings.gate(replays(self._journal).values(), partial=partial)
-        if partial and any(gate.entries_of(result.op) for result in results):
-            remarks.append("Not every test ran and passed, so no expected failure counts as stale.")
+        if not found.complete:
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
+        found.complete &= all_ran
+        entries = (e for result in found.results for e in runner.gate.entries_of(result.op))
+        if not all(map(runner.gate.can_expire, entries)):
+            found.remarks.append(
+                "Not every test ran and passed, so an expected failure counts as stale only if "
+                "the `tests` that it names did."
+            )
         if self._workers_lost:
-            remarks.append(f"The calls of {plural(self._workers_lost, 'dead worker')} are lost.")
-        idle = [spec for spec in self._specs if spec in self._idle_specs]
-        problems = [_nothing_watched(spec, any_seen=bool(results)) for spec in idle]
-        if complete and not problems and all(result.status == "skipped" for result in results):
-            problems.append("none of the watched calls could be checked")
-        return Watched(results, complete, gate, remarks, problems)
+            found.remarks.append(
+                f"The calls of {plural(self._workers_lost, 'dead worker')} are lost."
+            )
+        remarks, found.problems = what_was_missed(self._specs, journal)
+        found.remarks += remarks
+        if (
+            found.complete
+            and not found.problems
+            and all(r.status == "skipped" for r in found.results)
+        ):
+            found.problems.append("none of the watched calls could be checked")
+        return found, runner
 
-    def _scope(self, specs: Sequence[str]) -> Scope:
-        names = (module.__name__ for module in self._test_modules)
-        return Scope(specs, self._config.option.compliance_watch_ignore, names)
-
-    def _find_test_modules(self, session: pytest.Session) -> list[ModuleType]:
+    def _modules(self, session: pytest.Session) -> list[str]:
+        """The names of the test files and conftests."""
         modules: set[Any] = {getattr(item, "module", None) for item in session.items}
         for plugin in self._config.pluginmanager.get_plugins():
             if isinstance(plugin, ModuleType) and plugin.__name__.endswith("conftest"):
                 modules.add(plugin)
-        return [module for module in modules - {None} if module.__name__ in sys.modules]
+        return [module.__name__ for module in modules - {None} if module.__name__ in sys.modules]
 
-    def _close_journal(self, journal: Journal[FrozenCall], scope: Scope) -> None:
-        called = [call.definition for p in journal.pages.values() for _, call in p.kept.values()]
-        for spec in self._specs:
-            if any(map(self._scope([spec]).name_of, called)):
-                self._idle_specs.discard(spec)
-        self._journal = pack(journal, self._test_modules, scope.holds_module)
-        journal.pages.clear()
-
-    def _runs_every_test(self) -> bool:
-        """If not, a call that shows a known fault may just not have been made."""
+    def _selects_every_test(self) -> bool:
         config = self._config
         if any(config.getoption(name, None) for name in _FILTERS):
             return False
-        if config.args_source is not pytest.Config.ArgsSource.ARGS:
+        if not config.option.file_or_dir:
             return config.invocation_params.dir == config.rootpath
         chosen = [(config.invocation_params.dir / arg).resolve() for arg in config.args]
         folders = [p for glob in config.getini("testpaths") for p in config.rootpath.glob(glob)]
@@ -180,17 +165,8 @@ class Watching:
             relative = os.path.relpath(self._config.rootpath / path)
             words.append(Path(relative).as_posix() + separator + name)
         words += ["--compliance-watch", ",".join(self._specs), "--compliance-checks", check]
-        for name, default in _REPEATED_FLAGS.items():
-            if (value := self._config.getoption(f"--compliance-{name}")) != default:
-                words += [f"--compliance-{name}", str(value)]
+        for flag in (flag for flag in (*FLAGS, *WATCH_FLAGS) if flag.name in _REPEATED):
+            if (value := self._config.getoption(f"compliance_{flag.key}")) != flag.default:
+                words += [f"--compliance-{flag.name}", str(value)]
+        self._tests.by_rerun[shlex.join(words)] = list(nodeids)
         return shlex.join(words)
-
-
-def _nothing_watched(spec: str, *, any_seen: bool) -> str:
-    problem = f"--compliance-watch {spec} watched nothing: "
-    if ":" in spec:
-        return problem + "the tests made no call to it that can be checked"
-    return problem + (
-        f"the tests made no call{' that can be checked' * any_seen} to a Function, operator or "
-        f"module that it defines. Name a plain function as {spec}.module:function"
-    )

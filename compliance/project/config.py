@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args
+from typing import TypeVar, cast, get_args
 
 from compliance.errors import UsageError, located, unknown
 from compliance.model import Severity
-from compliance.options import Options, Tolerance, check_names, dtype_name, rule_name
+from compliance.options import Tolerance, check_names, dtype_name, rule_name
 from compliance.project import toml_files
 from compliance.project.paths import shown
 
@@ -24,14 +25,6 @@ class Config:
     checks: tuple[str, ...] | None = None
     severity: Mapping[str, Severity] = field(default_factory=dict)
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
-
-    @property
-    def expected_failures(self) -> Path:
-        return self.root / "expected-failures.toml"
-
-    def options(self, **chosen: Any) -> Options:
-        """The options of one run, with this project's severities and tolerances."""
-        return Options(severity=self.severity, tolerances=self.tolerances, **chosen)
 
 
 def find_config(start: Path | None = None) -> Config:
@@ -49,6 +42,7 @@ def _read(path: Path) -> Config:
         sections = [
             section for tools in _named("tool", document) for section in _named("compliance", tools)
         ]
+        _refuse_near_misses(document)
         if len(sections) > 1:
             raise UsageError("[tool.compliance] is given twice")
         with located("[tool.compliance]"):
@@ -57,6 +51,18 @@ def _read(path: Path) -> Config:
                 with located(key):
                     settings[key] = _READERS[key](value)
     return Config(path.parent, **settings)
+
+
+def _refuse_near_misses(table: object, path: tuple[str, ...] = ()) -> None:
+    """A table that looks like ours and has one of our keys. Its settings would be ignored."""
+    if not isinstance(table, Mapping) or len(path) > 3 or path == ("tool", "compliance"):
+        return
+    names = ("compliance", "composite-compliance", "pytest-compliance")
+    is_alike = path and difflib.get_close_matches(path[-1], names, cutoff=0.8)
+    if is_alike and _READERS.keys() & map(toml_files.clean, table):
+        raise UsageError(f"[{'.'.join(path)}] is not read; name the table [tool.compliance]")
+    for key, value in table.items():
+        _refuse_near_misses(value, (*path, toml_files.clean(key)))
 
 
 def _named(name: str, table: object) -> list[object]:

@@ -2,19 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+import importlib
+import itertools
+from collections.abc import Sequence
 
 import torch
 
 import subclasses
 from compliance.errors import UsageError
-from compliance.options import Options
+from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
 
 
-def require_supported_torch() -> None:
+def require_supported_torch(*more: str) -> None:
+    """Comes before any import of the engine. `more` names other modules of private names."""
     if problem := subclasses.unsupported_torch():
         raise UsageError(problem)
+    try:
+        for module in ("subclasses.private", "compliance.private", *more):
+            importlib.import_module(module)
+    except (AttributeError, ImportError) as error:
+        raise UsageError(
+            f"torch {torch.__version__} is not supported, as it lacks a private name ({error}): "
+            "upgrade composite-compliance, or install an older torch"
+        ) from None
+
+
+def setting_of(tensors: Sequence[torch.Tensor]) -> tuple[str, str]:
+    """A call's results go under its first accelerator, and the dtype of its first float."""
+    device = next((tensor.device for tensor in tensors if not tensor.is_cpu), None)
+    dtypes = [tensor.dtype for tensor in tensors]
+    inexact = (dtype for dtype in dtypes if dtype.is_floating_point or dtype.is_complex)
+    names = (str(dtype).removeprefix("torch.") for dtype in itertools.chain(inexact, dtypes))
+    dtype = next((name for name in names if name in DTYPES), DEFAULT_DTYPE)
+    return DEFAULT_DEVICE if device is None else str(device).removesuffix(":0"), dtype
 
 
 def device_name(typed: object) -> str:
@@ -38,12 +58,3 @@ def available_device(typed: object) -> str:
         seen = f"{count or 'no'} {device.type} device{'s' * (count > 1)}"
         raise UsageError(f"device {name!r} is not available: torch {torch.__version__} sees {seen}")
     return name
-
-
-def on_each(options: Options, devices: Iterable[str], dtypes: Sequence[str]) -> list[Options]:
-    """The options for each device and dtype."""
-    return [
-        replace(options, device=device, dtype=dtype)
-        for device in dict.fromkeys(map(available_device, devices))
-        for dtype in dict.fromkeys(dtypes)
-    ]

@@ -10,9 +10,9 @@ import uuid
 from pathlib import Path
 
 
-def write_atomically(path: str | os.PathLike[str], text: str) -> None:
+def write_atomically(path: str | os.PathLike[str], text: str | bytes) -> None:
     """Writes UTF-8 with the newlines as given, keeping permissions and links. Raises OSError."""
-    data = text.encode()
+    data = text.encode() if isinstance(text, str) else text
     if is_stream(Path(path)):
         with open(path, "ab") as stream:
             stream.write(data)

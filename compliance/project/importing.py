@@ -8,11 +8,12 @@ import os
 import pkgutil
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
 
 from compliance.errors import UsageError
 from compliance.project.paths import NOT_SOURCES, shown
@@ -64,7 +65,7 @@ class Importer:
             self._put_first(folder)
 
     def module(self, name: str) -> ModuleType:
-        with _failure_explained(name):
+        with failure_explained(name):
             try:
                 return importlib.import_module(name)
             except ModuleNotFoundError as error:
@@ -77,7 +78,7 @@ class Importer:
         folder = path.parent
         while (folder / "__init__.py").exists() and folder.name.isidentifier():
             folder = folder.parent
-        with _failure_explained(shown(path)):
+        with failure_explained(shown(path)):
             try:
                 return self._import_from(folder, path)
             except ImportError as error:
@@ -138,13 +139,33 @@ def _folder_of(name: str) -> Path | None:
 
 
 @contextmanager
-def _failure_explained(target: str) -> Iterator[None]:
+def failure_explained(target: str) -> Iterator[None]:
+    def refuse(status: int) -> NoReturn:
+        raise SystemExit(f"os._exit({status}) was called")
+
     try:
-        yield
+        with on_os_exit(refuse):
+            yield
     except (UsageError, KeyboardInterrupt):
         raise
     except BaseException as error:  # sys.exit() and pytest.skip() too
         raise UsageError(f"cannot import {target}:\n{users_traceback(error)}") from None
+
+
+@contextmanager
+def on_os_exit(action: Callable[[int], int]) -> Iterator[None]:
+    """`os._exit` raises nothing and runs no handler. Inside the block, `action` sets its status."""
+    exit_now, process = os._exit, [os.getpid()]
+
+    def exit_after_action(status: int) -> NoReturn:
+        exit_now(action(status) if os.getpid() in process else status)
+
+    os._exit = exit_after_action
+    try:
+        yield
+    finally:
+        os._exit = exit_now
+        process.clear()  # a module may have imported the name meanwhile
 
 
 def is_users(filename: str) -> bool:

@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+import torch
+
 from compliance.errors import UsageError, located, unknown
 from compliance.project.config import Config
 from compliance.project.importing import Importer, python_files
 from compliance.project.paths import shown
+from compliance.project.selection import name_filter
 from opinfo import DescriptorError, OpInfo
 from opinfo.adapter import as_opinfo
 
@@ -24,16 +27,17 @@ _TARGET = re.compile(r"((?:[A-Za-z]:[\\/])?[^:]*)(?::(.*))?", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class LoadedOp:
-    op: OpInfo
-    target: str  # selects just this op, from the working directory
-
-
-@dataclass(frozen=True)
 class Loaded:
-    ops: tuple[LoadedOp, ...]  # what the targets name, in the order found
+    ops: dict[OpInfo, str]  # what the targets name, each with a target that selects just it
     known: tuple[OpInfo, ...]  # those, and the others that a `:name` left out
     all_targets: bool  # whether that is every op of the project
+    notice: str | None
+
+    def matching(self, keyword: str | None) -> dict[OpInfo, str]:
+        matches = name_filter(keyword or "")
+        if chosen := {op: target for op, target in self.ops.items() if matches(op.name)}:
+            return chosen
+        raise UsageError(f"nothing is selected: -k {keyword!r} matches no op's name")
 
 
 def load_targets(targets: Sequence[str], config: Config) -> Loaded:
@@ -45,17 +49,39 @@ def load_targets(targets: Sequence[str], config: Config) -> Loaded:
     with _prints_to_stderr():
         for target in chosen:
             loader.load(target)
-    require_distinct_names([(loaded.op, loaded.target) for loaded in loader.ops.values()])
+    require_distinct_names(loader.ops.items())
     covered = all(any(target.covers(other) for target in given) for other in configured)
-    ops = tuple(loader.ops.values())
     # Selected ops come last, so that they win over a namesake that was left out.
     known = (*(op for op in loader.seen if op not in loader.ops), *loader.ops)
-    return Loaded(ops, known, all_targets=not given or (bool(configured) and covered))
+    notice = f"no target is given, here or in [tool.compliance], so {DEFAULT_TARGET} is checked"
+    all_targets = not given or (bool(configured) and covered)
+    return Loaded(loader.ops, known, all_targets, None if given or configured else notice)
 
 
-def rerun_targets(ops: Sequence[OpInfo]) -> dict[OpInfo, str]:
-    """A target for each op that the module which made it holds at module level."""
-    targets: dict[OpInfo, str] = {}
+def load_again(targets: Sequence[str], config: Config) -> dict[str, OpInfo]:
+    """The ops by name, for a worker that did not inherit them."""
+    return {op.name: op for op in load_targets(targets, config).ops}
+
+
+def descriptors(ops: object) -> list[OpInfo]:
+    """One descriptor or many, validated, each once."""
+    many = isinstance(ops, Iterable) and not isinstance(ops, str | torch.Tensor)
+    items = list(ops) if many else [ops]  # type: ignore[call-overload]
+    found: dict[int, tuple[OpInfo, str]] = {}
+    for index, item in enumerate(items):
+        if (op := as_opinfo(item)) is None:
+            hint = "; to check a function, use compliance.check(fn, args)" * callable(item)
+            raise UsageError(f"ops must be OpInfo descriptors, not {type(item).__name__}{hint}")
+        found.setdefault(id(item), (op, f"ops[{index}]"))
+    if not found:
+        raise UsageError("ops is empty: there is nothing to check")
+    require_distinct_names(found.values())
+    return [op for op, _ in found.values()]
+
+
+def rerun_targets(ops: Sequence[OpInfo]) -> dict[OpInfo, str | None]:
+    """Each op, with a target if the module which made it holds it at module level."""
+    targets: dict[OpInfo, str | None] = dict.fromkeys(ops)
     for name in {op.defined_in for op in ops}:
         module = sys.modules.get(name or "")
         if module is None or not (file := getattr(module, "__file__", None)):
@@ -106,7 +132,7 @@ class _Loader:
     def __init__(self, root: Path) -> None:
         self._importer = Importer(root)
         self._adapted: dict[int, OpInfo] = {}  # by id, so that an object gives one op
-        self.ops: dict[OpInfo, LoadedOp] = {}
+        self.ops: dict[OpInfo, str] = {}
 
     @property
     def seen(self) -> Iterable[OpInfo]:
@@ -123,7 +149,7 @@ class _Loader:
                 for op in ops:
                     names |= dict.fromkeys([op.name, variable])
                     if target.name in (None, op.name, variable):
-                        self.ops.setdefault(op, LoadedOp(op, f"{source}:{op.name}"))
+                        self.ops.setdefault(op, f"{source}:{op.name}")
                         found = True
         if not names:
             raise UsageError(

@@ -16,9 +16,10 @@ import signal
 import sys
 import tempfile
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,7 @@ import torch
 from compliance.errors import UsageError
 from compliance.model import Result
 from compliance.running.crashes import crash_reason
-from compliance.running.warm_up import warm_up_for
-from compliance.running.worker import Failed, Ready, Task, serve
+from compliance.running.worker import Failed, Ready, Task, serve, warm_up_for
 from opinfo import OpInfo
 
 Load = Callable[[], Mapping[str, OpInfo]]
@@ -37,30 +37,38 @@ _GRACE = 5.0  # seconds past the timeout, for a worker whose own watchdog fails
 _FORK_START = 120.0  # a fork that takes longer is stuck on a lock that it inherited
 _TICK = 0.25
 _LONGEST_TIMEOUT = 1e6  # the watchdog overflows on far larger ones
+_MOST_ON_AN_ACCELERATOR = 4  # each worker has a context on it, of several hundred MiB
+_MOST_ON_WINDOWS = 61  # it waits on at most 63 handles, and Python needs two
 
 
-def usable_cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+@dataclass(frozen=True)
+class Workers:
+    reload: Load  # for those that are not forked. It must be picklable
+    timeout: float | None  # for each check; 0 is no limit
+    jobs: int | None = None
+    on_tick: Callable[[int, Sequence[Task]], None] = lambda done, running: None
+
+    def count_for(self, tasks: Sequence[Task]) -> int:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        on_cpu = all(task.options.device == "cpu" for task in tasks)
+        jobs = self.jobs or (cores if on_cpu else min(cores, _MOST_ON_AN_ACCELERATOR))
+        return min(jobs, _MOST_ON_WINDOWS) if sys.platform == "win32" else jobs
 
 
+@contextlib.contextmanager
+def _until_interrupted() -> Iterator[None]:
+    with contextlib.suppress(KeyboardInterrupt), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # a project's filters may make errors of them
+        yield
+
+
+@_until_interrupted()
 def run_tasks(
-    tasks: Sequence[Task],
-    ops: Mapping[str, OpInfo],
-    reload: Load,
-    *,
-    jobs: int,
-    timeout: float | None,
-    on_result: Callable[[Result], None],
-    on_tick: Callable[[Sequence[Task]], None] = lambda running: None,
+    tasks: Sequence[Task], ops: Mapping[str, OpInfo], wanted: Workers, results: list[Result]
 ) -> None:
-    """Gives `on_result` one result for every check. No worker outlives the call.
-
-    Forked workers inherit `ops`. Spawned ones call `reload`, which must be picklable. A
-    `timeout` of 0 is no limit.
-    """
-    timeout = min(timeout, _LONGEST_TIMEOUT) if timeout else None
+    """Adds one result for every check, until Ctrl-C. No worker outlives the call."""
+    timeout = min(wanted.timeout, _LONGEST_TIMEOUT) if wanted.timeout else None
+    jobs, on_result = wanted.count_for(tasks), results.append
     warm_up_for(timeout)  # here too, so that forks inherit it
     forking = (
         sys.platform == "linux"
@@ -73,13 +81,13 @@ def run_tasks(
         try:
             while pending or any(worker.task for worker in workers):
                 while len(workers) < min(jobs, len(pending) + sum(bool(w.task) for w in workers)):
-                    load = functools.partial(dict, ops) if forking else reload
-                    with _signals_held():
+                    load = functools.partial(dict, ops) if forking else wanted.reload
+                    with signals_held():
                         workers.append(_Worker(forking, load, Path(folder), timeout))
                 for worker in workers:
                     if worker.ready and not worker.task and pending:
                         worker.assign(pending.popleft())
-                on_tick([worker.task for worker in workers if worker.task])
+                wanted.on_tick(len(results), [worker.task for worker in workers if worker.task])
                 wait([worker.pipe for worker in workers], _TICK)
                 for worker in list(workers):
                     failure = worker.receive(on_result)
@@ -95,7 +103,7 @@ def run_tasks(
                             raise UsageError(f"a worker process cannot start: {failure.reason}")
                         forking = False
         finally:
-            with _signals_held():
+            with signals_held():
                 for worker in workers:
                     worker.kill()
 
@@ -130,8 +138,10 @@ class _Worker:
         """Passes on the results that have come. If the worker is lost, ends it and says why."""
         # A process that the op started may keep a dead worker's pipe open.
         alive = self._process.is_alive()
-        while self.pipe.poll():
+        while True:
             try:
+                if not self.pipe.poll():  # on Windows it raises for a dead worker
+                    break
                 message = self.pipe.recv()
             except (EOFError, OSError):
                 self._process.join(_GRACE)
@@ -172,8 +182,8 @@ def _shared_with_forks() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
-    """Delays Ctrl-C, which must not come between starting a worker and knowing of it."""
+def signals_held() -> Iterator[None]:
+    """Delays Ctrl-C, which must not come between starting a worker and knowing of it, say."""
     held: list[int] = []
     before = {
         number: signal.signal(number, lambda number, _: held.append(number))

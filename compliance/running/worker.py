@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import faulthandler
 import multiprocessing
+import operator
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -18,12 +19,13 @@ from typing import TYPE_CHECKING, NoReturn, TextIO
 from compliance.errors import UsageError
 from compliance.model import Result, Status
 from compliance.options import Options
-from compliance.project.importing import users_traceback
+from compliance.project.importing import on_os_exit, users_traceback
 
 if TYPE_CHECKING:
     from opinfo import OpInfo
 
 _PR_SET_PDEATHSIG = 1
+_SHORT_TIMEOUT = 30
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,12 @@ class Task:
     op: str
     checks: tuple[str, ...]  # in the order they run
     options: Options
-    target: str
+    target: str | None
+
+    def run(self, ops: Mapping[str, OpInfo]) -> Iterator[Result]:
+        from compliance.checks.execute import run_checks
+
+        return run_checks(ops[self.op], self.checks, self.options, self.target)
 
     def unfinished(self, status: Status, reason: str) -> Result:
         """The result of its first check, which did not get to give one."""
@@ -73,9 +80,14 @@ def serve(
     sys.stdout = sys.stderr
     stacks = stack_file.open("w")
     faulthandler.enable(stacks)
-    _leave_stack_on_exit(stacks)
+
+    def leave_stack(status: int) -> int:
+        faulthandler.dump_traceback(stacks)
+        return status
+
     try:
-        _serve(parent, load(), stacks, timeout)
+        with on_os_exit(leave_stack):
+            _serve(parent, load(), stacks, timeout)
     except BaseException as error:
         reason = str(error) if isinstance(error, UsageError) else users_traceback(error)
         sys.stderr.flush()
@@ -89,27 +101,27 @@ def _serve(
 ) -> NoReturn:
     import torch
 
-    from compliance.checks.execute import run_checks
-    from compliance.running.warm_up import warm_up_for
-
     torch.set_num_threads(1)
     # This raises in a fork of a process whose autograd threads had started.
-    torch.autograd.backward(torch.zeros((), device="cpu", requires_grad=True).clone())
+    with torch.inference_mode(False), torch.enable_grad():  # whatever the targets have set
+        torch.autograd.backward(torch.zeros((), device="cpu", requires_grad=True).clone())
     warm_up_for(timeout)
     folder = os.getcwd()
     parent.send(Ready())
     while True:
         task: Task = parent.recv()
         os.chdir(folder)
-        results = run_checks(ops[task.op], task.checks, task.options, task.target)
+        results = task.run(ops)
         for _ in task.checks:
             if timeout:
                 # Its watchdog is a C thread, so it fires even while the op holds the GIL.
                 faulthandler.dump_traceback_later(timeout, exit=True, file=stacks)
             result = next(results)
-            if task.options.device.startswith("cuda"):
-                # A device-side assert surfaces late, and would fail every op that follows.
-                torch.cuda.synchronize(task.options.device)
+            # A device-side assert surfaces late and stays, so it must end this worker.
+            if (device := torch.device(task.options.device)).type in ("cuda", "xpu"):
+                getattr(torch, device.type).synchronize(device)
+            elif torch.cuda.is_initialized():
+                torch.cuda.synchronize()
             faulthandler.cancel_dump_traceback_later()
             sys.stderr.flush()
             parent.send(result)
@@ -137,13 +149,13 @@ def _tie_to_parent() -> None:
         threading.Thread(target=follow_parent, daemon=True).start()
 
 
-def _leave_stack_on_exit(stacks: TextIO) -> None:
-    """os._exit raises no signal, so faulthandler would not see it."""
-    exit_now, worker = os._exit, os.getpid()
+def warm_up_for(timeout: float | None) -> None:
+    """Forward AD imports torch's compiler, which takes seconds: enough to use up a short limit.
 
-    def exit_with_stack(status: int) -> NoReturn:
-        if os.getpid() == worker:
-            faulthandler.dump_traceback(stacks)
-        exit_now(status)
+    Under a longer one it is left to the ops that need it, as many runs never do.
+    """
+    from opinfo import OpInfo, SampleInput
 
-    os._exit = exit_with_stack
+    if timeout and timeout < _SHORT_TIMEOUT:
+        op = OpInfo("warm-up", operator.mul, lambda make: [SampleInput(make(1), make(1))])
+        list(Task(op.name, ("forward_ad",), Options(), None).run({op.name: op}))

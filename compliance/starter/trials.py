@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 import io
 import itertools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
-from compliance.calls.structure import leaves
+from compliance.calls.results import tensors_in
+from compliance.calls.snapshot import Before
+from compliance.calls.walk import Walk
 from compliance.engine.isolation import isolated
 from compliance.engine.wording import first_line
 from compliance.starter.guesses import SIZE, Slot, forward_slots, slots_of
 from compliance.starter.subject import Subject
-from compliance.watch.snapshot import Snapshot
 from opinfo import SampleInput
 from opinfo.samples import Make
 
@@ -118,12 +118,11 @@ class _Search:
         callee, args = self._subject.value, sample.args
         if self._subject.is_module_class:
             callee, args = args[0], args[1:]
-        before = Snapshot(None, args, sample.kwargs, math.inf)
+        before = Before(Walk([*args, *sample.kwargs.values(), None]), [*sample.kwargs])
         result = callee(*args, **sample.kwargs)
-        written = before.finish(result, named_in_place=self._subject.name.endswith("_")).written
+        written = before.written(result, in_place=self._subject.name.endswith("_"))
         self._written |= dict.fromkeys(written)
-        tensors = [leaf for leaf in leaves(result) if isinstance(leaf, torch.Tensor)]
-        return all(tensor.isfinite().all() for tensor in tensors)
+        return all(tensor.isfinite().all() for tensor in tensors_in(result))
 
 
 def _departures(slot: Slot) -> list[str]:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from compliance.checklist import CHECKS
-from compliance.checks.execute import execution_order
+from compliance.checklist import checks_for, execution_order
 from compliance.model import Finding, Result, case_key
-from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, Options
-from compliance.running.pool import run_tasks, usable_cores
+from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
+from compliance.running.pool import Workers
+from compliance.running.runner import Outcome, Runner
 from compliance.running.worker import Task
 from compliance.watch.journal import Heading, Journal, Page
 from compliance.watch.packing import Parcel
@@ -31,27 +29,17 @@ def replays(journal: Journal[Parcel]) -> dict[str, OpInfo]:
 
 
 def check_journal(
-    journal: Journal[Parcel],
-    checks: Sequence[str] | None,
-    options: Options,
-    timeout: float | None,
-    rerun: Rerun,
-) -> tuple[list[Result], bool]:
-    """The engine's results, and whether they are all there, which Ctrl-C can prevent."""
-    checks = checks or [check.name for check in CHECKS.values() if check.by_default]
-    pages = _pages(journal)
+    journal: Journal[Parcel], runner: Runner, timeout: float, rerun: Rerun
+) -> Outcome:
+    checks, pages = checks_for(None, runner.settings.checks), _pages(journal)
+    options = functools.partial(replace, runner.settings.options)
     tasks = [
-        Task(op, execution_order(checks), replace(options, device=device, dtype=dtype), "")
+        Task(op, execution_order(checks), options(device=device, dtype=dtype), None)
         for (op, device, dtype), page in pages.items()
         if page.kept
     ]
-    finished: list[Result] = []
-    with contextlib.suppress(KeyboardInterrupt), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the project's filters may make errors of them
-        reload = functools.partial(replays, journal)
-        jobs, report = usable_cores(), finished.append
-        run_tasks(tasks, reload(), reload, jobs=jobs, timeout=timeout, on_result=report)
-    by_case = {case_key(r): r for r in finished}
+    found = runner.run(tasks, Workers(functools.partial(replays, journal), timeout))
+    by_case = {case_key(result): result for result in found.results}
     results = []
     for heading, page in pages.items():
         unread = journal.unread.get(heading.op, set())
@@ -59,7 +47,7 @@ def check_journal(
             unchecked = Result(**heading._asdict(), check=check, status="skipped")
             if result := by_case.get(case_key(unchecked)) if page.kept else unchecked:
                 results.append(_explained(result, page, unread, rerun))
-    return results, len(finished) == len(tasks) * len(checks)
+    return replace(found, results=results)
 
 
 def _pages(journal: Journal[Parcel]) -> dict[Heading, Page[Parcel]]:

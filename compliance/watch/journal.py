@@ -75,8 +75,15 @@ class Journal(Generic[Content]):
     pages: dict[Heading, Page[Content]] = field(default_factory=dict)
     # By op: why calls went unread, so that not even their device and dtype are known.
     unread: dict[str, set[str]] = field(default_factory=dict)
+    answered: set[str] = field(default_factory=set)  # the specs of which a call is kept
+    # By spec: the public functions that a glob has matched, or that a package has left out.
+    functions: dict[str, list[str]] = field(default_factory=dict)
+    unimported: set[str] = field(default_factory=set)
 
     def merge(self, other: Journal[Content]) -> None:
+        self.answered |= other.answered
+        self.functions |= other.functions
+        self.unimported |= other.unimported
         for heading, page in other.pages.items():
             self.pages.setdefault(heading, Page(page.limit)).merge(page)
         for op, reasons in other.unread.items():

@@ -1,84 +1,121 @@
 """Carries recorded calls to the processes that check them, which have not run the tests."""
 
-from __future__ import annotations
-
 import contextlib
-import gc
+import functools
 import importlib
+import io
+import marshal
 import os
 import pickle
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import ModuleType
+from dataclasses import dataclass, replace
+from types import CodeType
+from typing import Any, NamedTuple
 
 import cloudpickle  # type: ignore[import-untyped]
+import numpy as np
 import torch
 
+from compliance.calls import kinds, layouts
+from compliance.calls.snapshot import Snapshot
 from compliance.engine.wording import first_line
+from compliance.private import OPERATOR_TYPES, set_math_bits
+from compliance.watch import private
 from compliance.watch.journal import Journal, Page
-from compliance.watch.pickling import pickler
-from compliance.watch.snapshot import Call, FrozenCall
+from compliance.watch.scope import Scope
 
 
-@dataclass(frozen=True)
-class Surroundings:
-    """What a process needs before it can unpack a call."""
-
-    path: tuple[str, ...]
-    modules: tuple[str, ...]  # importing them defines the package's operators
-    libraries: tuple[str, ...]
+class Call(NamedTuple):
+    snapshot: Snapshot  # its callee is a module, a Function class, an operator or a function
+    written: tuple[int | str, ...]  # the arguments that it is meant to write
+    grad_enabled: bool
+    default_dtype: torch.dtype
 
 
 @dataclass(frozen=True)
 class Parcel:
+    """A pickled call, and what a process needs before it can unpack that."""
+
     data: bytes
-    surroundings: Surroundings
+    path: tuple[str, ...]
+    modules: tuple[str, ...]  # importing them defines the package's operators
+    libraries: tuple[str, ...]
 
-    def open(self) -> Call:
-        """A fresh copy of the call."""
-        sys.path += [folder for folder in self.surroundings.path if folder not in sys.path]
-        try:
-            return self._load()
-        except LookupError:
-            for name in self.surroundings.modules:
-                with contextlib.suppress(ImportError):
-                    importlib.import_module(name)
-            for library in set(self.surroundings.libraries) - torch.ops.loaded_libraries:
-                torch.ops.load_library(library)
-            return self._load()
-
-    def _load(self) -> Call:
-        call: FrozenCall = pickle.loads(self.data)
-        return call.thaw()
+    def open(self) -> Any:
+        sys.path += [folder for folder in self.path if folder not in sys.path]
+        with contextlib.suppress(LookupError):
+            return pickle.loads(self.data)
+        for name in self.modules:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(name)
+        for library in set(self.libraries) - torch.ops.loaded_libraries:
+            torch.ops.load_library(library)
+        return pickle.loads(self.data)
 
 
-def pack(
-    journal: Journal[FrozenCall],
-    test_modules: Sequence[ModuleType],
-    is_watched: Callable[[str], bool],
-) -> Journal[Parcel]:
-    """What `test_modules` define travels by value, so that no other process imports them."""
-    surroundings = Surroundings(
-        tuple(map(os.path.abspath, sys.path)),
-        tuple(filter(is_watched, list(sys.modules))),
-        tuple(torch.ops.loaded_libraries),
-    )
-    packed: Journal[Parcel] = Journal(unread=journal.unread)
+def pack(journal: Journal[Call], scope: Scope) -> Journal[Parcel]:
+    """What the test modules define travels by value, so that no other process imports them."""
+    path, modules = map(os.path.abspath, sys.path), filter(scope.holds_module, list(sys.modules))
+    needs = tuple(path), tuple(modules), tuple(torch.ops.loaded_libraries)
+    packed: Journal[Any] = replace(journal, pages={}, unimported=scope.unimported)
+    packed.functions = scope.public_functions()
     with contextlib.ExitStack() as stack:
-        if gc.isenabled():  # pickle's many short-lived objects would set off a full collection
-            gc.disable()
-            stack.callback(gc.enable)
-        for module in test_modules:
-            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        pickled = pickler({module.__name__ for module in test_modules})
+        for name in (
+            scope.test_modules & sys.modules.keys()
+        ) - cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         for heading, page in journal.pages.items():
             own = packed.pages[heading] = Page(page.limit, page.seen, left_out=page.left_out)
             for key, (test, call) in page.kept.items():
                 try:
-                    own.kept[key] = test, Parcel(pickled(call), surroundings)
+                    own.kept[key] = test, Parcel(pickled(call), *needs)
                 except Exception as error:
                     own.left_out.add(f"that cannot be copied ({first_line(error)})")
     return packed
+
+
+def pickled(value: Any) -> bytes:
+    _Pickler(data := io.BytesIO()).dump(value)
+    return data.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        cls: type = type(value)
+        # torch's own way is slow, and parts tensors that share a storage.
+        if cls is torch.Tensor and value.is_cpu and layouts.is_ordinary(value) and not vars(value):
+            place = value.untyped_storage(), value.storage_offset(), (*value.shape,), value.stride()
+            return _tensor, (place, value.dtype, value.is_conj(), value.is_neg())
+        if cls is torch.UntypedStorage:
+            flat = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
+            return _storage, (flat.numpy(force=True).tobytes(),)
+        if kinds.kind_of(cls) is kinds.MODULE:  # in a closure. A parametrized one refuses its hooks
+            return object.__new__, (cls,), vars(value), None, None, _fill
+        if cls is CodeType:  # cloudpickle drops the file, which findings point at
+            return marshal.loads, (marshal.dumps(value),)
+        if name := private.operator_name(value):
+            return _operator, (name, not isinstance(value, OPERATOR_TYPES[1]))
+        return super().reducer_override(value)
+
+
+def _storage(data: bytes) -> torch.UntypedStorage:
+    return torch.tensor(np.frombuffer(data, np.uint8), device="cpu").untyped_storage()
+
+
+def _tensor(place: Any, dtype: torch.dtype, is_conj: bool, is_neg: bool) -> torch.Tensor:
+    tensor = torch.empty(0, dtype=dtype, device="cpu").set_(*place)
+    set_math_bits(tensor, is_conj, is_neg)
+    return tensor
+
+
+def _fill(value: object, state: dict[str, Any]) -> None:
+    vars(value).update(state)
+
+
+def _operator(name: str, is_overload: bool) -> Any:
+    path = name.replace("::", ".").split(".")
+    try:
+        return functools.reduce(getattr, [*path, "default"][: 2 + is_overload], torch.ops)
+    except AttributeError:
+        raise LookupError(f"importing the package does not define {name}") from None

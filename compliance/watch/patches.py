@@ -18,15 +18,10 @@ from torch.autograd import Function
 from torch.compiler import is_dynamo_compiling
 
 from compliance.calls import signatures
-from compliance.private import function_class_of
+from compliance.private import OPERATOR_TYPES, function_class_of
 from compliance.watch import private
-from compliance.watch.fingerprints import Glance
-from compliance.watch.private import dict_version
 from compliance.watch.recorder import Recorder
 from compliance.watch.scope import Scope
-from compliance.watch.shortcuts import no_shortcut
-
-private.never_compile(function_class_of)
 
 _MISSING = object()
 _WATCHER = "__watcher__"
@@ -39,13 +34,15 @@ class Patches(contextlib.ExitStack):
         super().__init__()
         self._scope = scope
         self._record, self._if_new = recorder.call, recorder.if_new
-        self._shortcut = recorder.shortcuts.get
         self._forwards: dict[type, Any] = {}  # of the Functions patched, as they were
         self._module_calls: set[Any] = set()  # our own
         self._patch_subclasses(torch.nn.Module, self._patch_module)
         self._patch_subclasses(Function, self._patch_autograd_function)
-        for kind in private.OPERATOR_TYPES:
-            self._patch_operators(kind)
+        name_of = functools.cache(private.uncompiled(scope.name_of_operator))
+        for kind in OPERATOR_TYPES:
+            self._set(
+                kind, "__call__", self._method_watcher(kind.__call__, name_of, is_module=False)
+            )
         for function, name in scope.functions.items():
             self._patch_function(function, name)
 
@@ -77,7 +74,6 @@ class Patches(contextlib.ExitStack):
         original = getattr(kind, entry)
         if original in self._module_calls or self._scope.name_of_class(kind) is None:
             return
-        record, if_new, shortcut = self._record, self._if_new, self._shortcut
 
         @functools.lru_cache(1024)
         @private.uncompiled
@@ -86,44 +82,27 @@ class Patches(contextlib.ExitStack):
             is_first = getattr(called, _entry_of(called)) is watched
             return self._scope.name_of_class(called) if is_first else None
 
-        @functools.wraps(original)
-        def watched(*args: Any, **kwargs: Any) -> Any:  # quicker to pass on than `self, *args`
-            __tracebackhide__ = True
-            module = args[0]
-            if (
-                is_dynamo_compiling()
-                or shortcut(dict_version(module.__dict__), no_shortcut)(args, kwargs)
-                or (name := name_of(module.__class__)) is None
-                or shortcut(name, no_shortcut)(args, kwargs)
-                or (glance := if_new(module, args, kwargs, 1)) is None
-            ):
-                return original(*args, **kwargs) if kwargs else original(*args)
-            return record(name, module, args[1:], kwargs, original, (module,), glance)
-
-        private.never_compile(watched)
+        watched = self._method_watcher(original, name_of, is_module=True)
         self._module_calls.add(watched)
         self._set(kind, entry, watched)
 
-    def _patch_operators(self, kind: type) -> None:
-        original = kind.__call__
-        record, if_new, shortcut = self._record, self._if_new, self._shortcut
-        name_of = functools.cache(private.uncompiled(self._scope.name_of_operator))
+    def _method_watcher(self, original: Any, name_of: Any, *, is_module: bool) -> Any:
+        record, if_new = self._record, self._if_new
 
         @functools.wraps(original)
-        def watched(*args: Any, **kwargs: Any) -> Any:
+        def watched(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            operator = args[0]
             if (
                 is_dynamo_compiling()
-                or (name := name_of(operator)) is None
-                or shortcut(name, no_shortcut)(args, kwargs)
-                or (glance := if_new(name, args, kwargs, 1)) is None
+                or (name := name_of(callee.__class__ if is_module else callee)) is None
+                or (new := if_new(callee if is_module else name, args, kwargs)) is None
             ):
-                return original(*args, **kwargs) if kwargs else original(*args)
-            return record(name, operator, args[1:], kwargs, original, (operator,), glance)
+                return original(callee, *args, **kwargs)
+            run = functools.partial(original, callee, *args, **kwargs)
+            return record(name, callee, args, kwargs, run, new)
 
         private.never_compile(watched)
-        self._set(kind, "__call__", watched)
+        return watched
 
     def _patch_autograd_function(self, kind: Any) -> None:
         """`apply` looks `forward` up on each call, and in newer torch cannot itself be patched."""
@@ -134,56 +113,56 @@ class Patches(contextlib.ExitStack):
         unpatched = (self._forwards.get(b, vars(b).get("forward", _MISSING)) for b in kind.__mro__)
         declared = next((found for found in unpatched if found is not _MISSING), home.forward)
         is_bound = isinstance(declared, classmethod)
-        original, record = getattr(declared, "__func__", declared), self._record
-        takes_ctx = signatures.takes_ctx(kind)
-        skipped = is_bound + takes_ctx
+        original, takes_ctx = getattr(declared, "__func__", declared), signatures.takes_ctx(kind)
 
-        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any], glance: Glance) -> Any:
-            __tracebackhide__ = True
+        @private.uncompiled
+        def callee_of(args: tuple[Any, ...]) -> Any:
+            """None if another Function borrows this `forward`."""
             applied = function_class_of(args[is_bound]) if takes_ctx and args[is_bound:] else kind
-            if applied is not kind and _forward_of(applied) is not watched:
-                return original(*args, **kwargs)  # another Function borrows this `forward`
-            return record(name, kind, args[skipped:], kwargs, original, args[:skipped], glance)
+            forward = getattr(applied, "forward", None)
+            return (
+                kind
+                if applied is kind or getattr(forward, "__func__", forward) is watched
+                else None
+            )
 
-        watched = functools.wraps(original)(self._watcher(name, original, skipped, recorded))
+        watched = functools.wraps(original)(
+            self._watcher(name, original, is_bound + takes_ctx, callee_of)
+        )
         self._set(kind, "forward", classmethod(watched) if is_bound else staticmethod(watched))
 
     def _patch_function(self, function: FunctionType, name: str) -> None:
         """Gives the function a body that calls us, and moves its own body to a twin."""
-        code, keyword_defaults, record = function.__code__, function.__kwdefaults__, self._record
+        code, keyword_defaults = function.__code__, function.__kwdefaults__
         twin = FunctionType(
             code, function.__globals__, None, function.__defaults__, function.__closure__
         )
         twin.__kwdefaults__ = keyword_defaults
-
-        def recorded(args: tuple[Any, ...], kwargs: dict[str, Any], glance: Glance) -> Any:
-            __tracebackhide__ = True
-            return record(name, function, args, kwargs, twin, (), glance)
-
         self._set(function, "__signature__", inspect.signature(function))
         self._set(function, "__wrapped__", vars(function).get("__wrapped__", twin))
         self.callback(setattr, function, "__code__", code)
         self.callback(setattr, function, "__kwdefaults__", keyword_defaults)
         function.__code__ = _forwarder(code)
-        function.__kwdefaults__ = {_WATCHER: self._watcher(name, twin, 0, recorded)}
+        function.__kwdefaults__ = {
+            _WATCHER: self._watcher(name, twin, 0, private.uncompiled(lambda _: function))
+        }
 
-    def _watcher(
-        self, name: str, original: Callable[..., Any], skipped: int, recorded: Callable[..., Any]
-    ) -> Callable[..., Any]:
+    def _watcher(self, name: str, original: Any, skipped: int, callee_of: Any) -> Any:
         """torch 2.6 can trace this only because it closes over plain functions and constants."""
-        if_new, shortcut = self._if_new, self._shortcut
+        record, if_new = self._record, self._if_new
 
         def watched(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
             if (
                 is_dynamo_compiling()
-                or shortcut(name, no_shortcut)(args, kwargs)
-                or (glance := if_new(name, args, kwargs, skipped)) is None
+                or (new := if_new(name, args[skipped:], kwargs)) is None
+                or (callee := callee_of(args)) is None
             ):
-                return original(*args, **kwargs) if kwargs else original(*args)
-            return recorded(args, kwargs, glance)
+                return original(*args, **kwargs)
+            run = functools.partial(original, *args, **kwargs)
+            return record(name, callee, args[skipped:], kwargs, run, new)
 
-        private.never_compile(watched, recorded)
+        private.never_compile(watched)
         return watched
 
 
@@ -191,12 +170,6 @@ def _entry_of(module_class: Any) -> str:
     """The method to patch. A class's own `__call__` may change the arguments, or bypass torch's."""
     home = next(base for base in module_class.__mro__ if "__call__" in vars(base))
     return private.MODULE_CALL if home is torch.nn.Module else "__call__"
-
-
-@private.uncompiled
-def _forward_of(kind: Any) -> Any:
-    forward = getattr(kind, "forward", None)
-    return getattr(forward, "__func__", forward)
 
 
 def _forwarder(like: CodeType) -> CodeType:

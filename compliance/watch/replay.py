@@ -10,13 +10,17 @@ from typing import Any
 
 import torch
 
-from compliance.calls.structure import Structure, leaves
+from compliance.calls.fatal import raise_if_fatal
+from compliance.calls.layouts import is_inexact
+from compliance.calls.snapshot import those
+from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.engine import plain
+from compliance.engine.phases import random_cotangents
 from compliance.engine.sample import Sample
 from compliance.engine.subject import Subject
 from compliance.engine.wording import first_line
 from compliance.options import Options
-from compliance.watch.packing import Parcel
-from compliance.watch.snapshot import Call
+from compliance.watch.packing import Call, Parcel
 from opinfo import OpInfo, SampleInput
 from opinfo.samples import Make
 
@@ -38,7 +42,7 @@ class Replay(OpInfo):
         super().__init__(name, _caller_of([]), self._sample_inputs)
         del self.op
         self._parcels = parcels
-        self._rehearsed: dict[Setting, list[Call]] = {}
+        self._rehearsed: dict[Setting, list[tuple[Call, TensorSet]]] = {}
         self._failures: dict[Setting, str] = {}
 
     @functools.cached_property
@@ -60,77 +64,66 @@ class Replay(OpInfo):
         return f"left out: calls {UNREPEATABLE} ({self._failures[setting]})"
 
     def _sample_inputs(self, make: Make) -> Iterator[SampleInput]:
-        return map(self._sample, self._repeatable(_setting(make)))
+        return (self._sample(*rehearsed) for rehearsed in self._repeatable(_setting(make)))
 
     @functools.cached_property
     def _calls(self) -> dict[Setting, list[Call]]:
         return {key: self._passing(key, Parcel.open, group) for key, group in self._parcels.items()}
 
-    @property
+    @functools.cached_property
     def _callees(self) -> list[Any]:
-        return [call.callee for calls in self._calls.values() for call in calls]
+        return [call.snapshot.restore()[0] for calls in self._calls.values() for call in calls]
 
     @functools.cached_property
     def _function(self) -> Any:
         return _shared_function(self._callees)
 
-    def _repeatable(self, setting: Setting) -> list[Call]:
+    def _repeatable(self, setting: Setting) -> list[tuple[Call, TensorSet]]:
         if setting not in self._rehearsed:
             self._rehearsed[setting] = self._passing(setting, self._rehearse, self._calls[setting])
         return self._rehearsed[setting]
 
-    def _passing(
-        self, setting: Setting, attempt: Callable[[Any], Call], items: Sequence[Any]
-    ) -> list[Call]:
+    def _passing(self, setting: Setting, attempt: Callable[[Any], Any], items: Any) -> list[Any]:
         calls = []
         for item in items:
             try:
                 calls.append(attempt(item))
             except Exception as error:
+                raise_if_fatal(error)
                 self._failures.setdefault(setting, first_line(error))
         return calls
 
-    def _sample(self, call: Call) -> SampleInput:
-        callee = () if self._function else (call.callee,)
-        sample = _Recorded(*callee, *call.args, **call.kwargs)
-        sample.written = tuple(w + len(callee) if isinstance(w, int) else w for w in call.written)
+    def _sample(self, call: Call, requires_grad: TensorSet) -> SampleInput:
+        snapshot = call.snapshot
+        callee, args, kwargs = snapshot.bind(snapshot.as_leaves(snapshot.copies(), requires_grad))
+        first = () if self._function else (callee,)
+        sample = _Recorded(*first, *args, **kwargs)
+        sample.written = tuple(w + len(first) if isinstance(w, int) else w for w in call.written)
         return sample
 
-    def _rehearse(self, call: Call) -> Call:
+    def _rehearse(self, call: Call) -> tuple[Call, TensorSet]:
         """Raises if the call needs its test. Settles which of its tensors require grad.
 
         Many tests take no gradient, but their calls can still show a fault in backward.
         """
-        structure = Structure()
-        structure.add((call.args, call.kwargs, call.callee), "call")
-        tensors = structure.tensors
-        given = [tensor for tensor in tensors if tensor.requires_grad]
-        if given and call.grad_enabled:
-            self._run(call, backward=False)
-            return call
-        floats = [tensor for tensor in tensors if tensor.is_floating_point() or tensor.is_complex()]
+        if (given := call.snapshot.requires_grad) and call.grad_enabled:
+            return self._run(call, given, backward=False)
+        floats = sorted(those(call.snapshot.copies(), is_inexact) - call.snapshot.followers)
         for trial in filter(None, [given] if given else [floats, floats[:1]]):
-            for tensor in tensors:
-                tensor.requires_grad = any(tensor is other for other in trial)
             with contextlib.suppress(Exception):
-                self._run(call, backward=True)
-                return call
-        for tensor in tensors:
-            tensor.requires_grad = False
-        self._run(call, backward=False)
-        return call
+                return self._run(call, frozenset(trial), backward=True)
+        return self._run(call, NO_TENSORS, backward=False)
 
-    def _run(self, call: Call, *, backward: bool) -> None:
-        sample = Sample(Subject(self, Options()), self._sample(call))
-        sample.not_leaves = sample.everything  # the test's tensors may not have been leaves
-        outputs = leaves(sample.call(sample.writable(sample.fresh())))
+    def _run(self, call: Call, inputs: TensorSet, *, backward: bool) -> tuple[Call, TensorSet]:
+        sample = Sample(Subject(self, Options()), self._sample(call, inputs))
+        made = plain.finished_pass(sample, sample.requires_grad)
         if backward:
-            ends = [end for end in outputs if isinstance(end, torch.Tensor) and end.requires_grad]
-            torch.autograd.backward(ends, [torch.ones_like(end) for end in ends])
+            plain.pull_back(made, sample.requires_grad, random_cotangents(sample, made.log.value))
+        return call, inputs
 
 
 def _setting(make: Make) -> Setting:
-    return make.device.type, str(make.dtype).removeprefix("torch.")
+    return str(make.device), str(make.dtype).removeprefix("torch.")
 
 
 def _shared_function(callees: Sequence[Any]) -> Any:

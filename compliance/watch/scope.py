@@ -18,10 +18,11 @@ from typing import Any
 import torch
 
 from compliance.errors import UsageError, located, unknown
-from compliance.project.importing import users_traceback
+from compliance.project.importing import failure_explained
 from compliance.watch import private
+from compliance.watch.globs import is_glob, modules_matching, public_functions
 
-_SPEC = re.compile(r"\w+::(\w+)?|[\w.]+(:[\w.]+)?")
+_SPEC = re.compile(r"\w+::(\w+)?|[\w.]+|\w+(\.[\w.*?]+)?:[\w.*?]+")
 _TORCH_NAMESPACES = re.compile(
     r"aten|prims?|quantized\w*|_?c10d\w*|profiler|mkl(dnn)?|onednn|inductor|sparse|export|_\w*test"
 )
@@ -34,7 +35,7 @@ def split_specs(typed: Iterable[str]) -> list[str]:
         if not _SPEC.fullmatch(spec) or spec.endswith(".py") or spec.startswith("."):
             raise UsageError(
                 f"cannot watch {spec!r}: give a name as it is imported, such as mylib, "
-                "mylib.ops:function or mylib::operator"
+                "mylib.ops:function, 'mylib.*:*' or mylib::operator"
             )
     return list(dict.fromkeys(specs))
 
@@ -46,14 +47,41 @@ class Scope:
         self, specs: Sequence[str], ignored: Sequence[str], test_modules: Iterable[str]
     ) -> None:
         self.functions: dict[FunctionType, str] = {}
-        self._ignored = ignored
         self.test_modules = set(test_modules)
+        self.unimported: set[str] = set()  # what a glob could not look into, and why
+        self._ignored = ignored
         self._packages: list[str] = []
         self._classes: set[type] = set()
         self._operators: set[str] = set()  # "mylib::add", or "mylib::" for all of a namespace
-        for spec in specs:
+        for spec in sorted(specs, key=is_glob):  # a function keeps the name that the user gave it
             with located(f"cannot watch {spec}"):
                 self._add(spec)
+        self._parts = {
+            spec: Scope([spec], ignored, self.test_modules) if specs[1:] else self for spec in specs
+        }
+
+    def specs_of(self, callee: Any) -> set[str]:
+        """Those that ask for it, and a package that defines it."""
+        home = callee.__module__ if inspect.isfunction(callee) else None
+        return {
+            s for s, part in self._parts.items() if part.name_of(callee) or part.holds_module(home)
+        }
+
+    def public_functions(self) -> dict[str, list[str]]:
+        """By spec: those that a glob matches, and those of a package that nothing asks for."""
+        found = {}
+        for spec, part in self._parts.items():
+            if is_glob(spec):
+                found[spec] = sorted(self.functions[function] for function in part.functions)
+            elif part._packages:
+                modules = (
+                    module for name, module in [*sys.modules.items()] if part.holds_module(name)
+                )
+                named = public_functions(modules, "*").items()
+                found[spec] = sorted(
+                    n for f, n in named if f not in self.functions and self._unless_ignored(n)
+                )
+        return found
 
     def holds_module(self, name: str | None) -> bool:
         inside = any(f"{name}.".startswith(f"{package}.") for package in self._packages)
@@ -114,6 +142,12 @@ class Scope:
         module, _, path = spec.partition(":")
         if "::" in spec:
             self._operators.add(spec)
+        elif is_glob(spec):
+            root = re.sub(r"\.\w*[*?].*", "", module)
+            modules = modules_matching(_imported(root), module, self.test_modules, self.unimported)
+            for function, name in public_functions(modules, path).items():
+                if self._unless_ignored(name):
+                    self.functions.setdefault(function, name)
         elif not path:
             _require_module(module)
             self._packages.append(module)
@@ -154,10 +188,8 @@ def _require_module(name: str) -> None:
 
 def _imported(name: str) -> Any:
     _require_module(name)
-    try:
+    with failure_explained(name):
         return importlib.import_module(name)
-    except Exception as error:
-        raise UsageError(f"importing it failed:\n{users_traceback(error)}") from None
 
 
 def _attribute(owner: Any, name: str) -> Any:

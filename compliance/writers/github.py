@@ -10,9 +10,8 @@ from pathlib import Path
 
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import visible
-from compliance.model import Finding, Result
+from compliance.model import Finding, Result, Run
 from compliance.project import paths
-from compliance.report import Report
 from compliance.writers import markdown
 
 _SHOWN = 10  # GitHub drops a step's annotations past this many of one level
@@ -20,7 +19,7 @@ _SUMMARY_BYTES = 1024 * 1024  # and the whole summary past this size
 _CUT = "**The summary is cut short here.** `--markdown` and `--html` write the whole report.\n\n"
 
 
-def publish(report: Report) -> None:
+def publish(report: Run) -> None:
     encoding = sys.stdout.encoding or "utf-8"  # a Windows runner's lacks most characters
     for line in _annotations(report):
         print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -33,7 +32,7 @@ def publish(report: Report) -> None:
             print(f"warning: cannot write the step summary: {error}", file=sys.stderr)
 
 
-def _annotations(report: Report) -> Iterator[str]:
+def _annotations(report: Run) -> Iterator[str]:
     """One workflow command for each thing to act on, as far as GitHub would show them."""
     commands: dict[str, list[str]] = {"error": [], "warning": []}
     if caveat := wording.caveat(report):
@@ -53,7 +52,7 @@ def _annotations(report: Report) -> Iterator[str]:
         yield from lines
 
 
-def _step_summary(report: Report, room: int) -> bytes:
+def _step_summary(report: Run, room: int) -> bytes:
     """As much of the Markdown report as fits in `room` bytes."""
     content = bytearray(b"\n")  # ends whatever the step wrote before
     for block in markdown.blocks(report):

@@ -12,12 +12,11 @@ from typing import Any
 
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import split_source, visible, visible_block
-from compliance.model import Finding, Result
-from compliance.report import Report
+from compliance.model import Finding, Result, Run
 from compliance.rules import RULES
 
 
-def render(report: Report) -> str:
+def render(report: Run) -> str:
     style, script = _asset("report.css"), _asset("report.js")
     data = {
         "statuses": wording.STATUSES,

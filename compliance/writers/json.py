@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from compliance.errors import UsageError
-from compliance.model import FORMAT, Result
+from compliance.model import FORMAT
 from compliance.report import Report
 
 _KINDS = {str: "a string", int: "a whole number", bool: "true or false", float: "a number"}
@@ -43,11 +43,6 @@ def load(path: str | os.PathLike[str]) -> Report:
     except UsageError as error:
         raise UsageError(f"{path} is not a valid compliance report: {error}") from None
     return report
-
-
-def result_from(data: object) -> Result:
-    result: Result = _convert(Result, data, "result")
-    return result
 
 
 def _convert(kind: Any, value: object, where: str) -> Any:

@@ -7,8 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import visible, visible_lines
-from compliance.model import Result, Status
-from compliance.report import Report
+from compliance.model import Result, Run, Status
 
 # The element and its type attribute.
 _OUTCOMES: dict[Status, tuple[str, str]] = {
@@ -21,7 +20,7 @@ _OUTCOMES: dict[Status, tuple[str, str]] = {
 }
 
 
-def render(report: Report) -> str:
+def render(report: Run) -> str:
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name="compliance")
     properties = SubElement(suite, "properties")

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import visible, visible_block
-from compliance.model import Result, Status, case_key
-from compliance.report import Report
+from compliance.model import Result, Run, Status, case_key
 
 _FINDING_SECTIONS = {"error": "Failures", "warning": "Warnings", "expected": "Expected failures"}
 _REASON_SECTIONS: dict[Status, str] = {
@@ -21,11 +20,11 @@ _REASON_SECTIONS: dict[Status, str] = {
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def render(report: Report) -> str:
+def render(report: Run) -> str:
     return "\n\n".join(blocks(report)) + "\n"
 
 
-def blocks(report: Report) -> Iterator[str]:
+def blocks(report: Run) -> Iterator[str]:
     """The report in pieces, the most urgent first. It can be cut short after any of them."""
     results = sorted(report.results, key=case_key)
     yield "# Composite compliance"

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from compliance.errors import UsageError, unknown
+from compliance.errors import UsageError
+from compliance.model import Run
 from compliance.project import files
-from compliance.report import Report
+from compliance.project.paths import shown
 
 # Each name is a module here with `render(report) -> str`, imported only when it is asked for.
 FORMATS = {
@@ -19,33 +22,44 @@ FORMATS = {
     "markdown": "Write the counts, findings and skips as Markdown.",
     "html": "Write one self-contained HTML page.",
 }
+_SOURCES = re.compile(
+    r"\.(py[iwx]?|ipynb|c|cc|cpp|cu|cuh|h|hpp|sh|toml|cfg|ini|ya?ml)", re.IGNORECASE
+)
 
 
-def requested(flags: Mapping[str, str | None]) -> dict[str, Path]:
-    """The files that the flags name, by format."""
-    paths = {name: Path(typed) for name, typed in flags.items() if typed is not None}
-    if Path("-") in paths.values():
-        raise UsageError("a report needs a file name, not '-'")
-    return paths
+def requested(flags: Mapping[str, Any], here: Path, inputs: Sequence[Path] = ()) -> dict[str, Path]:
+    """The files that the flags name, by format. None may replace code, settings or `inputs`."""
+    typed = {name: flags[name] for name in FORMATS if flags.get(name) is not None}
+    for name, path in typed.items():
+        if path == "-":
+            raise UsageError("a report needs a file name, not '-'")
+        real = Path(os.path.realpath(here / path))
+        is_input = str(real) in map(os.path.realpath, inputs)
+        if is_input or any(_SOURCES.fullmatch(each.suffix) for each in (Path(path), real)):
+            raise UsageError(
+                f"the {name} report would replace {path}, which is a source or settings file; "
+                "the flag takes the name of the report"
+            )
+    return {name: here / path for name, path in typed.items()}
 
 
 def ensure_writable(paths: Mapping[str, Path]) -> None:
     """Refuses, before a run starts, the paths that `write` would fail on."""
     taken: dict[str, str] = {}
     for name, path in paths.items():
-        if name not in FORMATS:
-            raise UsageError(unknown("report format", name, FORMATS))
         try:
             files.probe(path)
         except OSError as error:
             raise UsageError(_cannot_write(name, path, error)) from None
         first = taken.setdefault(os.path.realpath(path), name)
         if first != name and not files.is_stream(path):
-            raise UsageError(f"the {first} and {name} reports would both be written to {path}")
+            raise UsageError(
+                f"the {first} and {name} reports would both be written to {shown(path)}"
+            )
 
 
-def write(report: Report, paths: Mapping[str, Path]) -> None:
-    """Writes each format. One that cannot be written does not cost the others."""
+def write(report: Run, paths: Mapping[str, Path]) -> list[str]:
+    """Writes each format, and says why any could not be. That one does not cost the others."""
     problems = []
     for name, path in paths.items():
         writer = importlib.import_module(f"compliance.writers.{name}")
@@ -53,11 +67,10 @@ def write(report: Report, paths: Mapping[str, Path]) -> None:
             files.write_atomically(path, writer.render(report))
         except OSError as error:
             problems.append(_cannot_write(name, path, error))
-    if problems:
-        raise UsageError("; ".join(problems))
+    return problems
 
 
-def publish_to_github(report: Report) -> None:
+def publish_to_github(report: Run) -> None:
     """Under GitHub Actions, prints annotations and adds to the step summary."""
     if os.environ.get("GITHUB_ACTIONS") == "true":
         from compliance.writers import github
@@ -66,4 +79,4 @@ def publish_to_github(report: Report) -> None:
 
 
 def _cannot_write(name: str, path: Path, error: OSError) -> str:
-    return f"cannot write the {name} report to {path}: {error.strerror or error}"
+    return f"cannot write the {name} report to {shown(path)}: {error.strerror or error}"

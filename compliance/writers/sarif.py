@@ -14,9 +14,8 @@ from urllib.parse import quote
 
 from compliance.diagnostics import wording
 from compliance.diagnostics.escaping import visible, visible_block
-from compliance.model import Finding, Result, case_key
+from compliance.model import Finding, Result, Run, case_key
 from compliance.project import paths
-from compliance.report import Report
 from compliance.rules import RULES
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
@@ -24,9 +23,10 @@ _TOOL = "composite-compliance"
 _DESCRIPTION_LENGTH = 1024  # GitHub's limit
 # GitHub refuses the whole file if one result has no location.
 _NO_FILE = "no-source-file"
+_FINGERPRINTS = ("primaryLocationLineHash", "compliance/v1")  # GitHub reads only the first
 
 
-def render(report: Report) -> str:
+def render(report: Run) -> str:
     found = [(r, finding) for r in report.results for finding in r.findings if not finding.expected]
     examples = {finding.rule: finding for _, finding in found}
     names = sorted(examples)
@@ -42,7 +42,7 @@ def render(report: Report) -> str:
                 "level": finding.severity,
                 "message": _message(_explanation(result, finding)),
                 "locations": [_location(finding)],
-                "partialFingerprints": {"compliance/v1": f"{identity}:{seen[identity]}"},
+                "partialFingerprints": dict.fromkeys(_FINGERPRINTS, f"{identity}:{seen[identity]}"),
             }
         )
     run = {
@@ -68,14 +68,14 @@ def _rule(finding: Finding) -> dict[str, Any]:
     rule = RULES.get(finding.rule)
     return {
         "id": name,
-        "shortDescription": {"text": (rule.summary if rule else name)[:_DESCRIPTION_LENGTH]},
-        "fullDescription": {"text": (rule.explanation if rule else name)[:_DESCRIPTION_LENGTH]},
-        "help": {"text": rule.help if rule else visible_block(finding.help or finding.message)},
+        "shortDescription": _message((rule.summary if rule else name)[:_DESCRIPTION_LENGTH]),
+        "fullDescription": _message((rule.explanation if rule else name)[:_DESCRIPTION_LENGTH]),
+        "help": _message(rule.help if rule else finding.help or finding.message),
         "defaultConfiguration": {"level": (rule or finding).severity},
     }
 
 
-def _invocation(report: Report) -> dict[str, Any]:
+def _invocation(report: Run) -> dict[str, Any]:
     """What fails the gate without being a finding."""
     problems = [
         f"{result.status}: {wording.case_name(result)}: {result.reason or wording.NO_REASON}"
@@ -98,12 +98,13 @@ def _explanation(result: Result, finding: Finding) -> str:
 
 
 def _message(text: str) -> dict[str, str]:
-    # Even in a plain-text message, SARIF reads [label](target) as a link.
+    # Even in a plain-text message, SARIF reads {0} as a placeholder and [label](target) as a link.
+    text = re.sub(r"[{}]", r"\g<0>\g<0>", text)
     return {"text": re.sub(r"\[([^\[\]]*)\](?=\()", r"\\[\1\\]", visible_block(text))}
 
 
 def _location(finding: Finding) -> dict[str, Any]:
-    region = {"startLine": finding.line or 1}
+    region = dict.fromkeys(("startLine", "endLine"), finding.line or 1)
     if finding.line and finding.columns:
         region.update(startColumn=finding.columns[0] + 1, endColumn=finding.columns[1] + 1)
     location: dict[str, Any] = {

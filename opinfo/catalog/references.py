@@ -127,7 +127,7 @@ def celu(x: Array, alpha: float = 1) -> Any:
 def gelu(x: Array, approximate: str = "none") -> Any:
     if approximate == "tanh":
         return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
-    return x * _normal_cdf(x)
+    return np.where(x == 0, _EITHER_ZERO, x * _normal_cdf(x))
 
 
 @_in_double

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from compliance.cli import main
-from compliance.running.warm_up import warm_up_for
+from compliance.running.worker import warm_up_for
 
 PRELUDE = """\
 import ctypes, os, sys, time

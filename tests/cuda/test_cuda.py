@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import compliance
-from compliance.watch.snapshot import Snapshot
+from compliance.calls.snapshot import Before
+from compliance.calls.walk import Walk
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -67,8 +68,8 @@ def test_the_command_runs_on_cuda_in_workers(tmp_path):
 def test_a_watched_call_is_kept_off_the_device_and_arrives_on_it():
     whole = torch.arange(6.0, device="cuda")
     tail, before = whole[2:], torch.cuda.memory_allocated()
-    call = Snapshot(torch.add, (whole, tail), {}, 1024).finish(None, named_in_place=False)
+    call = Before(Walk([whole, tail, torch.add]), []).snapshot
     assert torch.cuda.memory_allocated() == before
-    whole_copy, tail_copy = call.thaw().args
+    whole_copy, tail_copy = call.restore()[1]
     tail_copy.zero_()
     assert whole_copy.is_cuda and whole_copy.tolist() == [0, 1, 0, 0, 0, 0]

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import compliance
-from compliance import private
+from compliance.numerics import gradients as reverse_mode
 
 DEEPEST_ON_ONE_THREAD = 60
 
@@ -29,7 +29,7 @@ class Nested(torch.autograd.Function):
 
 @pytest.fixture(autouse=True)
 def backward_on_another_thread(monkeypatch):
-    gradients = private.gradients
+    gradients = reverse_mode.pull_back
 
     def handed_over(*args, **kwargs):
         found = []
@@ -43,7 +43,7 @@ def backward_on_another_thread(monkeypatch):
         descend(DEEPEST_ON_ONE_THREAD + 1)
         return found[0]
 
-    monkeypatch.setattr(private, "gradients", handed_over)
+    monkeypatch.setattr(reverse_mode, "pull_back", handed_over)
 
 
 def doubling(fault, threads):

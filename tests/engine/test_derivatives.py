@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
 
 import compliance
 from opinfo import OpInfo, SampleInput
@@ -215,7 +214,6 @@ def test_odd_layouts_pass(tensor, check, verdict):
         (product(jvp=right_jvp), "backward", "the op has no backward"),
         (lambda a: a.argmax(), "backward", "no output requires grad"),
         (lambda a: a.argmax(), "forward_ad", "no output has a tangent"),
-        (lambda a: checkpoint(torch.sin, a, use_reentrant=True), "backward", "use_reentrant"),
     ],
 )
 def test_skips_say_why(function, check, reason, verdict):

@@ -3,7 +3,6 @@ import tomlkit
 
 from compliance.gate.verdicts import Gate
 from compliance.model import Finding, Result
-from compliance.project.config import find_config
 from opinfo import OpInfo
 
 ENTRY = {"op": "bce", "check": "backward", "rule": "mixed-inplace", "reason": "old"}
@@ -25,7 +24,7 @@ class Project:
 
     def gate(self, names=("bce", "elu"), declared=(), **options):
         ops = [OpInfo(name, abs, lambda make: (), expected_failures=declared) for name in names]
-        return Gate(find_config(), ops, **options)
+        return Gate(options.pop("path", self.file), ops, **options)
 
     @staticmethod
     def finding(**fields):

@@ -62,10 +62,10 @@ def test_settings_are_found_from_a_subfolder_and_cleaned(project):
     """
     (project.root / "pyproject.toml").write_bytes(text.replace("\n", "\r\n").encode())
     config = find_config(project.root / "tests" / "unit")
-    assert config.expected_failures == project.file
+    assert config.root == project.root
     assert (config.targets, config.checks) == (("ops.py",), ("forward", "forward_ad"))
-    assert config.options().severity == {"out-call": "error"}
-    assert config.options().tolerances == {"float16": Tolerance(0.01, 0.0)}
+    assert config.severity == {"out-call": "error"}
+    assert config.tolerances == {"float16": Tolerance(0.01, 0.0)}
 
 
 @pytest.mark.parametrize(

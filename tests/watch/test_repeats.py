@@ -1,4 +1,4 @@
-"""A loop's calls are recognised ever more quickly, which must not hide the one that differs."""
+"""A loop's calls are recognised quickly, which must not hide the one that differs."""
 
 import pytest
 import torch
@@ -37,6 +37,7 @@ def recorder():
     recorder.attend(Position(0, "test"))
     with Patches(scope, recorder):
         yield recorder
+    recorder.close()
 
 
 def distinct(recorder):

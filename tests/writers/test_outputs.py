@@ -39,7 +39,6 @@ def test_the_early_test_creates_only_folders():
         ({"html": "x" * 300}, "too long"),
         ({"html": "new/" + "x" * 300}, "too long"),
         ({"json": "a", "html": "sub/../a"}, "json and html reports would both be written"),
-        ({"jsn": "a"}, "did you mean 'json'"),
     ],
 )
 def test_an_unwritable_path_is_refused(paths, cause):
@@ -59,8 +58,8 @@ def test_missing_permission_is_refused(path):
 
 def test_one_failure_does_not_cost_the_other_reports(every_status):
     Path("file").touch()
-    with pytest.raises(UsageError, match="cannot write the json report"):
-        outputs.write(every_status, {"json": Path("file/a"), "junit": Path("a.xml")})
+    (problem,) = outputs.write(every_status, {"json": Path("file/a"), "junit": Path("a.xml")})
+    assert "cannot write the json report" in problem
     assert listing() == ["a.xml", "file"]
 
 

@@ -52,7 +52,7 @@ def test_paths_start_at_the_repository(build, tmp_path, monkeypatch):
     assert place(build.failure(file="pkg/a.py"))["artifactLocation"]["uri"] == "pkg/a.py"
     assert place(build.failure()) == {
         "artifactLocation": {"uri": "my%20lib/losses.py"},
-        "region": {"startLine": 17, "startColumn": 16, "endColumn": 50},
+        "region": {"startLine": 17, "endLine": 17, "startColumn": 16, "endColumn": 50},
     }
     assert place(build.failure(file=str(tmp_path / "a.py")))["artifactLocation"]["uri"] == "a.py"
     assert place(build.failure(file="/lib/a.py"))["artifactLocation"]["uri"] == "file:///lib/a.py"
@@ -61,7 +61,7 @@ def test_paths_start_at_the_repository(build, tmp_path, monkeypatch):
 def test_fingerprints_survive_moved_lines_and_tell_findings_apart(build):
     def fingerprints(*findings):
         results = run_of(build.report(build.result("failed", *findings)))["results"]
-        return {result["partialFingerprints"]["compliance/v1"] for result in results}
+        return {result["partialFingerprints"]["primaryLocationLineHash"] for result in results}
 
     original = fingerprints(build.finding())
     assert fingerprints(build.finding(line=99, message="reworded")) == original
@@ -72,3 +72,10 @@ def test_fingerprints_survive_moved_lines_and_tell_findings_apart(build):
 def test_users_text_is_no_link(build):
     message = run_of(build.failure(message="f32[3] [a](b)"))["results"][0]["message"]["text"]
     assert r"f32[3] \[a\](b)" in message
+
+
+def test_braces_are_no_placeholders(build):
+    message = run_of(build.failure(message="{0} and {'k': f32[3]}"))["results"][0]["message"][
+        "text"
+    ]
+    assert "{{0}} and {{'k': f32[3]}}" in message

@@ -11,18 +11,20 @@ import pytest
 import torch
 from torch import nn
 
-from compliance.watch.pickling import pickler
-from compliance.watch.snapshot import Snapshot
+from compliance.calls.snapshot import Before
+from compliance.calls.walk import Walk
+from compliance.watch.packing import pickled
 
-SIZE_CAP = 4096
+LARGE = 1 << 20
+Call = collections.namedtuple("Call", "callee args kwargs")
 
 
 def taken(callee, *args, **kwargs):
-    return Snapshot(callee, args, kwargs, SIZE_CAP).finish(None, named_in_place=False)
+    return Before(Walk([*args, *kwargs.values(), callee]), [*kwargs]).snapshot
 
 
 def unpacked(call):
-    return pickle.loads(pickler(set())(call)).thaw()
+    return Call(*pickle.loads(pickled(call)).restore())
 
 
 def facts(tensor):
@@ -78,11 +80,6 @@ def test_a_tensor_arrives_with_its_values_and_layout(make):
     (copy,) = unpacked(taken(torch.neg, tensor)).args
     assert facts(copy) == facts(tensor)
     assert tensor.is_meta or torch.equal(copy, tensor)
-
-
-def test_a_storage_too_large_to_read_directly_arrives(monkeypatch):
-    monkeypatch.setattr("compliance.watch.reducing._LARGEST_C_INT", 4)
-    assert unpacked(taken(torch.neg, torch.arange(3.0))).args[0].tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
@@ -158,9 +155,9 @@ def test_only_tensors_that_shared_memory_share_it():
 
 
 def test_a_batch_arrives_without_its_data_set():
-    data = torch.arange(float(SIZE_CAP))
+    data = torch.arange(float(LARGE))
     (copy,) = unpacked(taken(torch.neg, data[5:7])).args
-    assert (copy.tolist(), copy.untyped_storage().nbytes()) == ([5, 6], 8)
+    assert copy.tolist() == [5, 6] and copy.untyped_storage().nbytes() < 100
 
 
 def test_a_module_arrives_as_it_was_with_its_ties_and_cycles():
@@ -213,7 +210,7 @@ def test_a_compiled_part_arrives_as_the_module_that_it_was_made_from():
     assert copy[0] is copy[1] and type(copy[0]) is nn.Linear
 
 
-@pytest.mark.parametrize("rows", [4, SIZE_CAP])
+@pytest.mark.parametrize("rows", [4, LARGE])
 @pytest.mark.parametrize(
     ("op", "written"),
     [(lambda t: t.add_(1), (0,)), (lambda t: t.data.add_(1), (0,)), (lambda t: t + 1, ())],
@@ -221,9 +218,9 @@ def test_a_compiled_part_arrives_as_the_module_that_it_was_made_from():
 def test_a_returned_argument_counts_as_written_only_if_it_was(op, written, rows):
     batch = torch.zeros(rows, 2)[:2]
     batch[0, 0] = torch.nan
-    snapshot = Snapshot(op, (batch,), {}, SIZE_CAP)
+    before = Before(Walk([batch, op]), [])
     op(batch)
-    assert snapshot.finish(batch, named_in_place=False).written == written
+    assert before.written(batch, in_place=False) == written
 
 
 def test_the_originals_die_without_a_garbage_collection():

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from compliance.calls import layouts
-from compliance.checks import plain
-from compliance.checks.base import PlainFailure, Skip
-from compliance.checks.forward import call
-from compliance.engine.sample import Sample, bits
-from subclasses.recorder import Recorder
+from compliance.calls.copies import Copier
+from compliance.calls.results import Leaves
+from compliance.calls.snapshot import picked
+from compliance.calls.template import NO_TENSORS
+from compliance.engine import plain
+from compliance.engine.conversions import Conversion
+from compliance.engine.failures import PlainFailure, Skip
+from compliance.engine.phases import outputs_and_writes
+from compliance.engine.sample import Sample
+from compliance.numerics.comparison import as_dense
 
 _PRECISE_ENOUGH = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
@@ -27,9 +31,9 @@ class Promoted:
         self._double = double
         self._originals = sample.copies()
         tensors = [_in_double(t) for t in self._originals] if double else self._originals
-        self._copies = layouts.copier(tensors)
+        self._copies = Copier(tensors)
         self._indices = {
-            sample.names[i]: i for i in bits(sample.requires_grad) if plain.is_dense(tensors[i])
+            sample.names[i]: i for i in sorted(sample.requires_grad) if layouts.is_dense(tensors[i])
         }
         if not self._indices:
             raise Skip("finite differences need a dense input that requires grad")
@@ -43,7 +47,7 @@ class Promoted:
     def __call__(self, varying: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The differentiable outputs, by name."""
         values = self._values(self._laid_out(varying))
-        return {name: values[index].to_dense() for name, index in self._outputs.items()}
+        return {name: as_dense(values[index]) for name, index in self._outputs.items()}
 
     def _laid_out(self, varying: Mapping[str, Tensor]) -> dict[int, Tensor]:
         """Copies that the op may write, and through which derivatives flow."""
@@ -52,27 +56,27 @@ class Promoted:
             index = self._indices[name]
             values = values if values.requires_grad else values.clone().requires_grad_()
             tensors[index] = _laid_out_as(self._originals[index], values)
-            vars(tensors[index]).update(self.sample.attributes.get(index, {}))
         return tensors
 
-    def _values(self, varying: dict[int, Tensor]) -> list[Any]:
+    def _values(self, varying: dict[int, Tensor]) -> Leaves:
         self.runs += 1
         sample = self.sample
-        tensors = [varying.get(i, t) for i, t in enumerate(sample.dress(self._copies(), 0))]
+        constants = sample.snapshot.as_leaves(self._copies(), NO_TENSORS)
+        tensors = [varying.get(index, constant) for index, constant in enumerate(constants)]
         default = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64 if self._double else default)
         try:
-            return call(sample, tensors, sample.differentiable_form, Recorder(), scratch=False)
+            return outputs_and_writes(sample, Conversion(), tensors, sample.differentiable_form)
         finally:
             torch.set_default_dtype(default)
 
-    def _choose_outputs(self, values: list[Any]) -> dict[str, int]:
+    def _choose_outputs(self, values: Leaves) -> dict[str, int]:
         count = len(plain.outputs_in(self.sample, values))
         names = ["output" if count == 1 else f"output{index}" for index in range(count)]
-        names += [f"{self.sample.names[i]}_afterwards" for i in bits(self.sample.mutated)]
+        names += [f"{name}_afterwards" for name in picked(self.sample.names, self.sample.mutated)]
         inexact: dict[int, int] = {}  # an in-place op's result is also its written argument
         for index, value in enumerate(values):
-            if isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex()):
+            if isinstance(value, Tensor) and layouts.is_inexact(value):
                 inexact.setdefault(id(value), index)
         # Beside a differentiable output, the others are taken to be constants on purpose. With
         # none, the op has cut its graph, which is wrong unless it is flat.
@@ -88,17 +92,17 @@ class Promoted:
 
 
 def _in_double(tensor: Tensor) -> Tensor:
-    if not (tensor.is_floating_point() or tensor.is_complex()):
+    if not layouts.is_inexact(tensor):
         return tensor
     wide = tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
-    return _laid_out_as(tensor, wide) if plain.is_dense(tensor) else wide
+    return _laid_out_as(tensor, wide) if layouts.is_dense(tensor) else wide
 
 
 def _laid_out_as(model: Tensor, values: Tensor) -> Tensor:
     """A differentiable copy of `values` with the strides and the conjugate bit of `model`."""
     if model.is_conj():
         return _laid_out_as(model.conj(), values.conj().resolve_conj()).conj()
-    if model.is_contiguous() or plain.overlaps_itself(model):
+    if model.is_contiguous() or layouts.overlaps_itself(model):
         return values.clone(memory_format=torch.contiguous_format)
     memory = torch.empty_strided(
         model.shape, model.stride(), dtype=values.dtype, device=model.device

@@ -1,0 +1,312 @@
+"""The table of what the walk can take apart and put together again."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import enum
+import functools
+import random
+import types
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from compliance import private
+
+ATOMS = frozenset(
+    {int, float, bool, complex, str, bytes, type(None), torch.dtype, torch.device, torch.Size}
+)
+# Their objects belong to the process, not to a call, and lead to the rest of the heap.
+_MACHINERY = (
+    *("torch._", "torch.fx.", "torch.distributed.", "torch.library", "_pytest.", "hypothesis."),
+    *("asyncio.", "concurrent.", "logging.", "multiprocessing.", "threading.", "unittest."),
+)
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # of CPython's type flags
+_Items = Sequence[Any]
+
+
+def _empty(cls: Any, extra: Any, items: _Items) -> Any:
+    return (cls if cls in _KINDS else _native(cls)).__new__(cls)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Kind:
+    """A value is its class, its items, its attributes, and an `extra` that holds no tensor.
+
+    With `put`, a value is made empty and filled afterwards, so it may be part of a cycle.
+    """
+
+    items: Callable[[Any], Iterable[Any]] = lambda value: ()
+    label: Callable[[Any, int], str] = lambda value, index: f"[{index}]"
+    extra: Callable[[Any], Any] = lambda value: None
+    make: Callable[[Any, Any, _Items], Any] = _empty
+    put: Callable[[Any, _Items], object] | None = lambda target, items: None
+    is_data: bool = False  # each run gets its own, even if it holds no tensor
+
+
+def _collection(base: Any, add: Callable[[Any, _Items], object], **more: Any) -> Kind:
+    """Through the base class, as a subclass may refuse writes or make something of them."""
+
+    def put(target: Any, items: _Items) -> None:
+        base.clear(target)
+        add(target, items)
+
+    return Kind(**{"items": base.__iter__, "put": put, "is_data": True, **more})
+
+
+def _mapping(base: Any, **more: Any) -> Kind:
+    def add(target: Any, items: _Items) -> None:
+        for key, value in zip(items, items[len(items) // 2 :], strict=False):
+            base.__setitem__(target, key, value)
+
+    def items(value: Any) -> _Items:
+        return [*base.keys(value), *base.values(value)]
+
+    return _collection(base, add, items=items, label=_entry_label, **more)
+
+
+def _entry_label(mapping: Any, index: int) -> str:
+    keys = list(mapping)
+    if index < len(keys):
+        return f".keys()[{index}]"
+    return key_label(keys[index - len(keys)]) or f".values()[{index - len(keys)}]"
+
+
+def key_label(key: object) -> str | None:
+    """None for a key whose text may be long, or hold an address."""
+    return f"[{key!r}]" if type(key) in ATOMS or isinstance(key, tuple | enum.Enum) else None
+
+
+def _tuple(cls: Any, extra: None, items: _Items) -> Any:
+    return cls(items) if hasattr(cls, "n_fields") else tuple.__new__(cls, items)
+
+
+def _put_grad(tensor: Any, items: _Items) -> None:
+    if items[0] is not None or _grad_of(tensor)[0] is not None:
+        tensor.grad = items[0]
+
+
+def _grad_of(tensor: torch.Tensor) -> _Items:
+    return (tensor.grad if tensor.is_leaf or tensor.retains_grad else None,)
+
+
+def _module(cls: type, extra: None, items: _Items) -> Any:
+    module: Any = object.__new__(cls)
+    vars(module).update({name: table() for name, table in private.MODULE_TABLES.items()})
+    return module
+
+
+def _defaults(function: types.FunctionType) -> dict[str, Any]:
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    last = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+    return dict(reversed(list(last))) | (function.__kwdefaults__ or {})
+
+
+def _function_items(function: types.FunctionType) -> _Items:
+    return [*_defaults(function).values(), *(function.__closure__ or ())]
+
+
+def _function(cls: type, like: types.FunctionType, items: _Items) -> types.FunctionType:
+    """`like`, with other defaults and cells."""
+    keywords, code = like.__kwdefaults__ or {}, like.__code__
+    cells = len(items) - len(code.co_freevars)
+    defaults, closure = tuple(items[: cells - len(keywords)]), tuple(items[cells:])
+    function = types.FunctionType(code, like.__globals__, like.__name__, defaults, closure)
+    function.__kwdefaults__ = dict(zip(keywords, items[len(defaults) :], strict=False))
+    vars(function).update(vars(like))
+    return function
+
+
+def _hollow(function: types.FunctionType) -> types.FunctionType:
+    cells = [types.CellType() for _ in function.__code__.co_freevars]
+    hollow = _function(type(function), function, [None] * len(_defaults(function)) + cells)
+    vars(hollow).pop("__wrapped__", None)  # it leads to the caller's own module
+    return hollow
+
+
+def contents_of(holder: Any) -> _Items:
+    """What a cell or a weak reference points to, if anything."""
+    try:
+        return (holder() if isinstance(holder, weakref.ref) else holder.cell_contents,)
+    except ValueError:
+        return ()
+
+
+def _put_contents(cell: types.CellType, items: _Items) -> None:
+    if items:
+        cell.cell_contents = items[0]
+
+
+def _put_elements(array: Any, items: _Items) -> None:
+    for index, item in enumerate(items):
+        array[np.unravel_index(index, array.shape)] = item
+
+
+def _copied(duplicate: Callable[[Any], Any], **more: Any) -> Kind:
+    return Kind(extra=duplicate, make=lambda cls, kept, _: duplicate(kept), is_data=True, **more)
+
+
+def _unlabelled(value: Any, index: int) -> str:
+    return ""
+
+
+OBJECT = Kind()
+MODULE = Kind(make=_module)
+TENSOR = Kind(_grad_of, lambda tensor, index: ".grad", put=_put_grad)
+FUNCTION = Kind(
+    _function_items,
+    lambda function, index: "".join(f".{name}" for name in [*_defaults(function)][index:][:1]),
+    _hollow,
+    _function,
+    put=None,
+)
+METHOD = Kind(
+    lambda method: (method.__func__, method.__self__),
+    _unlabelled,
+    make=lambda cls, extra, items: cls(*items),
+    put=None,
+)
+PARTIAL = Kind(
+    lambda partial: (partial.func, partial.args, partial.keywords),
+    lambda partial, index: ("", ".args", ".keywords")[index],
+    make=lambda cls, extra, items: functools.partial.__new__(cls, len),
+    put=lambda partial, items: partial.__setstate__((*items, vars(partial))),
+    is_data=True,
+)
+TUPLE = Kind(
+    tuple.__iter__,
+    lambda value, index: f".{value._fields[index]}" if hasattr(value, "_fields") else f"[{index}]",
+    make=_tuple,
+    put=None,
+)
+DICT = _mapping(dict)
+_KINDS: dict[Any, Kind] = {
+    torch.Tensor: TENSOR,
+    types.FunctionType: FUNCTION,
+    types.MethodType: METHOD,
+    functools.partial: PARTIAL,
+    tuple: TUPLE,
+    dict: DICT,
+    list: _collection(list, list.extend),
+    set: _collection(set, set.update),
+    frozenset: Kind(iter, make=lambda cls, extra, items: frozenset.__new__(cls, items), put=None),
+    collections.OrderedDict: _mapping(collections.OrderedDict),
+    collections.defaultdict: _mapping(dict),
+    collections.deque: _collection(
+        collections.deque,
+        collections.deque.extend,
+        extra=lambda queue: queue.maxlen,
+        make=lambda cls, most, items: _deque(cls, most),
+    ),
+    types.MappingProxyType: Kind(
+        lambda proxy: [dict(proxy)], _unlabelled, make=lambda cls, _, items: cls(*items), put=None
+    ),
+    slice: Kind(
+        lambda part: (part.start, part.stop, part.step),
+        lambda part, index: (".start", ".stop", ".step")[index],
+        make=lambda cls, extra, items: cls(*items),
+        put=None,
+    ),
+    types.BuiltinMethodType: Kind(  # such as `tensor.add_`
+        lambda method: [method.__self__] * isinstance(method.__self__, torch.Tensor),
+        lambda method, index: ".self",
+        lambda method: method.__name__,
+        lambda cls, name, items: getattr(items[0], name),
+        put=None,
+    ),
+    types.CellType: Kind(contents_of, _unlabelled, put=_put_contents),
+    weakref.ref: Kind(contents_of, _unlabelled, make=lambda cls, _, items: cls(*items), put=None),
+    np.ndarray: _copied(
+        copy.copy,
+        items=lambda array: array.flat if array.dtype == object else (),
+        put=_put_elements,
+    ),
+    torch.Generator: _copied(torch.Generator.clone_state),
+    **dict.fromkeys(
+        [np.random.Generator, np.random.RandomState, random.Random], _copied(copy.deepcopy)
+    ),
+    types.SimpleNamespace: OBJECT,
+    object: OBJECT,
+}
+
+
+def _deque(cls: Any, most: int | None) -> Any:
+    queue = collections.deque.__new__(cls)
+    collections.deque.__init__(queue, (), most)
+    return queue
+
+
+def is_machinery(cls: type) -> bool:
+    is_definition = issubclass(cls, type | types.ModuleType | enum.Enum)
+    return is_definition or f"{cls.__module__}.".startswith(_MACHINERY)
+
+
+def _kind_of(cls: type) -> Kind | None:
+    """None for a class whose objects cannot be taken apart, so that all runs share them."""
+    if issubclass(cls, torch.Tensor):
+        return TENSOR
+    if issubclass(cls, torch.nn.Module):
+        is_native = issubclass(cls, torch.jit.ScriptModule) or cls.__module__.startswith("torch._")
+        return None if is_native else MODULE
+    is_sealed = is_machinery(cls) or issubclass(cls, weakref.ref)
+    return _KINDS.get(cls) or (None if is_sealed else _KINDS.get(_native(cls)))
+
+
+kind_of: Callable[[type], Kind | None] = functools.lru_cache(maxsize=1024)(_kind_of)
+
+
+def _native(cls: type) -> Any:
+    """The first of its bases that is in the table, or that keeps state of its own in C."""
+    for base in cls.__mro__:
+        is_python = base.__flags__ & _HEAP_TYPE and not base.__flags__ & _IMMUTABLE_TYPE
+        is_native = not is_python or isinstance(vars(base).get("__new__"), types.BuiltinMethodType)
+        has_state = base.__basicsize__ > object.__basicsize__ and not issubclass(base, tuple)
+        if base in _KINDS or (is_native and has_state):
+            return base
+
+
+def attributes(value: Any, kind: Kind) -> dict[str, Any]:
+    """What an object keeps in its `__dict__` and its slots."""
+    cls: type = type(value)
+    if kind is TENSOR and private.handles_dispatch(cls):
+        return {}  # they are its memory, which its own `clone` copies
+    found = dict(vars(value)) if cls.__dictoffset__ else {}
+    for name, slot in _slots_of(cls).items():
+        try:
+            found[name] = slot.__get__(value)
+        except AttributeError:
+            continue
+    return found
+
+
+def fill(target: Any, cls: type, parts: _Items, names: Sequence[str]) -> None:
+    """Gives `target` the items and attributes of a `cls`. `names` are those of the last parts."""
+    kind, count = kind_of(cls), len(parts) - len(names)
+    assert kind is not None
+    if kind is TENSOR and not isinstance(target, torch.Tensor):
+        return  # an array, for a reference
+    if kind.put:
+        kind.put(target, parts[:count])
+    if names:
+        slots = _slots_of(cls) if isinstance(target, cls) else {}
+        for name, part in zip(names, parts[count:], strict=True):
+            if name in slots:
+                slots[name].__set__(target, part)
+            else:
+                target.__dict__[name] = part
+
+
+@functools.lru_cache(maxsize=1024)
+def _slots_of(cls: type) -> dict[str, Any]:
+    return {
+        name: member
+        for base in cls.__mro__
+        if "__slots__" in vars(base) or base is collections.defaultdict
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    }

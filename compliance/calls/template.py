@@ -1,0 +1,122 @@
+"""What a walk found, with holes where its tensors were."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from compliance.calls import kinds
+from compliance.calls.kinds import FUNCTION, METHOD, MODULE, OBJECT, TENSOR, kind_of
+from compliance.calls.walk import Node, Walk
+
+# Some of a call's tensors, by their place in `Walk.tensors`.
+TensorSet = frozenset[int]
+NO_TENSORS: TensorSet = frozenset()
+
+
+class _Step(NamedTuple):
+    """How to make one object. Tensors have the first slots."""
+
+    slot: int
+    cls: type
+    extra: Any
+    parts: list[Any]
+    names: Sequence[str]
+    links: list[tuple[int, int]]  # a place in `parts`, and the slot of what goes there
+
+    def parts_from(self, built: Sequence[Any]) -> list[Any]:
+        parts = self.parts.copy()
+        for place, slot in self.links:
+            parts[place] = built[slot]
+        return parts
+
+
+class Template:
+    """It holds none of the tensors, and no later change to the values shows in it."""
+
+    def __init__(self, walk: Walk) -> None:
+        copied = _copied_nodes(walk)
+        tensors = walk.tensor_nodes
+        others = [walk.nodes[i] for i in sorted(copied) if walk.nodes[i].kind is not TENSOR]
+        slots = {node: slot for slot, node in enumerate([*tensors, *others])}
+
+        def step_for(node: Node) -> _Step:
+            assert node.kind is not None
+            linked = ((place, index) for place, index in node.links.items() if index in copied)
+            links = [(place, slots[walk.nodes[index]]) for place, index in linked]
+            parts = list(node.parts)
+            for place, _ in links:
+                parts[place] = None
+            extra = node.kind.extra(node.value)
+            return _Step(slots[node], type(node.value), extra, parts, node.names, links)
+
+        self._count = len(tensors)
+        self._shared = {i for c in copied for i in walk.nodes[c].links.values()} - copied
+        self._top, *steps = map(step_for, others)
+        self._made = _in_making_order(steps)
+        # Inner ones first, since a key must be whole before it is hashed.
+        self._filled = [step_for(n) for n in tensors if n.links or n.names] + steps[::-1]
+
+    def build(self, tensors: Sequence[Any]) -> list[Any]:
+        """The walk's values, around these tensors, which get the originals' attributes."""
+        if not self._filled:
+            return self._top.parts_from(tensors)
+        built = [*tensors, *[None] * (len(self._made) + 1)]
+        for step in self._made:
+            kind: Any = kind_of(step.cls)
+            items = () if kind.put else step.parts_from(built)[: len(step.parts) - len(step.names)]
+            built[step.slot] = kind.make(step.cls, step.extra, items)
+        for step in self._filled:
+            kinds.fill(built[step.slot], step.cls, step.parts_from(built), step.names)
+        return self._top.parts_from(built)
+
+    def shared(self, walk: Walk) -> list[Node]:
+        """The objects that every build gets as they are."""
+        return [walk.nodes[index] for index in sorted(self._shared)]
+
+    def tensors_in(self, roots: Collection[int]) -> TensorSet:
+        """The tensors that those of the walk's values hold."""
+        links = {step.slot: step.links for step in self._filled}
+        pending = [slot for place, slot in self._top.links if place in roots]
+        for slot in pending:  # it grows on the way
+            pending += [inner for _, inner in links.pop(slot, ())]
+        return frozenset(slot for slot in pending if slot < self._count)
+
+
+def _copied_nodes(walk: Walk) -> set[int]:
+    """What leads to a tensor or a module, and the lists and other data that those hold.
+
+    Any other object is shared, since the op may know it by its identity.
+    """
+    nodes, changing = walk.nodes, {0}
+
+    def mark_with_holders(pending: list[int], *, except_in: Collection[Any] = ()) -> None:
+        for index in pending:  # it grows on the way
+            if index not in changing and nodes[index].kind not in except_in:
+                changing.add(index)
+                pending += [holder for holder, _ in nodes[index].holders]
+
+    mark_with_holders([i for i, node in enumerate(nodes) if node.kind in (TENSOR, MODULE)])
+    data = [i for i, node in enumerate(nodes) if node.kind and node.kind.is_data]
+    mark_with_holders(data, except_in=(OBJECT, FUNCTION, METHOD))
+    copied, reached = set(), [0]
+    for index in reached:
+        if index in changing and index not in copied:
+            copied.add(index)
+            reached += nodes[index].links.values()
+    return copied
+
+
+def _in_making_order(steps: list[_Step]) -> list[_Step]:
+    """Those that start empty, then each of the others after its items."""
+    whole = {step.slot: step for step in steps if not getattr(kind_of(step.cls), "put", None)}
+    if len(whole) > 1:
+        needs = {
+            slot: [
+                i for at, i in step.links if i in whole and at < len(step.parts) - len(step.names)
+            ]
+            for slot, step in whole.items()
+        }
+        whole = {slot: whole[slot] for slot in graphlib.TopologicalSorter(needs).static_order()}
+    return [step for step in steps if step.slot not in whole] + list(whole.values())

@@ -1,0 +1,53 @@
+"""Reverse mode, also through a reentrant checkpoint, which refuses `torch.autograd.grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from compliance import private
+from compliance.calls.fatal import raise_if_fatal
+
+
+def pull_back(
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    cotangents: Sequence[Tensor],
+    retain_graph: bool = False,
+    create_graph: bool = False,
+    reentrant: bool | None = None,
+) -> tuple[Tensor | None, ...]:
+    """The gradient of each input, or None where there is none. The inputs are leaves."""
+    keep = {"retain_graph": retain_graph, "create_graph": create_graph}
+    try:
+        if not (is_reentrant(outputs) if reentrant is None else reentrant):
+            return tuple(private.run_backward(outputs, inputs, cotangents, **keep))
+        before = [leaf.grad for leaf in inputs]
+        for leaf in inputs:
+            leaf.grad = None
+        private.run_backward(outputs, (), cotangents, **keep)
+    except Exception as error:
+        raise_if_fatal(error)
+        raise
+    found = tuple(leaf.grad for leaf in inputs)
+    for leaf, grad in zip(inputs, before, strict=True):
+        leaf.grad = grad
+    return found
+
+
+def is_reentrant(outputs: Sequence[Any]) -> bool:
+    return any(map(private.refuses_grad, nodes_behind(outputs)))
+
+
+def nodes_behind(outputs: Sequence[Any]) -> set[Any]:
+    """Every autograd node that a gradient from the outputs can reach."""
+    pending = [getattr(output, "grad_fn", None) for output in outputs]
+    nodes = set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in nodes:
+            nodes.add(node)
+            pending += [child for child, _ in node.next_functions]
+    return nodes

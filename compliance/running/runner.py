@@ -1,0 +1,101 @@
+"""The one way from ops to a report. The API, the command, the plugin and watch mode all take it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from compliance.checklist import CHECKS, checks_for, execution_order
+from compliance.errors import UsageError
+from compliance.gate.accept import accept
+from compliance.gate.verdicts import Gate, Tests
+from compliance.model import Result, case_key
+from compliance.project.devices import available_device
+from compliance.project.importing import on_os_exit
+from compliance.report import Report
+from compliance.running.pool import Workers, run_tasks
+from compliance.running.settings import Settings
+from compliance.running.worker import Task
+from opinfo import OpInfo
+
+
+@dataclass
+class Outcome:
+    results: list[Result] = field(default_factory=list)
+    complete: bool = True
+    remarks: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # usage errors that came too late to refuse
+
+    def report(self, seed: int, shard: str | None = None, selection: str | None = None) -> Report:
+        return Report(
+            torch=str(torch.__version__),
+            seed=seed,
+            complete=self.complete,
+            shard=shard,
+            selection=selection,
+            results=tuple(self.results),
+        )
+
+
+class Runner:
+    """`ops` are all that were loaded, selected or not. The keywords are those of `Gate`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        ops: Iterable[OpInfo],
+        *,
+        partial: bool = False,
+        tests: Tests | None = None,
+    ) -> None:
+        self.settings = settings
+        self._ops = {op.name: op for op in ops}
+        partial = partial or settings.options.sample is not None
+        self.gate = Gate(settings.expected_failures, self._ops.values(), partial, tests)
+
+    def tasks(self, targets: Mapping[OpInfo, str | None]) -> list[Task]:
+        """One for each op, device and dtype. An op's target names it on a command line."""
+        settings = self.settings
+        choices = [
+            replace(settings.options, device=device, dtype=dtype)
+            for device in dict.fromkeys(map(available_device, settings.devices))
+            for dtype in dict.fromkeys(settings.dtypes)
+        ]
+        return [
+            Task(op.name, execution_order(checks_for(op, settings.checks)), options, target)
+            for op, target in targets.items()
+            for options in choices
+        ]
+
+    def run(self, tasks: Sequence[Task], workers: Workers | None = None) -> Outcome:
+        """What the checks find: in this process, or in workers, where Ctrl-C loses no result."""
+        found: list[Result] = []
+        if workers is None:
+            with on_os_exit(_never_zero):
+                found += (result for task in tasks for result in task.run(self._ops))
+        else:
+            run_tasks(tasks, self._ops, workers, found)
+        by_case = {case_key(result): result for result in found}
+        cases = (
+            (t.op, check, t.options.device, t.options.dtype) for t in tasks for check in CHECKS
+        )
+        in_order = [by_case[case] for case in cases if case in by_case]
+        return Outcome(in_order, len(found) == sum(len(task.checks) for task in tasks))
+
+    def settle(self, found: Outcome) -> Outcome:
+        """Accepts the faults if that is asked for, and gives the gate's verdicts."""
+        reason = self.settings.accept_because
+        if reason and found.complete and found.results:
+            try:
+                found.remarks.append(accept(self.gate, found.results, reason))
+            except UsageError as error:  # the results are still worth reporting
+                found.problems.append(str(error))
+        return replace(found, results=list(map(self.gate.judge, found.results)))
+
+
+def _never_zero(status: int) -> int:
+    print(f"compliance: an op ended the process with os._exit({status})", file=sys.stderr)
+    return status or 1
