@@ -38,8 +38,9 @@ class Reach(Walk):
         super().__init__(values)
 
     @classmethod
-    def finds_more(cls, value: Any, known: set[int]) -> bool:
-        """Whether it holds a tensor with another id, apart from what its code can name."""
+    def finds_more(cls, value: Any, tensors: Iterable[torch.Tensor]) -> bool:
+        """Whether it holds any other tensor, apart from what its code can name."""
+        known = set(map(id, tensors))
         reach = cls([value] * (gc.is_tracked(value) and not kinds.is_machinery(type(value))))
         return any(
             not any(isinstance(step.value, _CODE) for step, _ in reach.way_to(node))

@@ -17,6 +17,7 @@ from subclasses.private import make_sharing, storage_id
 MOST_SPARE_BYTES = 1 << 20
 _MOST_SPARE_FACTOR = 4
 _ALIGNMENT = 64
+_Group = dict[int, Tensor]  # tensors in one storage, by their index
 
 
 class Copier:
@@ -26,19 +27,15 @@ class Copier:
     """
 
     def __init__(self, tensors: Sequence[Tensor], *, on_host: bool = False) -> None:
-        self._classes = {
-            index: type(tensor)
-            for index, tensor in enumerate(tensors)
-            if type(tensor) not in (Tensor, torch.nn.Parameter)
-            and not private.handles_dispatch(type(tensor))
-        }
+        kinds = enumerate(map(type, tensors))
+        subclasses = [(i, cls) for i, cls in kinds if cls not in (Tensor, torch.nn.Parameter)]
+        self._classes = {i: cls for i, cls in subclasses if not private.handles_dispatch(cls)}
         with private.without_subclass_overrides():
             bare = [_with_attributes(tensor.detach(), tensor) for tensor in tensors]
         moves = on_host and not all(tensor.is_cpu or tensor.is_meta for tensor in bare)
         self._devices = [tensor.device for tensor in bare] if moves else None
-        self._are_whole = not moves and _are_whole_and_apart(bare)
+        self._odd = list(range(len(bare))) if moves else _more_than_a_clone(bare)
         self.kept = self._copy(bare, [torch.device("cpu")] * len(bare) if moves else None)
-        self._are_whole = self._are_whole or (not moves and _are_whole_and_apart(self.kept))
 
     def __call__(self) -> list[Tensor]:
         return self.with_classes(self._copy(self.kept, self._devices))
@@ -49,21 +46,18 @@ class Copier:
         return copies
 
     def _copy(self, tensors: list[Tensor], devices: list[torch.device] | None) -> list[Tensor]:
-        if self._are_whole:
+        if not self._odd:
             return [tensor.clone() for tensor in tensors]
-        devices = devices or [tensor.device for tensor in tensors]
-        copies: dict[int, Tensor] = {}
-        by_storage: dict[object, dict[int, Tensor]] = collections.defaultdict(dict)
-        for index, tensor in enumerate(tensors):
-            if layouts.is_ordinary(tensor):
+        copies, by_storage = {}, collections.defaultdict[object, _Group](dict)
+        for index in self._odd:
+            if layouts.is_ordinary(tensor := tensors[index]):
                 by_storage[storage_id(tensor)][index] = tensor
             else:
-                copies[index] = _with_attributes(tensor.clone(), tensor)
-                if devices[index] != tensor.device:
-                    copies[index] = copies[index].to(devices[index])
+                copy = tensor.to(devices[index], copy=True) if devices else tensor.clone()
+                copies[index] = _with_attributes(copy, tensor)
         for sharers in by_storage.values():
-            copies.update(_copy_sharers(sharers, devices[next(iter(sharers))]))
-        return [copies[index] for index in range(len(tensors))]
+            copies.update(_copy_sharers(sharers, devices[min(sharers)] if devices else None))
+        return [copies[i] if i in copies else tensor.clone() for i, tensor in enumerate(tensors)]
 
 
 def _with_attributes(result: Tensor, original: Tensor) -> Tensor:
@@ -73,43 +67,36 @@ def _with_attributes(result: Tensor, original: Tensor) -> Tensor:
     return result
 
 
-def _are_whole_and_apart(tensors: list[Tensor]) -> bool:
-    """Whether `clone` is enough."""
-    are_whole = all(layouts.is_ordinary(t) and layouts.fills_its_storage(t) for t in tensors)
-    return are_whole and len(set(map(storage_id, tensors))) == len(tensors)
+def _more_than_a_clone(tensors: list[Tensor]) -> list[int]:
+    """Those that share their storage, or that `clone` would lay out in another way."""
+    storages = [storage_id(tensor) if layouts.is_ordinary(tensor) else None for tensor in tensors]
+    users = collections.Counter(storages)
+    is_alone = (storage is not None and users[storage] == 1 for storage in storages)
+    return [i for i, alone in enumerate(is_alone) if not (alone and layouts.is_whole(tensors[i]))]
 
 
-def _copy_sharers(tensors: dict[int, Tensor], device: torch.device) -> Iterator[tuple[int, Tensor]]:
+def _copy_sharers(tensors: _Group, device: torch.device | None) -> Iterator[tuple[int, Tensor]]:
     """Of tensors in one storage. A slice of a large one leaves the rest of it behind."""
     storage = next(iter(tensors.values())).untyped_storage()
-    if _is_in_proportion(storage.nbytes(), tensors):
-        memory = storage.clone() if device == storage.device else _part(storage, 0, None, device)
-        yield from ((index, layouts.laid_over(memory, t)) for index, t in tensors.items())
-        return
-    for group in _overlapping_spans(tensors):
-        if not _is_in_proportion(len(_span(*group.values())), group):
+    is_small = _is_in_proportion(storage.nbytes(), tensors)
+    for group in [tensors] if is_small else _overlapping_spans(tensors):
+        if not (is_small or _is_in_proportion(len(_span(*group.values())), group)):
             pairs = itertools.combinations(group, 2)
-            tied = {i for pair in pairs if _share_elements(*map(group.get, pair)) for i in pair}
+            tied = {i for a, b in pairs if _share_bytes(group[a], group[b]) for i in (a, b)}
             yield from ((i, _without_gaps(t, device)) for i, t in group.items() if i not in tied)
-            group = {index: group[index] for index in tied}
-        if group:
-            span = _span(*group.values())
-            start = span.start - span.start % _ALIGNMENT
-            memory = _part(storage, start, span.stop, device)
-            yield from ((index, layouts.laid_over(memory, t, start)) for index, t in group.items())
+            if not (group := {index: group[index] for index in tied}):
+                continue
+        span = range(storage.nbytes()) if is_small else _span(*group.values())
+        start = span.start - span.start % _ALIGNMENT
+        whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        memory = whole[start : span.stop].to(device, copy=True).untyped_storage()
+        yield from ((index, layouts.laid_over(memory, t, start)) for index, t in group.items())
 
 
-def _is_in_proportion(size: int, tensors: dict[int, Tensor]) -> bool:
+def _is_in_proportion(size: int, tensors: _Group) -> bool:
     if size <= MOST_SPARE_BYTES:
         return True
     return size <= _MOST_SPARE_FACTOR * sum(_unexpanded(t).nbytes for t in tensors.values())
-
-
-def _part(
-    storage: torch.UntypedStorage, start: int, stop: int | None, device: torch.device
-) -> torch.UntypedStorage:
-    whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-    return whole[start:stop].to(device, copy=True).untyped_storage()
 
 
 def _span(*tensors: Tensor) -> range:
@@ -122,8 +109,8 @@ def _span(*tensors: Tensor) -> range:
     return range(min(starts), max(stops))
 
 
-def _overlapping_spans(tensors: dict[int, Tensor]) -> list[dict[int, Tensor]]:
-    groups: list[dict[int, Tensor]] = []
+def _overlapping_spans(tensors: _Group) -> list[_Group]:
+    groups: list[_Group] = []
     end = -1
     for index, tensor in sorted(tensors.items(), key=lambda item: _span(item[1]).start):
         if (span := _span(tensor)).start >= end:
@@ -132,23 +119,22 @@ def _overlapping_spans(tensors: dict[int, Tensor]) -> list[dict[int, Tensor]]:
     return groups
 
 
-def _share_elements(*pair: Tensor | None) -> bool:
-    places = []
-    for tensor in (_unexpanded(tensor) for tensor in pair if tensor is not None):
+def _share_bytes(first: Tensor, second: Tensor) -> bool:
+    def used_by(tensor: Tensor) -> Tensor:
         offsets = torch.arange(tensor.itemsize, device="cpu") + _span(tensor).start
-        for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
-            offsets = (
-                offsets[..., None] + torch.arange(size, device="cpu") * stride * tensor.itemsize
-            )
-        places.append(offsets)
-    return bool(torch.isin(*places).any())
+        for size, stride in zip(_unexpanded(tensor).shape, tensor.stride(), strict=True):
+            steps = torch.arange(size, device="cpu") * stride * tensor.itemsize
+            offsets = offsets[..., None] + steps
+        return offsets
+
+    return bool(torch.isin(used_by(first), used_by(second)).any())
 
 
 def _unexpanded(tensor: Tensor) -> Tensor:
     return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
 
 
-def _without_gaps(tensor: Tensor, device: torch.device) -> Tensor:
+def _without_gaps(tensor: Tensor, device: torch.device | None) -> Tensor:
     """With its dimensions in the same order in memory, and every other element left out."""
     values = _unexpanded(tensor)
     strides, size = [0] * tensor.dim(), 2
@@ -157,7 +143,7 @@ def _without_gaps(tensor: Tensor, device: torch.device) -> Tensor:
             is_dense = tensor.stride(dim) == 1  # the gap then comes after this dimension
             strides[dim] = 1 if is_dense else size
             size *= values.size(dim)
-    copy = torch.zeros(size, dtype=tensor.dtype, device=device).as_strided(tensor.shape, strides)
+    copy = tensor.new_zeros(size, device=device).as_strided(tensor.shape, strides)
     private.set_math_bits(copy, tensor.is_conj(), tensor.is_neg())
     _unexpanded(copy).copy_(values)
     return copy

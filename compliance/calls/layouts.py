@@ -21,7 +21,7 @@ def random_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tenso
 
 def random_twin(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     """Random values laid out exactly as the tensor is, which forward AD asks of a tangent."""
-    if not is_ordinary(tensor) or fills_its_storage(tensor):
+    if not is_ordinary(tensor) or is_whole(tensor):
         return random_like(tensor, generator)
     elements = tensor.untyped_storage().nbytes() // tensor.element_size()
     return laid_over(_random((elements,), tensor, generator).untyped_storage(), tensor)
@@ -47,7 +47,7 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
     return is_plain and not (tensor.is_quantized or is_zero_tensor(tensor))
 
 
-def fills_its_storage(tensor: torch.Tensor) -> bool:
+def is_whole(tensor: torch.Tensor) -> bool:
     """Whether `clone` gives the same layout."""
     return (
         tensor.is_contiguous()
@@ -99,6 +99,6 @@ def is_identical(first: torch.Tensor, second: torch.Tensor) -> bool:
 def _as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     tensor = tensor.detach()
     dense = tensor.int_repr() if tensor.is_quantized else tensor.to_dense()
-    if dense.dim() and is_ordinary(dense) and fills_its_storage(dense) and dense.stride(-1) == 1:
+    if dense.dim() and is_ordinary(dense) and is_whole(dense) and dense.stride(-1) == 1:
         return dense.view(torch.uint8).flatten()
     return dense.new_empty(dense.numel()).copy_(dense.reshape(-1)).view(torch.uint8)

@@ -11,7 +11,8 @@ import torch
 from compliance import private
 from compliance.calls.copies import Copier
 from compliance.calls.layouts import is_identical
-from compliance.calls.template import Template, TensorSet
+from compliance.calls.template import Template
+from compliance.calls.tensor_sets import TensorSet, those
 from compliance.calls.walk import Walk
 
 Copies = Callable[[], list[torch.Tensor]]  # gives fresh ones without grad
@@ -81,16 +82,3 @@ class Before:
             or not is_identical(node.value, copies[index])
         )
         return tuple(dict.fromkeys(written))
-
-
-def those(values: Sequence[Any], holds: Callable[[Any], object]) -> TensorSet:
-    return frozenset([index for index, value in enumerate(values) if holds(value)])
-
-
-def shifted(tensors: TensorSet, first: int) -> TensorSet:
-    """The same places in a list that starts at `first`."""
-    return frozenset([first + index for index in tensors])
-
-
-def picked(values: Sequence[Any], tensors: TensorSet) -> list[Any]:
-    return [values[index] for index in sorted(tensors)]

@@ -7,12 +7,9 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from compliance.calls import kinds
-from compliance.calls.kinds import FUNCTION, METHOD, MODULE, OBJECT, TENSOR, kind_of
+from compliance.calls.kinds import TENSOR, kind_of
+from compliance.calls.tensor_sets import TensorSet
 from compliance.calls.walk import Node, Walk
-
-# Some of a call's tensors, by their place in `Walk.tensors`.
-TensorSet = frozenset[int]
-NO_TENSORS: TensorSet = frozenset()
 
 
 class _Step(NamedTuple):
@@ -36,7 +33,7 @@ class Template:
     """It holds none of the tensors, and no later change to the values shows in it."""
 
     def __init__(self, walk: Walk) -> None:
-        copied = _copied_nodes(walk)
+        copied = walk.copied
         tensors = walk.tensor_nodes
         others = [walk.nodes[i] for i in sorted(copied) if walk.nodes[i].kind is not TENSOR]
         slots = {node: slot for slot, node in enumerate([*tensors, *others])}
@@ -52,7 +49,6 @@ class Template:
             return _Step(slots[node], type(node.value), extra, parts, node.names, links)
 
         self._count = len(tensors)
-        self._shared = {i for c in copied for i in walk.nodes[c].links.values()} - copied
         self._top, *steps = map(step_for, others)
         self._made = _in_making_order(steps)
         # Inner ones first, since a key must be whole before it is hashed.
@@ -71,10 +67,6 @@ class Template:
             kinds.fill(built[step.slot], step.cls, step.parts_from(built), step.names)
         return self._top.parts_from(built)
 
-    def shared(self, walk: Walk) -> list[Node]:
-        """The objects that every build gets as they are."""
-        return [walk.nodes[index] for index in sorted(self._shared)]
-
     def tensors_in(self, roots: Collection[int]) -> TensorSet:
         """The tensors that those of the walk's values hold."""
         links = {step.slot: step.links for step in self._filled}
@@ -82,30 +74,6 @@ class Template:
         for slot in pending:  # it grows on the way
             pending += [inner for _, inner in links.pop(slot, ())]
         return frozenset(slot for slot in pending if slot < self._count)
-
-
-def _copied_nodes(walk: Walk) -> set[int]:
-    """What leads to a tensor or a module, and the lists and other data that those hold.
-
-    Any other object is shared, since the op may know it by its identity.
-    """
-    nodes, changing = walk.nodes, {0}
-
-    def mark_with_holders(pending: list[int], *, except_in: Collection[Any] = ()) -> None:
-        for index in pending:  # it grows on the way
-            if index not in changing and nodes[index].kind not in except_in:
-                changing.add(index)
-                pending += [holder for holder, _ in nodes[index].holders]
-
-    mark_with_holders([i for i, node in enumerate(nodes) if node.kind in (TENSOR, MODULE)])
-    data = [i for i, node in enumerate(nodes) if node.kind and node.kind.is_data]
-    mark_with_holders(data, except_in=(OBJECT, FUNCTION, METHOD))
-    copied, reached = set(), [0]
-    for index in reached:
-        if index in changing and index not in copied:
-            copied.add(index)
-            reached += nodes[index].links.values()
-    return copied
 
 
 def _in_making_order(steps: list[_Step]) -> list[_Step]:

@@ -76,6 +76,29 @@ class Walk:
     def tensors(self) -> list[torch.Tensor]:
         return [node.value for node in self.tensor_nodes]
 
+    @functools.cached_property
+    def copied(self) -> set[int]:
+        """What leads to a tensor or a module, and the lists and other data that those hold.
+
+        Any other object is shared by all copies, since the op may know it by its identity.
+        """
+        nodes = self.nodes
+        changing = self._leading_to([i for i, n in enumerate(nodes) if n.kind in (TENSOR, MODULE)])
+        data = [index for index, node in enumerate(nodes) if node.kind and node.kind.is_data]
+        changing |= self._leading_to(data, except_in=(OBJECT, FUNCTION, kinds.METHOD))
+        copied, reached = set(), [0]
+        for index in reached:  # it grows on the way
+            if index not in copied and (index in changing or not index):
+                copied.add(index)
+                reached += nodes[index].links.values()
+        return copied
+
+    def shared(self) -> list[Any]:
+        """The objects that copies hold as they are, apart from tuples of numbers and the like."""
+        inside = {i for index in self.copied for i in self.nodes[index].links.values()}
+        nodes = (self.nodes[index] for index in sorted(inside - self.copied))
+        return [n.value for n in nodes if n.links or n.kind is None or n.kind.put]
+
     def way_to(self, node: Node) -> list[tuple[Node, int]]:
         """Each holder on the shortest way from the top, with the place in it."""
         steps = []
@@ -123,10 +146,19 @@ class Walk:
             is_inside = MODULE in (holder.owner, holder.kind) or holder.kind in (TENSOR, FUNCTION)
             return not (is_key or is_mirrored or is_inside or type(holder.value) in _POINTERS)
 
-        if all(len(node.holders) < 2 for node in self.nodes):
-            return set()
-        nodes = (node for node in self.nodes if node.kind is not MODULE)
-        return {id(node.value) for node in nodes if all(is_loose(*at) for at in node.holders)}
+        nodes = [self.nodes[index] for index in self.copied]
+        loose = [
+            n for n in nodes if n.kind is not MODULE and all(is_loose(*at) for at in n.holders)
+        ]
+        return {id(n.value) for n in loose} if any(n.holders[1:] for n in loose) else set()
+
+    def _leading_to(self, pending: list[int], except_in: Collection[Kind] = ()) -> set[int]:
+        found = set()
+        for index in pending:  # it grows on the way
+            if index not in found and self.nodes[index].kind not in except_in:
+                found.add(index)
+                pending += [holder for holder, _ in self.nodes[index].holders]
+        return found
 
     def _open(self, node: Node) -> None:
         if node.kind is None:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from compliance.calls.snapshot import picked
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.forward import ForwardScenario
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import phases

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from compliance.calls.snapshot import picked
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.backward import Backward, BackwardScenario
 from compliance.checks.forward import ForwardScenario
 from compliance.engine import diagnosis, phases

@@ -6,8 +6,7 @@ import re
 from collections.abc import Sequence
 
 from compliance.calls import signatures
-from compliance.calls.snapshot import picked
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.backward import BackwardScenario
 from compliance.checks.base import Check
 from compliance.checks.forward import ForwardScenario

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from compliance.calls.results import Leaves
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import phases, wording
 from compliance.engine.diagnosis import grad_condition

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from compliance.calls.snapshot import Copies, shifted
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.snapshot import Copies
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, shifted
 from compliance.checks.forward import ForwardScenario
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import diagnosis, phases, wording

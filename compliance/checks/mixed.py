@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from compliance import private
-from compliance.calls.snapshot import picked
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.base import Check
 from compliance.engine import diagnosis, wording
 from compliance.engine.failures import PlainFailure, Skip
@@ -45,7 +44,7 @@ class MixedCheck(Check):
     def examine(self, sample: Sample) -> None:
         self.note_what_is_not_mixed(sample)
         self._explore(sample)
-        if separated := sample.separated():
+        if separated := sample.separated:
             try:
                 self._explore(separated)
             except (Skip, PlainFailure, UsageError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 
 from compliance.calls.layouts import is_identical
-from compliance.calls.snapshot import picked, those
+from compliance.calls.tensor_sets import picked, those
 from compliance.checks.base import Check
 from compliance.engine import plain
 from compliance.engine.diagnosis import custom_formula

@@ -13,7 +13,7 @@ import torch
 from compliance import private
 from compliance.calls import layouts, signatures
 from compliance.calls.kinds import ATOMS
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet
 from compliance.checks.base import Check
 from compliance.engine import plain
 from compliance.engine.conversions import Conversion

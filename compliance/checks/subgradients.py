@@ -9,8 +9,7 @@ import torch
 
 from compliance.calls.copies import Copier
 from compliance.calls.results import tensors_in
-from compliance.calls.snapshot import picked
-from compliance.calls.template import TensorSet
+from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.checks.base import Check
 from compliance.engine import plain, wording
 from compliance.engine.diagnosis import custom_formula

@@ -9,8 +9,7 @@ from torch.overrides import get_default_nowrap_functions
 
 from compliance import private
 from compliance.calls.layouts import is_dense
-from compliance.calls.snapshot import those
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, those
 from compliance.checks.forward import ForwardScenario
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import plain

@@ -12,8 +12,7 @@ import torch
 from compliance import private
 from compliance.calls import signatures
 from compliance.calls.results import tensors_in
-from compliance.calls.snapshot import picked
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.backward import Backward
 from compliance.checks.base import Check
 from compliance.checks.errors import is_declared_refusal

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from compliance.calls.fatal import raise_if_fatal
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet
 from subclasses.recorder import Log, Recorder
 from subclasses.scratch import ScratchMode
 from subclasses.wrapper import wrap

@@ -9,8 +9,7 @@ import torch
 
 from compliance import private
 from compliance.calls import signatures
-from compliance.calls.snapshot import picked
-from compliance.calls.template import TensorSet
+from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.engine import wording
 from compliance.engine.sample import Sample
 from compliance.numerics.gradients import nodes_behind

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from compliance import private
-from compliance.calls.template import TensorSet
+from compliance.calls.tensor_sets import TensorSet
 from compliance.engine import wording
 from compliance.numerics.comparison import Comparer, except_overflow, other_keys
 from subclasses import location

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable
 
-from compliance.calls.template import TensorSet
+from compliance.calls.tensor_sets import TensorSet
 from compliance.engine.conversions import sources_outside
 from compliance.engine.judging import Observation, Observations
 from compliance.engine.scenario import Scenario

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 
 from compliance.calls.results import Leaves
-from compliance.calls.snapshot import picked
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.engine import plain
 from compliance.engine.phases import NO_GRAD, Forward, random_cotangents, random_tangents
 from compliance.engine.sample import Sample

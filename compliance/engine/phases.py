@@ -14,8 +14,8 @@ from compliance import private
 from compliance.calls import layouts
 from compliance.calls.copies import Copier
 from compliance.calls.results import Leaves
-from compliance.calls.snapshot import Copies, picked, shifted, those
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.snapshot import Copies
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked, shifted, those
 from compliance.engine.conversions import Conversion
 from compliance.engine.sample import Sample
 from compliance.numerics import gradients
@@ -76,7 +76,7 @@ class Backward:
     def __init__(self, sample: Sample, inputs: TensorSet, seeds: Seeds, reentrant: bool) -> None:
         self.sample, self.inputs, self.seeds, self.reentrant = sample, inputs, seeds, reentrant
         self.first_cotangent = len(sample.everything)
-        self.sources = sample.mixable | shifted(frozenset(seeds), self.first_cotangent)
+        self.sources = sample.mixable | shifted(seeds, self.first_cotangent)
 
     def run(self, made: Pass, conversion: Conversion, *, retain_graph: bool) -> Log:
         """The log's value is the gradients of the inputs."""
@@ -111,7 +111,7 @@ class DoubleBackward(Backward):
         super().__init__(first.sample, first.inputs, first.seeds, first.reentrant)
         self.second_seeds = second_seeds
         self.first_second = self.first_cotangent + max(first.seeds) + 1
-        self.sources |= shifted(frozenset(second_seeds), self.first_second)
+        self.sources |= shifted(second_seeds, self.first_second)
 
     def _differentiate(self, made: Pass, conversion: Conversion, retain: bool) -> Any:
         """The gradients, then their gradients in the inputs and in the cotangents."""
@@ -136,7 +136,7 @@ class ForwardAD:
     def __init__(self, sample: Sample, tangents: Mapping[int, Copies]) -> None:
         self.sample, self.tangents = sample, tangents
         self.first_tangent = len(sample.everything)
-        self.sources = sample.mixable | shifted(frozenset(tangents), self.first_tangent)
+        self.sources = sample.mixable | shifted(tangents, self.first_tangent)
 
     def run(self, conversion: Conversion | None = None) -> Log:
         """The log's value is each output, followed by its tangent or None."""

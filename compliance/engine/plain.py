@@ -9,8 +9,8 @@ import torch
 
 from compliance.calls import layouts
 from compliance.calls.results import Leaves, tensors_in
-from compliance.calls.snapshot import Copies, picked
-from compliance.calls.template import TensorSet
+from compliance.calls.snapshot import Copies
+from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.phases import NO_GRAD, Forward, ForwardAD, Pass, Seeds
 from compliance.engine.sample import Sample

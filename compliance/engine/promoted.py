@@ -10,8 +10,7 @@ from torch import Tensor
 from compliance.calls import layouts
 from compliance.calls.copies import Copier
 from compliance.calls.results import Leaves
-from compliance.calls.snapshot import picked
-from compliance.calls.template import NO_TENSORS
+from compliance.calls.tensor_sets import NO_TENSORS, picked
 from compliance.engine import plain
 from compliance.engine.conversions import Conversion
 from compliance.engine.failures import PlainFailure, Skip

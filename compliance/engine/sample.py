@@ -12,8 +12,8 @@ from compliance.calls import layouts, signatures
 from compliance.calls.captured import Reach
 from compliance.calls.fatal import raise_if_fatal
 from compliance.calls.results import Leaves, leaves
-from compliance.calls.snapshot import Before, Snapshot, those
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.snapshot import Before, Snapshot
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, those
 from compliance.calls.walk import Walk
 from compliance.engine.subject import Subject
 from compliance.errors import UsageError
@@ -23,10 +23,9 @@ from subclasses.wrapper import can_wrap
 
 
 class Sample:
-    """A private snapshot of a call. Its tensors are numbered in the order they occur.
+    """A private snapshot of a call. It is the `number`th of those `among`.
 
-    It is the `number`th of those `among`. `function` stands in for the descriptor's, and `mutates`
-    adds to it, as for an in-place variant.
+    `function` stands in for the descriptor's, and `mutates` adds to it, as for an in-place variant.
     """
 
     def __init__(
@@ -35,62 +34,54 @@ class Sample:
         given: SampleInput,
         number: int | None = None,
         among: Sized = (),
-        *,
         function: Callable[..., Any] | None = None,
         mutates: Iterable[int | str] = (),
-        like: Sample | None = None,
         apart: Collection[int] = (),
     ) -> None:
-        self.subject, self.number, self._among = subject, number, among
+        self.subject, self.number, self._among, self._stand_in = subject, number, among, function
         self.function = subject.op.op if function is None else function
         form = subject.op.differentiable_form(given) if function is None else function
         # What the derivative checks call, where that is not the op itself.
         self.differentiable_form: Any = None if form is self.function else form
-        if like and apart:
-            self.differentiable_form = like.differentiable_form
         # torch's C++ draws from neither Python's generator nor NumPy's, which are slow to reset.
         self.is_torch_builtin = signatures.is_torch_builtin(self.function)
+        self._declared = signatures.declared_writes(function) if function else subject.writes
+        self._mutates = (*mutates, *subject.op.mutates_in(given))
 
-        walk = Walk([*given.args, *given.kwargs.values(), self.function], apart=apart)
-        nodes, tensors = walk.tensor_nodes, walk.tensors  # they are let go: samples add up
+        walk = self._walk(given, apart)
+        tensors = walk.tensors  # the caller's own, which are let go: an op's samples add up
         is_wanted = number is None or subject.options.sample in (None, number)
         self.snapshot = Snapshot(walk, [*given.kwargs], subject.store.keep if is_wanted else _drop)
-        self.copies = self.snapshot.copies
-        self.requires_grad = self.snapshot.requires_grad
-        self.size = sum(tensor.nbytes for tensor in tensors if layouts.is_dense(tensor))
+        self.copies, self.requires_grad = self.snapshot.copies, self.snapshot.requires_grad
         self.everything: TensorSet = frozenset(range(len(tensors)))
         self.independent = self.everything - self.snapshot.followers
         self.mixable = self.independent & those(tensors, can_wrap)
         self.inexact = self.independent & those(tensors, layouts.is_inexact)
-        # Autograd lets the op write these. A copy of the call has only leaves, so `like` knows.
-        self.computed = those(tensors, lambda tensor: not tensor.is_leaf)
-        if like and not apart:
-            self.computed = like.computed & self.everything
-        self._paths = [(node.root, walk.path(node)) for node in nodes]
-        self._mutates = (*mutates, *subject.op.mutates_in(given))
-        self._declared = (
-            subject.writes if function is None else signatures.declared_writes(function)
-        )
+        self.computed = those(tensors, lambda tensor: not tensor.is_leaf)  # the op may write these
+        self.size = sum(tensor.nbytes for tensor in tensors if layouts.is_dense(tensor))
+        self._paths = [(node.root, walk.path(node)) for node in walk.tensor_nodes]
         # The flags and modes among the arguments: what an op most often branches on.
         values = walk.nodes[0].parts
         self.switches = (*given.kwargs, *(v for v in values if v is None or type(v) in (bool, str)))
-        self.has_repeats = not apart and any(len(node.holders) > 1 for node in walk.nodes)
+        self._has_repeats = any(walk.nodes[index].holders[1:] for index in walk.copied)
         self.has_rnn = any(isinstance(node.value, torch.nn.RNNBase) for node in walk.nodes)
-        shared = (node.value for node in self.snapshot.template.shared(walk))
-        self.shared_arguments = [value for value in shared if value is not self.function]
+        self.shared_arguments = [value for value in walk.shared() if value is not self.function]
         self.out_of_reach = list(self._out_of_reach(walk))
 
     def redirected(self, function: Callable[..., Any], mutates: Iterable[int | str] = ()) -> Sample:
         """The same arguments, for another function."""
-        return self._variant(self.arguments(), function, mutates)
+        place, mutates = (self.number, self._among), (*self._mutates, *mutates)
+        other = Sample(self.subject, self.arguments(), *place, function, mutates)
+        other.computed = self.computed & other.everything  # a copy of a call has only leaves
+        return other
 
+    @functools.cached_property
     def separated(self) -> Sample | None:
         """The call with an equal tensor, in the same memory, wherever one is passed again."""
-        if not self.has_repeats:
+        if not (self._has_repeats and (apart := self._walk(given := self.arguments()).separable())):
             return None
-        given = self.arguments()
-        apart = Walk([*given.args, *given.kwargs.values(), self.function]).separable()
-        other = self._variant(given, self.function, (), apart)
+        place = self.number, self._among
+        other = Sample(self.subject, given, *place, self._stand_in, self._mutates, apart)
         return other if len(other.everything) > len(self.everything) else None
 
     def arguments(self) -> SampleInput:
@@ -164,29 +155,15 @@ class Sample:
             return shown
         return f"sample {self.number} of {len(self._among)}: {shown or 'no arguments'}"
 
-    def _variant(
-        self, given: SampleInput, function: Any, mutates: Iterable[int | str], apart: Any = ()
-    ) -> Sample:
-        return Sample(
-            self.subject,
-            given,
-            self.number,
-            self._among,
-            function=function,
-            mutates=(*self._mutates, *mutates),
-            like=self,
-            apart=apart,
-        )
+    def _walk(self, given: SampleInput, apart: Collection[int] = ()) -> Walk:
+        return Walk([*given.args, *given.kwargs.values(), self.function], apart=apart)
 
     def _out_of_reach(self, walk: Walk) -> Iterator[str]:
         """What to say of each object that holds tensors, but cannot be taken apart."""
-        own = set(map(id, walk.tensors))
-        for node in walk.nodes:
+        for node in (node for node in walk.nodes if node.kind is None):
             if isinstance(node.value, torch.jit.ScriptModule):
                 yield "the parameters and buffers of a ScriptModule were not wrapped"
-            elif (
-                node.kind is None and not callable(node.value) and Reach.finds_more(node.value, own)
-            ):
+            elif not callable(node.value) and Reach.finds_more(node.value, walk.tensors):
                 name, kind = self._name(node.root, walk.path(node)), type(node.value).__name__
                 if node.depth == 1 and isinstance(node.value, Iterator):
                     raise UsageError(f"`{name}` is a {kind}, which can be used once: pass a list")

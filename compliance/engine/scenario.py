@@ -7,7 +7,7 @@ import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet
 from compliance.engine import wording
 from compliance.engine.conversions import Conversion, Wrapping, WrappingScratchToo
 from compliance.engine.judging import (

@@ -12,8 +12,7 @@ import torch
 
 from compliance.calls.fatal import raise_if_fatal
 from compliance.calls.layouts import is_inexact
-from compliance.calls.snapshot import those
-from compliance.calls.template import NO_TENSORS, TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, those
 from compliance.engine import plain
 from compliance.engine.phases import random_cotangents
 from compliance.engine.sample import Sample

@@ -170,3 +170,100 @@ def test_quick_commands_import_no_torch(arguments):
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert "click" in imported
     assert "torch" not in imported
+
+
+@pytest.mark.parametrize("path", ["ops.py", "new.py", "pyproject.toml", "link.json", "known.txt"])
+def test_a_report_never_replaces_a_source_or_settings_file(project, path):
+    project.ops("ops.py", OPS)
+    project.write("known.txt", "format = 1")
+    (project.root / "link.json").symlink_to("ops.py")
+    before = {file: file.read_bytes() for file in project.root.iterdir()}
+    flags = ["--json", path, "--expected-failures", "known.txt"]
+    assert "is a source or settings file" in project.refusal("check", "ops.py", *flags)
+    assert {file: file.read_bytes() for file in project.root.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "tool.composite-compliance",
+        "tool.composite_compliance",
+        "tool.complaince",
+        "compliance",
+        "tools.compliance",
+    ],
+)
+def test_a_misnamed_table_is_refused(project, table):
+    project.write("pyproject.toml", f"[{table}]\ntargets = ['ops.py']")
+    assert f"[{table}] is not read" in project.refusal("check")
+
+
+def test_without_a_target_it_says_what_it_checks(project):
+    project.write(
+        "pyproject.toml",
+        "[tool.license-compliance]\nchecks = 1\n[project.scripts]\ncompliance = 'a:b'",
+    )
+    outcome = project.run("check", "-k", "relu6", "--checks", "forward")
+    assert outcome.exit_code == 0 and "so opinfo.catalog is checked" in outcome.output
+
+
+@pytest.mark.parametrize(
+    "statement", ["os._exit(0)", "from os import _exit; _exit(0)", "sys.exit(0)"]
+)
+def test_a_target_that_exits_on_import_is_refused(project, statement):
+    project.ops("ops.py", OPS + statement)
+    done = subprocess.run(
+        [sys.executable, "-m", "compliance", "check", "ops.py"], capture_output=True, text=True
+    )
+    assert done.returncode == 2 and "cannot import ops.py" in done.stderr
+
+
+def test_an_op_that_exits_in_the_callers_process_never_gives_status_0():
+    program = (
+        "import compliance, os, torch; compliance.check(lambda x: os._exit(0), (torch.ones(1),))"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 1
+
+
+def test_a_reason_that_is_not_utf8_is_refused_at_once(project):
+    assert "--reason is not UTF-8" in project.refusal("check", "--accept", "--reason", "caf\udce9")
+
+
+def test_many_entries_for_unknown_ops_get_a_short_refusal(project):
+    project.ops("ops.py", "ops = [op(f'layer{i}') for i in range(40)]")
+    project.write("pyproject.toml", "[tool.compliance]\ntargets = ['ops.py']")
+    entry = "[[expected]]\nop = 'old.layer{}'\ncheck = 'forward'\nrule = 'item'\nreason = 'old'\n"
+    project.write("expected-failures.toml", "".join(map(entry.format, range(40))))
+    lines = project.refusal("check").splitlines()
+    assert "did you mean 'layer0'" in lines[0] and lines[5:6] == ["and 35 more entries"]
+
+
+@pytest.mark.parametrize("entry", ["compliance.check", "compliance.parametrize", "main(['check'])"])
+def test_a_private_name_that_torch_has_dropped_gets_one_line(entry):
+    program = f"""
+import compliance, sys, torch
+from compliance.cli import main
+del torch._C._storage_id
+try: {entry}
+except compliance.UsageError as error: sys.exit(error)
+"""
+    (line,) = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True
+    ).stderr.splitlines()
+    assert "is not supported" in line and "_storage_id" in line
+
+
+@pytest.mark.parametrize(
+    ("edit", "file"), [("", "src/mylib/ops.py"), ("#", ".venv/site-packages/mylib/ops.py")]
+)
+def test_a_finding_in_an_installed_copy_points_into_the_repository(
+    project, monkeypatch, edit, file
+):
+    source = "def scale(x, y):\n    return (x + 1).mul_(y)\n"
+    for folder in ("src", "build/lib", ".venv/site-packages"):
+        project.write(f"{folder}/mylib/__init__.py")
+        project.write(f"{folder}/mylib/ops.py", source + edit * (folder == "src"))
+    monkeypatch.syspath_prepend(project.root / ".venv/site-packages")
+    project.ops("ops.py", "from mylib.ops import scale\nops = [op('scale', scale)]")
+    _, results = project.check("ops.py", "--checks", "forward")
+    assert results["scale", "forward"]["findings"][0]["file"] == file

@@ -1,13 +1,20 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import pytest
 import torch
+
+from compliance.gate import accept
+from compliance.options import Options
+from compliance.running import pool
+from compliance.running.worker import Task
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals and /proc")
 
@@ -180,3 +187,70 @@ def test_no_worker_outlives_the_command(project, number):
         assert (command.returncode, err) == (130, "")
         assert json.loads(Path("report.json").read_text())["complete"] is False
         assert {op for op, _ in project.results()} == {"first"}
+
+
+@pytest.mark.parametrize(
+    "statement", ["torch.set_grad_enabled(False)", "(mode := torch.inference_mode()).__enter__()"]
+)
+def test_grad_mode_turned_off_on_import_stops_nothing(project, statement):
+    project.ops("ops.py", f"ops = [op('a')]\n{statement}")
+    assert "3 passed" in start("-j1").communicate(timeout=120)[0]
+
+
+def test_an_interrupt_during_accept_leaves_the_report(project, monkeypatch):
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        rewrite(*arguments)
+
+    rewrite = accept.rewrite
+    monkeypatch.setattr(accept, "rewrite", interrupted)
+    project.ops("ops.py", "ops = [op('a', lambda x, y: (x + 1).mul_(y))]")
+    flags = ["--checks=forward", "--accept", "--reason=old", "--json=report.json"]
+    assert project.run("check", "ops.py", *flags).exit_code == 130
+    assert project.results()["a", "forward"]["status"] == "xfailed"
+
+
+def workers_for(device, jobs=None):
+    return pool.Workers(dict, None, jobs).count_for([Task("op", (), Options(device=device), None)])
+
+
+def test_workers_are_bounded_on_an_accelerator_and_on_windows(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(96), raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 96)
+    assert [workers_for("cpu"), workers_for("cuda:1"), workers_for("cuda", 9)] == [96, 4, 9]
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert [workers_for("cpu"), workers_for("cpu", 200), workers_for("cpu", 3)] == [61, 61, 3]
+
+
+def test_a_dead_workers_pipe_may_raise_as_on_windows(project, monkeypatch):
+    def poll(pipe, timeout=0):
+        ready = real(pipe, timeout)
+        if ready and not socket.fromfd(pipe.fileno(), socket.AF_UNIX, socket.SOCK_STREAM).recv(
+            1, socket.MSG_PEEK
+        ):
+            raise BrokenPipeError(109, "The pipe has been ended")
+        return ready
+
+    real = Connection.poll
+    monkeypatch.setattr(Connection, "poll", poll)
+    project.ops("ops.py", "ops = [op('dies', lambda x, y: os._exit(3)), op('next')]")
+    _, results = project.check("ops.py", "-j1", "--checks", "forward")
+    assert [result["status"] for result in results.values()] == ["crashed", "passed"]
+
+
+def test_a_spoiled_device_ends_its_worker(project):
+    project.ops(
+        "ops.py",
+        """
+        def asserted():
+            raise RuntimeError("CUDA error: device-side assert triggered")
+
+        def spoils(x, y):
+            torch.cuda.is_initialized, torch.cuda.synchronize = lambda: True, asserted
+            return x * y
+
+        ops = [op("spoils", spoils), op("next")]
+        """,
+    )
+    _, results = project.check("ops.py", "-j1", "--checks", "forward")
+    assert [result["status"] for result in results.values()] == ["error", "passed"]

@@ -1,9 +1,12 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
 from textwrap import dedent
 
 import pytest
 
 from compliance import UsageError
 from compliance.gate.accept import accept, ensure_editable
+from compliance.gate.rewrite import rewrite
 
 
 def accepted(project, *results, **options):
@@ -138,3 +141,19 @@ def test_an_inline_list_is_refused_before_the_run(project):
     project.file.write_text('expected = [{op="a", check="forward", rule="item", reason="r"}]')
     with pytest.raises(UsageError, match=r"edits \[\[expected\]\] tables"):
         ensure_editable(project.gate())
+
+
+def test_two_runs_at_once_lose_no_entry(project, monkeypatch):
+    def slow_rewrite(*arguments):
+        time.sleep(0.3)  # for the other to read the file meanwhile, if it can
+        rewrite(*arguments)
+
+    monkeypatch.setattr("compliance.gate.accept.rewrite", slow_rewrite)
+    with ThreadPoolExecutor() as threads:
+        results = [project.result(project.finding(), op=op) for op in ("bce", "elu")]
+        assert list(threads.map(lambda r: accepted(project, r), results)) == [["xfailed"]] * 2
+    assert [entry["op"] for entry in project.entries()] == ["bce", "elu"]
+    assert sorted(file.name for file in project.root.iterdir()) == [
+        project.file.name,
+        "pyproject.toml",
+    ]

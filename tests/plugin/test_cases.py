@@ -238,3 +238,27 @@ def test_the_entry_point_is_installed():
     except importlib.metadata.PackageNotFoundError:
         pytest.skip("running from a checkout that is not installed")
     assert [p.value for p in points.select(group="pytest11")] == ["compliance.plugin.hooks"]
+
+
+def test_last_failed_selects_the_cases_again(project):
+    def run(*more):
+        return project.pytester.runpytest_subprocess("--compliance=ops.py:bad", FORWARD, *more)
+
+    project.write("test_plain.py", "def test(): assert 0")
+    run().assert_outcomes(failed=2)
+    project.write("test_plain.py", "def test(): assert 1")
+    run("--lf").assert_outcomes(failed=1, passed=1)
+
+
+def test_on_an_old_pytest_it_stays_out_of_the_way_until_it_is_asked_for(project):
+    def run(*flags):
+        return project.pytester.runpytest_subprocess("-p", "no:xdist", *flags)
+
+    project.write("conftest.py", "import pytest\ndel pytest.StashKey  # new in pytest 7")
+    project.write("test_plain.py", "def test(): pass")
+    run().assert_outcomes(passed=1)
+    run("--compliance=ops.py").stderr.fnmatch_lines(["*needs pytest 7 and pluggy 1.2*"])
+
+
+def test_a_report_never_replaces_a_source_file(project):
+    assert "source or settings file" in project.refusal("--compliance-json", "ops.py")
