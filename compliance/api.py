@@ -45,7 +45,7 @@ def check(
     tensors = Walk([*sample.args, *sample.kwargs.values(), fn]).tensors
     if any(map(torch.nn.parameter.is_lazy, tensors)):
         raise UsageError(f"{op.name} has uninitialised parameters: call it once before the check")
-    device, dtype = setting_of([tensor for tensor in tensors if not tensor.is_meta])
+    device, dtype = setting_of(*dict.fromkeys((t.device, t.dtype) for t in tensors))
     # One call is only a part of what an op does, so it cannot show that a fault is gone.
     return _report([op], True, checks=checks, device=device, dtype=dtype, mixing=mixing, seed=seed)
 

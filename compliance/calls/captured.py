@@ -61,9 +61,8 @@ class Reach(Walk):
             if type(other) not in kinds.ATOMS:
                 self._link(index, place, other)
 
-    def _attributes(self, node: Node) -> dict[str, Any]:
-        assert node.kind is not None
-        return kinds.attributes(node.value, node.kind)
+    def _module_attributes(self, module: Any) -> dict[str, Any]:
+        return kinds.attributes(module)
 
     def _follow(self, index: int, place: int) -> bool:
         self._link(index, place, self.nodes[index].parts[place])
@@ -169,7 +168,7 @@ def _tensors(parts: Iterable[Any]) -> set[int]:
 
 def _put_back(node: Node, is_state: bool) -> None:
     assert node.kind is not None
-    found = kinds.attributes(node.value, node.kind)
+    found = kinds.attributes(node.value)
     parts = [*node.kind.items(node.value), *found.values()]
     if list(map(id, parts)) == list(map(id, node.parts)):
         return

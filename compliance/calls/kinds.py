@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import copy
 import enum
 import functools
 import random
 import types
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +42,7 @@ class Kind:
     With `put`, a value is made empty and filled afterwards, so it may be part of a cycle.
     """
 
-    items: Callable[[Any], Iterable[Any]] = lambda value: ()
+    items: Callable[[Any], _Items] = lambda value: ()
     label: Callable[[Any, int], str] = lambda value, index: f"[{index}]"
     extra: Callable[[Any], Any] = lambda value: None
     make: Callable[[Any, Any, _Items], Any] = _empty
@@ -56,7 +57,9 @@ def _collection(base: Any, add: Callable[[Any, _Items], object], **more: Any) ->
         base.clear(target)
         add(target, items)
 
-    return Kind(**{"items": base.__iter__, "put": put, "is_data": True, **more})
+    return Kind(
+        **{"items": lambda value: [*base.__iter__(value)], "put": put, "is_data": True, **more}
+    )
 
 
 def _mapping(base: Any, **more: Any) -> Kind:
@@ -179,7 +182,7 @@ PARTIAL = Kind(
     is_data=True,
 )
 TUPLE = Kind(
-    tuple.__iter__,
+    lambda value: [*tuple.__iter__(value)],
     lambda value, index: f".{value._fields[index]}" if hasattr(value, "_fields") else f"[{index}]",
     make=_tuple,
     put=None,
@@ -194,7 +197,7 @@ _KINDS: dict[Any, Kind] = {
     dict: DICT,
     list: _collection(list, list.extend),
     set: _collection(set, set.update),
-    frozenset: Kind(iter, make=lambda cls, extra, items: frozenset.__new__(cls, items), put=None),
+    frozenset: Kind(list, make=lambda cls, extra, items: frozenset.__new__(cls, items), put=None),
     collections.OrderedDict: _mapping(collections.OrderedDict),
     collections.defaultdict: _mapping(dict),
     collections.deque: _collection(
@@ -223,7 +226,7 @@ _KINDS: dict[Any, Kind] = {
     weakref.ref: Kind(contents_of, _unlabelled, make=lambda cls, _, items: cls(*items), put=None),
     np.ndarray: _copied(
         copy.copy,
-        items=lambda array: array.flat if array.dtype == object else (),
+        items=lambda array: [*array.flat] if array.dtype == object else (),
         put=_put_elements,
     ),
     torch.Generator: _copied(torch.Generator.clone_state),
@@ -270,17 +273,13 @@ def _native(cls: type) -> Any:
             return base
 
 
-def attributes(value: Any, kind: Kind) -> dict[str, Any]:
-    """What an object keeps in its `__dict__` and its slots."""
-    cls: type = type(value)
-    if kind is TENSOR and private.handles_dispatch(cls):
-        return {}  # they are its memory, which its own `clone` copies
-    found = dict(vars(value)) if cls.__dictoffset__ else {}
-    for name, slot in _slots_of(cls).items():
-        try:
-            found[name] = slot.__get__(value)
-        except AttributeError:
-            continue
+def attributes(value: Any) -> dict[str, Any]:
+    """What an object keeps in its `__dict__` and its slots. Do not change the result."""
+    has_dict, slots = _places_of(type(value))
+    found: dict[str, Any] = value.__dict__ if has_dict else {}
+    for name, slot in slots.items():
+        with contextlib.suppress(AttributeError):
+            found = found | {name: slot.__get__(value)}
     return found
 
 
@@ -293,7 +292,7 @@ def fill(target: Any, cls: type, parts: _Items, names: Sequence[str]) -> None:
     if kind.put:
         kind.put(target, parts[:count])
     if names:
-        slots = _slots_of(cls) if isinstance(target, cls) else {}
+        slots = _places_of(cls)[1] if isinstance(target, cls) else {}
         for name, part in zip(names, parts[count:], strict=True):
             if name in slots:
                 slots[name].__set__(target, part)
@@ -301,12 +300,14 @@ def fill(target: Any, cls: type, parts: _Items, names: Sequence[str]) -> None:
                 target.__dict__[name] = part
 
 
-@functools.lru_cache(maxsize=1024)
-def _slots_of(cls: type) -> dict[str, Any]:
-    return {
-        name: member
-        for base in cls.__mro__
-        if "__slots__" in vars(base) or base is collections.defaultdict
-        for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType)
-    }
+def _find_places(cls: Any) -> tuple[bool, dict[str, Any]]:
+    """Whether it has a `__dict__`, and its slots."""
+    if issubclass(cls, torch.Tensor) and private.handles_dispatch(cls):
+        return False, {}  # they are its memory, which its own `clone` copies
+    bases = [b for b in cls.__mro__ if "__slots__" in vars(b) or b is collections.defaultdict]
+    members = (member for base in bases for member in vars(base).items())
+    slots = {name: slot for name, slot in members if isinstance(slot, types.MemberDescriptorType)}
+    return bool(cls.__dictoffset__), slots
+
+
+_places_of: Callable[[Any], tuple[bool, dict[str, Any]]] = functools.lru_cache(1024)(_find_places)

@@ -7,7 +7,7 @@ import math
 import types
 import weakref
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -29,13 +29,13 @@ class Node:
 
     value: Any
     kind: Kind | None
+    holders: list[tuple[int, int]]  # each is a node, and a place in its parts
+    links: dict[int, int]  # a place in `parts`, and its node
     depth: int = 0
     root: int = 0  # which of the walk's values leads here first
     owner: Kind | None = None  # MODULE if that way leads through a module, or else maybe OBJECT
-    holders: list[tuple[int, int]] = field(default_factory=list)  # a node, and a place in it
     parts: Sequence[Any] = ()  # its items, then its attributes
     names: Sequence[str] = ()  # of the attributes
-    links: dict[int, int] = field(default_factory=dict)  # a place in `parts`, and its node
 
 
 class Walk:
@@ -47,19 +47,21 @@ class Walk:
     def __init__(
         self, values: Iterable[Any], *, apart: Collection[int] = (), deepest: float = math.inf
     ) -> None:
-        self.nodes = [Node(tuple(values), kinds.TUPLE)]
-        self._known: dict[object, int] = {}
+        self.nodes = [Node(tuple(values), kinds.TUPLE, [], {})]
+        self._known: dict[tuple[int, ...], int] = {}
         self._apart = apart
         pointers: list[tuple[int, int]] = []
         for index, node in enumerate(self.nodes):  # it grows on the way
             if node.depth < deepest:
                 self._open(node)
             for place, part in enumerate(node.parts):
+                if type(part) in ATOMS:
+                    continue
                 if type(part) in _POINTERS:
                     pointers.append((index, place))
-                elif type(part) not in ATOMS:
+                else:
                     self._link(index, place, part)
-            if index + 1 == len(self.nodes):
+            if pointers and index + 1 == len(self.nodes):
                 pointers = [pointer for pointer in pointers if not self._follow(*pointer)]
 
     @functools.cached_property
@@ -161,38 +163,40 @@ class Walk:
         return found
 
     def _open(self, node: Node) -> None:
-        if node.kind is None:
+        if (kind := node.kind) is None:
             return
-        # A function reads its attributes through its name, so a copy's would go unused.
-        found = {} if node.kind is FUNCTION else self._attributes(node)
-        node.parts, node.names = [*node.kind.items(node.value), *found.values()], [*found]
+        node.parts = kind.items(node.value)
+        if kind is MODULE:
+            found = self._module_attributes(node.value)
+        else:  # a function reads its attributes through its name, so a copy's would go unused
+            found = {} if kind is FUNCTION else kinds.attributes(node.value)
+        if found:
+            node.parts, node.names = [*node.parts, *found.values()], [*found]
 
-    def _attributes(self, node: Node) -> dict[str, Any]:
-        assert node.kind is not None
-        found = kinds.attributes(node.value, node.kind)
-        if node.kind is not MODULE:
-            return found
+    def _module_attributes(self, module: Any) -> dict[str, Any]:
+        """Nearly all of its tables are empty, and a copy gets new ones."""
+        tables, items = private.MODULE_TABLES, kinds.attributes(module).items()
+        found = {name: part for name, part in items if name not in tables or part}
         found.pop(private.MODULE_COMPILED_CALL, None)
-        tables = private.MODULE_TABLES  # nearly all are empty, and a copy gets new ones
-        return {name: part for name, part in found.items() if name not in tables or part}
+        return found
 
     def _link(self, index: int, place: int, value: Any) -> None:
-        holder, kind = self.nodes[index], kind_of(type(value))
+        nodes, kind = self.nodes, kind_of(type(value))
         if kind is None or kind is FUNCTION:
             # Compiled code is tied to the original module, and would run eagerly anyway.
             value = private.before_compiling(value)
             kind = kind_of(type(value))
+        holder = nodes[index]
         root = holder.root if index else place
-        key: object = id(value)
-        if key in self._apart:
-            key = (index, place, key) if kind is TENSOR else (root, key)
-        if (known := self._known.get(key)) is None:
-            known = self._known[key] = len(self.nodes)
-            is_owner = holder.kind in (MODULE, OBJECT) and holder.owner is not MODULE
+        key: tuple[int, ...] = (id(value),)
+        if id(value) in self._apart:
+            key += (index, place) if kind is TENSOR else (root,)
+        if (known := self._known.setdefault(key, len(nodes))) == len(nodes):
+            is_owner = holder.owner is not MODULE and holder.kind in (MODULE, OBJECT)
             owner = holder.kind if is_owner else holder.owner
-            self.nodes.append(Node(value, kind, holder.depth + 1, root, owner))
+            nodes.append(Node(value, kind, [], {}, holder.depth + 1, root, owner))
         holder.links[place] = known
-        self.nodes[known].holders.append((index, place))
+        nodes[known].holders.append((index, place))
 
     def _follow(self, index: int, place: int) -> bool:
         """An object's own lambda or decorated method must use the object's copy."""
@@ -212,4 +216,4 @@ class Walk:
             return self._leads_back(value.__self__)
         if isinstance(value, functools.partial):
             return any(map(self._leads_back, (value.func, *value.args, *value.keywords.values())))
-        return isinstance(value, types.FunctionType) or id(value) in self._known
+        return isinstance(value, types.FunctionType) or (id(value),) in self._known

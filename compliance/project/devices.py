@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
-import itertools
-from collections.abc import Sequence
 
 import torch
 
@@ -27,14 +26,13 @@ def require_supported_torch(*more: str) -> None:
         ) from None
 
 
-def setting_of(tensors: Sequence[torch.Tensor]) -> tuple[str, str]:
+@functools.lru_cache(maxsize=256)
+def setting_of(*kinds: tuple[torch.device, torch.dtype]) -> tuple[str, str]:
     """A call's results go under its first accelerator, and the dtype of its first float."""
-    device = next((tensor.device for tensor in tensors if not tensor.is_cpu), None)
-    dtypes = [tensor.dtype for tensor in tensors]
-    inexact = (dtype for dtype in dtypes if dtype.is_floating_point or dtype.is_complex)
-    names = (str(dtype).removeprefix("torch.") for dtype in itertools.chain(inexact, dtypes))
-    dtype = next((name for name in names if name in DTYPES), DEFAULT_DTYPE)
-    return DEFAULT_DEVICE if device is None else str(device).removesuffix(":0"), dtype
+    devices = (str(device) for device, _ in kinds if device.type not in ("cpu", "meta"))
+    dtypes = sorted((t for _, t in kinds), key=lambda t: not (t.is_floating_point or t.is_complex))
+    names = filter(DTYPES.__contains__, (str(dtype).removeprefix("torch.") for dtype in dtypes))
+    return next(devices, DEFAULT_DEVICE).removesuffix(":0"), next(names, DEFAULT_DTYPE)
 
 
 def device_name(typed: object) -> str:

@@ -20,6 +20,11 @@ IfNew = Callable[[Any, tuple[Any, ...], dict[str, Any]], Fingerprint | None]
 _DEEPEST = 4
 
 
+def fingerprint_of(module: Any) -> Fingerprint:
+    """A new module may get the address of a dead one, but never its reference."""
+    return ref(module), *map(id, own_values(module))
+
+
 def fingerprinter(known: set[Fingerprint]) -> IfNew:
     def if_new(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The call's fingerprint, or None if it is known. `callee` is a module or an op's name."""
@@ -27,10 +32,7 @@ def fingerprinter(known: set[Fingerprint]) -> IfNew:
             with without_function_modes():
                 return if_new(callee, args, kwargs)
         try:
-            # A new module may get the address of a dead one, but never its reference.
-            marks = (
-                (callee,) if type(callee) is str else (ref(callee), *map(id, own_values(callee)))
-            )
+            marks: Any = (callee,) if type(callee) is str else fingerprint_of(callee)
             values: Any = (*args, *kwargs, *kwargs.values()) if kwargs else args
             for value in values:
                 if (kind := type(value)) is Tensor or kind is Parameter:
@@ -41,7 +43,7 @@ def fingerprinter(known: set[Fingerprint]) -> IfNew:
         except Exception:  # an unhashable module, a tensor without a shape
             return (object(),)
 
-    private.never_compile(if_new)
+    private.never_compile(if_new, fingerprint_of)
     return if_new
 
 

@@ -99,7 +99,7 @@ class Patches(contextlib.ExitStack):
             ):
                 return original(callee, *args, **kwargs)
             run = functools.partial(original, callee, *args, **kwargs)
-            return record(name, callee, args, kwargs, run, new)
+            return record(name, [*args, *kwargs.values(), callee], kwargs, run, new)
 
         private.never_compile(watched)
         return watched
@@ -160,7 +160,7 @@ class Patches(contextlib.ExitStack):
             ):
                 return original(*args, **kwargs)
             run = functools.partial(original, *args, **kwargs)
-            return record(name, callee, args[skipped:], kwargs, run, new)
+            return record(name, [*args[skipped:], *kwargs.values(), callee], kwargs, run, new)
 
         private.never_compile(watched)
         return watched

@@ -5,7 +5,6 @@ import pickle
 import shutil
 import tempfile
 import uuid
-from collections import Counter
 from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,17 +14,17 @@ from torch.nn import Module
 
 from compliance.calls.kinds import MODULE
 from compliance.calls.snapshot import Before
-from compliance.calls.walk import Node, Walk
+from compliance.calls.walk import Walk
 from compliance.engine.wording import first_line
 from compliance.private import without_function_modes
 from compliance.project.devices import setting_of
 from compliance.project.files import write_atomically
 from compliance.watch import private
-from compliance.watch.fingerprints import Fingerprint, fingerprinter
+from compliance.watch.fingerprints import Fingerprint, fingerprint_of, fingerprinter
 from compliance.watch.journal import Heading, Journal, Key, Page, Test
 from compliance.watch.packing import Call, Parcel, pack
 from compliance.watch.scope import Scope
-from compliance.watch.traits import LAZY, traits_of
+from compliance.watch.traits import LAZY, Traits, key_of, traits_of
 
 MIB = 2**20
 _MOST_READ_IN_A_TEST = 100  # distinct calls of one op; past that a test is a loop over sizes
@@ -38,10 +37,7 @@ class Limits(NamedTuple):
     tensors: int  # of a module whose parts are watched too
 
 
-class _Reading(NamedTuple):
-    heading: Heading
-    key: Key
-    before: Before | None
+_Reading = tuple[Heading, Key, Before | None]
 
 
 class _WalkWithoutProbes(Walk):
@@ -51,9 +47,9 @@ class _WalkWithoutProbes(Walk):
         self._test_modules = test_modules
         super().__init__(values)
 
-    def _attributes(self, node: Node) -> dict[str, Any]:
-        found = super()._attributes(node)
-        for name in private.MODULE_HOOKS.intersection(found) if node.kind is MODULE else ():
+    def _module_attributes(self, module: Module) -> dict[str, Any]:
+        found = super()._module_attributes(module)
+        for name in private.MODULE_HOOKS & found.keys():
             hooks = found[name] = found[name].copy()
             for key, hook in list(hooks.items()):
                 if getattr(hook, "__module__", None) in self._test_modules:
@@ -68,8 +64,10 @@ class Recorder:
         self.if_new = fingerprinter(self._known)
         self._limits, self._scope = limits, scope
         self._test: Test | None = None
-        self._reads: Counter[str] = Counter()
-        self._read_in_test: set[object] = set()  # keys, and callees as in a fingerprint
+        self._reads: dict[str, set[object]] = {}  # the different calls of each op in this test
+        # Where each part of the running module is: that module's traits, and a place in its walk.
+        self._places: dict[Fingerprint, tuple[Traits, int]] = {}
+        self._traits_at: dict[object, Traits | str] = {}
         self._process = self._writer = os.getpid()
         self._from_forks = Path(tempfile.mkdtemp(prefix="compliance-"))
 
@@ -78,108 +76,101 @@ class Recorder:
         self._test = test
         self._known.clear()
         self._reads.clear()
-        self._read_in_test.clear()
 
     def close(self) -> Journal[Parcel]:
-        journal = pack(self.journal, self._scope)
+        journal, self.journal = pack(self.journal, self._scope), Journal()
         for file in sorted(self._from_forks.glob("*.calls")):
             journal.merge(pickle.loads(file.read_bytes()))
         shutil.rmtree(self._from_forks, ignore_errors=True)
-        self.journal = Journal()
         return journal
 
-    def call(
-        self,
-        op: str,
-        callee: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        run: Callable[[], Any],
-        fingerprint: Fingerprint,
-    ) -> Any:
-        """Returns `run()`, which does the work of calling `callee`."""
+    def call(self, op: str, call: list[Any], keywords: Any, run: Any, new: Fingerprint) -> Any:
+        """Returns `run()`. `call` holds the arguments, the keywords' values, and the callee."""
         __tracebackhide__ = True
-        if (test := self._test) is None:
+        if self._test is None:
             return run()
         if self._writer != os.getpid():  # the calls so far are the parent's
             self._writer, self.journal = os.getpid(), Journal()
-        if tracer := private.what_is_tracing():
-            self._unnoticed(op, self._note, op, f"under {tracer}", test, callee, None)
-            return run()
-        reading = self._unnoticed(op, self._read, op, test, callee, args, kwargs, fingerprint[0])
-        result = run()  # a call that raises goes no further
-        self._unnoticed(op, self._note, op, reading, test, callee, result)
-        if reading is not LAZY:  # the next call looks the same, but has its parameters
-            self._known.add(fingerprint)
+        is_outermost, tracer = not self._places, private.what_is_tracing()
+        try:
+            reading = f"under {tracer}" if tracer else _unnoticed(self._read, op, call, keywords)
+            result = run()  # a call that raises goes no further
+        finally:
+            if is_outermost:
+                self._places.clear()
+        if not isinstance(reading, str):
+            reading = _unnoticed(self._keep, *reading, call[-1], result)
+        if reading:
+            self.journal.unread.setdefault(op, set()).add(reading)
+        if self._writer != self._process:  # a fork may end at any moment, and without a word
+            _unnoticed(self._hand_to_parent)
+        if not tracer and reading is not LAZY:  # after that, it looks the same but has parameters
+            self._known.add(new)
         return result
 
-    def _unnoticed(self, op: str, work: Callable[..., Any], *arguments: Any) -> Any:
-        """Whatever a call holds, reading it must not change the test."""
-        try:
-            with without_function_modes():
-                return work(*arguments)
-        except Exception as error:
-            reason = f"that cannot be copied ({first_line(error)})"
-            self.journal.unread.setdefault(op, set()).add(reason)
-
-    def _read(
-        self, op: str, test: Test, callee: Any, args: Any, kwargs: dict[str, Any], identity: object
-    ) -> _Reading | str:
+    def _read(self, op: str, call: list[Any], keywords: Any) -> _Reading | str:
         """What there is to keep of a call that is about to run, or else why there is nothing."""
-        if self._reads[op] >= _MOST_READ_IN_A_TEST:
+        *values, callee = call
+        if len(reads := self._reads.setdefault(op, set())) >= _MOST_READ_IN_A_TEST:
             return _TOO_MANY
-        walk = _WalkWithoutProbes([*args, *kwargs.values(), callee], self._scope.test_modules)
-        key, most = traits_of(walk, kwargs), self._limits.tensors
-        # The layers of a model are often alike, and count once.
-        self._reads[op] += identity in self._read_in_test or key not in self._read_in_test
-        self._read_in_test.update((identity, key))
-        if isinstance(key, str) or not walk.tensors:
-            return key if isinstance(key, str) else "without a tensor"
-        if len(walk.tensors) > most and self._is_whole_model(callee):
+        is_module, is_part = isinstance(callee, Module), bool(self._places)
+        own = self._traits_of_module(callee) if is_module else Traits()
+        given = traits_of(Walk(values), keywords)
+        reads.add((given, own) if is_part else object())  # a model's layers are often alike
+        if isinstance(given, str) or isinstance(own, str):
+            return given if isinstance(given, str) else str(own)
+        if not given.shapes + own.shapes:
+            return "without a tensor"
+        if len(own.shapes) > self._limits.tensors and self._scope.may_leave_to_parts(callee):
             return (
-                f"of a module with over {most} parameters and buffers, "
+                f"of a module with over {self._limits.tensors} parameters and buffers, "
                 "whose parts are watched (--compliance-watch-tensors)"
             )
-        heading = Heading(op, *setting_of(walk.tensors))
+        heading, key = Heading(op, *setting_of(*given.kinds, *own.kinds)), key_of(given, own)
         if heading.device.startswith("cuda") and torch.cuda.is_current_stream_capturing():
             return "under CUDA graph capture"
-        page = self.journal.pages.get(heading)
-        is_wanted = key.size <= self._limits.size and (page is None or page.wants(key, test))
-        return _Reading(heading, key, Before(walk, [*kwargs]) if is_wanted else None)
+        page, test = self.journal.pages.get(heading), self._test
+        if key.size > self._limits.size or (page and test and not page.wants(key, test)):
+            return heading, key, None
+        return heading, key, Before(_WalkWithoutProbes(call, self._scope.test_modules), [*keywords])
 
-    def _is_whole_model(self, callee: Any) -> bool:
-        """One takes milliseconds to copy, and many minutes to check."""
-        if not isinstance(callee, Module):
-            return False
-        is_large = len([*callee.parameters(), *callee.buffers()]) > self._limits.tensors
-        return is_large and self._scope.may_leave_to_parts(callee)
+    def _traits_of_module(self, module: Module) -> Traits | str:
+        """Tests build the same models over and over, so a model's parts are read only once."""
+        if (place := self._places.get(fingerprint_of(module))) in self._traits_at:
+            return self._traits_at[place]
+        traits = traits_of(walk := _WalkWithoutProbes([module], self._scope.test_modules))
+        if place:
+            self._traits_at[place] = traits
+        elif not isinstance(traits, str):
+            parts = ((i, node.value) for i, node in enumerate(walk.nodes) if node.kind is MODULE)
+            self._places.update({fingerprint_of(part): (traits, index) for index, part in parts})
+        return traits
 
-    def _note(
-        self, op: str, reading: _Reading | str | None, test: Test, callee: Any, result: Any
-    ) -> None:
-        journal = self.journal
-        if isinstance(reading, str):
-            journal.unread.setdefault(op, set()).add(reading)
-        elif reading is not None:
-            heading, key, before = reading
-            page = journal.pages.setdefault(heading, Page(self._limits.calls))
-            page.seen.add(key)
-            if key.size > self._limits.size:
-                cap = f"{self._limits.size / MIB:g} MiB"
-                page.left_out.add(f"over the size cap of {cap} (--compliance-watch-size)")
-            if before is not None:
-                # torch makes a Function return what it marks as dirty.
-                written = before.written(result, in_place=op.endswith("_"))
-                with_grad = torch.is_grad_enabled() or isinstance(callee, type)
-                page.keep(
-                    key, test, Call(before.snapshot, written, with_grad, torch.get_default_dtype())
-                )
-                journal.answered |= self._scope.specs_of(callee)
-        if self._writer != self._process:  # a fork may end at any moment, and without a word
-            self.journal = Journal()
-            write_atomically(
-                self._from_forks / f"{uuid.uuid4()}.calls", pickle.dumps(pack(journal, self._scope))
-            )
+    def _keep(self, heading: Heading, key: Key, before: Any, callee: Any, result: Any) -> None:
+        page = self.journal.pages.setdefault(heading, Page(self._limits.calls))
+        page.seen.add(key)
+        if key.size > self._limits.size:
+            cap = f"{self._limits.size / MIB:g} MiB"
+            page.left_out.add(f"over the size cap of {cap} (--compliance-watch-size)")
+        if before is not None and self._test is not None:
+            # torch makes a Function return what it marks as dirty.
+            written = before.written(result, in_place=heading.op.endswith("_"))
+            state = torch.is_grad_enabled() or isinstance(callee, type), torch.get_default_dtype()
+            page.keep(key, self._test, Call(before.snapshot, written, *state))
+            self.journal.answered |= self._scope.specs_of(callee)
+
+    def _hand_to_parent(self) -> None:
+        journal, self.journal = pack(self.journal, self._scope), Journal()
+        write_atomically(self._from_forks / f"{uuid.uuid4()}.calls", pickle.dumps(journal))
 
 
-private.never_compile(Recorder.call, Recorder._unnoticed)
+def _unnoticed(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Whatever a call holds, reading it must not change the test."""
+    try:
+        with without_function_modes():
+            return work(*arguments)
+    except Exception as error:
+        return f"that cannot be copied ({first_line(error)})"
+
+
+private.never_compile(Recorder.call, _unnoticed)

@@ -75,7 +75,9 @@ class Scope:
                 found[spec] = sorted(self.functions[function] for function in part.functions)
             elif part._packages:
                 modules = (
-                    module for name, module in [*sys.modules.items()] if part.holds_module(name)
+                    module
+                    for name, module in [*sys.modules.items()]
+                    if part.holds_module(name) and "._" not in name[len(spec) :]
                 )
                 named = public_functions(modules, "*").items()
                 found[spec] = sorted(

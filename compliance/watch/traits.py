@@ -1,10 +1,11 @@
 """What tells one call from another: its options, its numbers and its shapes, but not its values."""
 
 import enum
+import functools
 import types
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Proxy
@@ -15,50 +16,67 @@ from compliance.watch.journal import Key
 
 LAZY = "that initialise a lazy module"
 _NUMBERS = frozenset({int, float, complex, torch.Size})
+_CHOICES = ATOMS - _NUMBERS
 _DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 _ITEMS_COMPARED = 8  # of a long list of numbers or names
 
 
-def traits_of(walk: Walk, keywords: Iterable[str] = ()) -> Key | str:
+class Traits(NamedTuple):
+    """Of some arguments, or of a module. The digests are the same in every process."""
+
+    options: int = 0  # flags, names, dtypes, and which tensors are there and require grad
+    numbers: int = 0
+    shapes: tuple[torch.Size, ...] = ()
+    size: int = 0  # in bytes
+    kinds: tuple[tuple[torch.device, torch.dtype], ...] = ()  # of its tensors, each once
+
+
+def key_of(given: Traits, own: Traits) -> Key:
+    counts = list(map(torch.Size.numel, shapes := given.shapes + own.shapes))
+    digests = hash((given.options, own.options)), hash((given.numbers, own.numbers)), hash(shapes)
+    return Key(max(counts) < 2 or not all(counts), given.size + own.size, *digests)
+
+
+def traits_of(walk: Walk, keywords: Iterable[str] = ()) -> Traits | str:
     """Or else why the call cannot be checked, to follow the word "calls"."""
     options: list[Any] = [*keywords]
     numbers: list[Any] = []
-    shapes, size = [], 0
+    shapes, size, kinds = [], 0, dict[Any, None]()
     for node in walk.nodes:
         value, parts = node.value, node.parts
         if node.kind is TENSOR:
             if type(value) not in (torch.Tensor, torch.nn.Parameter):
                 is_lazy = torch.nn.parameter.is_lazy(value)
                 return LAZY if is_lazy else f"on a tensor subclass ({type(value).__name__})"
+            if node.owner is MODULE:  # a training loop's `.grad` makes no other call
+                if walk.nodes[node.holders[0][0]].kind is TENSOR:
+                    continue
+                parts = ()
             if value.is_meta:
                 return "on meta tensors"
-            if node.owner is MODULE and walk.nodes[node.holders[0][0]].kind is TENSOR:
-                continue  # a training loop's `.grad` makes no other call
-            options += value.device, value.dtype, value.layout, value.requires_grad
+            kinds[kind := (value.device, value.dtype)] = None
+            options += kind, value.layout, value.requires_grad
             shapes.append(shape := value.shape)
             numbers.append(len(shape))
             size += shape.numel() * value.itemsize
-            parts = () if node.owner is MODULE else parts
-        elif isinstance(value, Proxy):  # copying one would add to its graph
-            return "under torch.fx"
-        elif isinstance(value, enum.Enum):
-            options.append(value.name)
-        elif node.kind is FUNCTION or isinstance(value, _DEFINITIONS):
-            options.append(getattr(value, "__qualname__", value.__name__))
+        elif node.kind in (None, FUNCTION):
+            if isinstance(value, Proxy):  # copying one would add to its graph
+                return "under torch.fx"
+            is_named = isinstance(value, _DEFINITIONS)
+            name = value.name if isinstance(value, enum.Enum) else type(value).__qualname__
+            options.append(value.__name__ if is_named else name)
         else:
             options.append(type(value).__qualname__)
             numbers.append(len(parts))
-            if len(parts) > _ITEMS_COMPARED and not (node.links or node.names):
-                parts = parts[:_ITEMS_COMPARED]
+            parts = parts if node.links or node.names else parts[:_ITEMS_COMPARED]
         for part in parts:
-            if (kind := type(part)) in _NUMBERS:
+            if type(part) in _NUMBERS:
                 numbers.append(part)
-            options.append(part if kind in ATOMS and kind not in _NUMBERS else 0)
-    counts = [shape.numel() for shape in shapes]
-    is_trivial = max(counts, default=0) < 2 or not all(counts)
-    return Key(is_trivial, size, _digest(options), _digest(numbers), hash(tuple(shapes)))
+            options.append(part if type(part) in _CHOICES else ...)
+    return Traits(_digest(*options), _digest(*numbers), (*shapes,), size, (*kinds,))
 
 
-def _digest(values: list[Any]) -> int:
+@functools.lru_cache(maxsize=512, typed=True)  # tests build the same modules over and over
+def _digest(*values: Any) -> int:
     """`hash` differs between processes for strings, and is the same for -1 and -2."""
     return zlib.crc32(repr(values).encode(errors="replace"))
