@@ -13,17 +13,8 @@ if TYPE_CHECKING:
     from compliance.plugin.parametrize import parametrize
     from compliance.report import ComplianceError, Report
 
-__all__ = [
-    "ComplianceError",
-    "Finding",
-    "Report",
-    "Result",
-    "UsageError",
-    "assert_compliant",
-    "check",
-    "parametrize",
-    "run",
-]
+__all__ = ["ComplianceError", "Finding", "Report", "Result", "UsageError"]
+__all__ += ["assert_compliant", "check", "parametrize", "run"]
 
 _HOMES = {
     **dict.fromkeys(("assert_compliant", "check", "run"), "api"),

@@ -1,7 +1,5 @@
 """The Python entry points. They run in the calling process."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -63,9 +61,8 @@ def assert_compliant(
 ) -> None:
     """As `check`, but raises `ComplianceError` with the diagnostics unless the gate passes."""
     __tracebackhide__ = True
-    report = check(
-        fn, args, kwargs, checks=checks, mutates=mutates, name=name, mixing=mixing, seed=seed
-    )
+    chosen = {"checks": checks, "mutates": mutates, "name": name, "mixing": mixing, "seed": seed}
+    report = check(fn, args, kwargs, **chosen)  # type: ignore[arg-type]
     if not report.ok:
         raise ComplianceError(report)
 
@@ -106,9 +103,8 @@ def _require_call(fn: object, args: object, kwargs: object) -> None:
     if not isinstance(args, tuple | list):
         hint = "; for one tensor write `(x,)`" * isinstance(args, torch.Tensor)
         raise UsageError(f"args must be a tuple of arguments, not {type(args).__name__}{hint}")
-    if kwargs is not None and not (
-        isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)
-    ):
+    are_keywords = isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)
+    if kwargs is not None and not are_keywords:
         raise UsageError(f"kwargs must be a dict of keyword arguments, not {type(kwargs).__name__}")
 
 

@@ -1,7 +1,5 @@
 """The table of checks. It imports no torch; each check's module loads when it first runs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

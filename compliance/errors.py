@@ -1,7 +1,5 @@
 """The error for a user's mistake."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Findings, results and runs: the frozen records that every writer reads."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +7,7 @@ from typing import Any, Literal
 FORMAT = 1
 
 Severity = Literal["error", "warning"]
-Status = Literal["passed", "xfailed", "skipped", "failed", "xpassed", "error", "crashed"]
+Status = Literal["failed", "crashed", "error", "xpassed", "xfailed", "skipped", "passed"]
 PASSING: frozenset[Status] = frozenset({"passed", "xfailed", "skipped"})
 
 

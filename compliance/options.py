@@ -1,7 +1,5 @@
 """The options that decide what the checks find. Every entry point builds one `Options`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -17,14 +15,8 @@ DTYPES = (
     *("float32", "float64", "float16", "bfloat16", "complex64", "complex128"),
     *("bool", "uint8", "int8", "int16", "int32", "int64"),
 )
-_DTYPE_ALIASES = {
-    "float": "float32",
-    "double": "float64",
-    "half": "float16",
-    "cfloat": "complex64",
-    "cdouble": "complex128",
-    "long": "int64",
-}
+_DTYPE_ALIASES = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
+_DTYPE_ALIASES |= {"cfloat": "complex64", "cdouble": "complex128"}
 
 
 @dataclass(frozen=True)
@@ -55,10 +47,13 @@ class Options:
 
 def words(typed: object) -> tuple[str, ...]:
     """The names in one value or in a list of them, each of which may be "a,b"."""
-    values = typed if isinstance(typed, list | tuple) else [typed]
+    return _split(typed if isinstance(typed, list | tuple) else [typed], "nothing is named")
+
+
+def _split(values: Iterable[object], if_none: str) -> tuple[str, ...]:
     found = [word.strip() for value in values for word in str(value).split(",") if word.strip()]
     if not found:
-        raise UsageError("nothing is named")
+        raise UsageError(if_none)
     return tuple(dict.fromkeys(found))
 
 
@@ -74,10 +69,7 @@ def check_names(typed: str | Iterable[str]) -> tuple[str, ...]:
     """The checks named by a list or by "a,b", in the table's order. "all" names every one."""
     if not isinstance(typed, Iterable):
         raise UsageError(f"checks must be a list of names, not {typed!r}")
-    listed = [typed] if isinstance(typed, str) else map(str, typed)
-    given = [word.strip() for word in ",".join(listed).split(",") if word.strip()]
-    if not given:
-        raise UsageError("no check is selected")
+    given = _split([typed] if isinstance(typed, str) else typed, "no check is selected")
     names = {check_name(word) for word in given if word.lower() != "all"}
     everything = any(word.lower() == "all" for word in given)
     return tuple(name for name in CHECKS if everything or name in names)

@@ -3,15 +3,13 @@
 Each is looked up on import, where `require_supported_torch` turns a missing one into one line.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib
 import itertools
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import torch
@@ -38,7 +36,6 @@ _run_backward = _torch.autograd.graph._engine_run_backward
 _no_dispatch = _C._disabled_torch_dispatch_impl
 _version = _Tensor._version.__get__
 _set_deterministic = _C._set_deterministic_algorithms
-_set_conj, _set_neg = _C._set_conj, _C._set_neg
 _function_modes = _torch.overrides._get_current_function_mode_stack
 _push_function_mode, _pop_function_mode = _torch.overrides._push_mode, _torch.overrides._pop_mode
 _default_device = _torch._GLOBAL_DEVICE_CONTEXT
@@ -93,19 +90,12 @@ def set_function_modes(state: tuple[Any, ...]) -> None:
         _push_function_mode(mode)
 
 
-def run_backward(
-    outputs: Sequence[torch.Tensor],
-    inputs: Sequence[torch.Tensor],
-    cotangents: Sequence[torch.Tensor],
-    *,
-    retain_graph: bool,
-    create_graph: bool,
-) -> Any:
+def run_backward(outputs: Any, inputs: Any, cotangents: Any, keeps: tuple[bool, bool]) -> Any:
     """`torch.autograd.grad` with `allow_unused`, or `backward` if no input is given.
 
-    It lacks their slow checks and their import of sympy.
+    It lacks their slow checks and their import of sympy. `keeps`: retain_graph, create_graph.
     """
-    arguments = tuple(outputs), tuple(cotangents), retain_graph, create_graph, tuple(inputs)
+    arguments = tuple(outputs), tuple(cotangents), *keeps, tuple(inputs)
     return _run_backward(*arguments, allow_unreachable=True, accumulate_grad=not inputs)
 
 
@@ -140,14 +130,17 @@ def set_determinism(state: tuple[bool, bool, bool]) -> None:
 
 
 @contextlib.contextmanager
-def deterministic() -> Iterator[None]:
-    """Picks deterministic kernels, and fills what `empty` returns."""
-    before = determinism()
-    set_determinism((True, True, True))
+def changed(setting: Setting, value: Any) -> Iterator[None]:
+    before = setting[0]()
+    setting[1](value)
     try:
         yield
     finally:
-        set_determinism(before)
+        setting[1](before)
+
+
+# Picks deterministic kernels, and fills what `empty` returns.
+deterministic = functools.partial(changed, (determinism, set_determinism), (True, True, True))
 
 
 def handles_dispatch(tensor_class: Any) -> bool:
@@ -165,11 +158,6 @@ def as_parameter(tensor: torch.Tensor) -> torch.Tensor:
         return torch.nn.Parameter(tensor, requires_grad=False)
     tensor._is_param = True
     return tensor
-
-
-def set_math_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
-    _set_conj(tensor, is_conj)
-    _set_neg(tensor, is_neg)
 
 
 def append_tensors(tensors: list[torch.Tensor], file: IO[bytes]) -> None:

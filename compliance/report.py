@@ -1,7 +1,5 @@
 """The report that users get, and the exception that carries one."""
 
-from __future__ import annotations
-
 from compliance.diagnostics import text
 from compliance.model import Run
 

@@ -1,7 +1,5 @@
 """The table of rules."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from compliance.model import Severity

@@ -6,11 +6,5 @@ from opinfo.errors import DescriptorError
 from opinfo.expected import ExpectedFailure
 from opinfo.samples import SampleInput
 
-__all__ = [
-    "DescriptorError",
-    "ErrorInput",
-    "ExpectedFailure",
-    "OpInfo",
-    "SampleInput",
-    "Subgradient",
-]
+__all__ = ["DescriptorError", "ErrorInput", "ExpectedFailure", "OpInfo", "SampleInput"]
+__all__ += ["Subgradient"]

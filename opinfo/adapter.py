@@ -1,7 +1,5 @@
 """Reads torch's own `OpInfo` objects as descriptors."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import random
@@ -18,11 +16,9 @@ from opinfo.samples import Make, SampleInput
 
 # The flag that each derivative check needs, after `supports_autograd`.
 _NEEDED_FLAGS = {
-    "backward": "supports_autograd",
-    "gradcheck": "supports_autograd",
+    **dict.fromkeys(("backward", "gradcheck"), "supports_autograd"),
     "forward_ad": "supports_forward_ad",
-    "double_backward": "supports_gradgrad",
-    "gradgradcheck": "supports_gradgrad",
+    **dict.fromkeys(("double_backward", "gradgradcheck"), "supports_gradgrad"),
 }
 # Tolerances for other tests, such as the compiler's, allow for errors that we never meet.
 _COMPARABLE_TESTS = (None, "TestCompositeCompliance")

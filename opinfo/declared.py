@@ -1,7 +1,5 @@
 """What a descriptor can pin down beside its samples: errors and subgradients."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """The descriptor of an op."""
 
-from __future__ import annotations
-
 import dataclasses
 import difflib
 import sys
@@ -61,10 +59,8 @@ class OpInfo:
             raise DescriptorError(f"OpInfo: `name` comes first and must be text, not {name!r}")
         self.name = name
         for field in misspelled:
-            nearest = difflib.get_close_matches(field, OpInfo.__annotations__, n=1)
-            self.reject(
-                field, "is not a field" + "".join(f"; did you mean `{n}`?" for n in nearest)
-            )
+            near = difflib.get_close_matches(field, OpInfo.__annotations__, n=1)
+            self.reject(field, "is not a field" + "".join(f"; did you mean `{n}`?" for n in near))
         self.op = self._required("op", op)
         self.sample_inputs = self._required("sample_inputs", sample_inputs)
         self.dtypes = None if dtypes is None else self._tuple_of("dtypes", dtypes, torch.dtype)

@@ -1,7 +1,5 @@
 """A known fault, declared on a descriptor."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 

@@ -1,7 +1,5 @@
 """Every private torch API that this package uses: the classes and list of torch's op database."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 import types

@@ -1,7 +1,5 @@
 """One call of an op, and the `make` function that sample generators build tensors with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice

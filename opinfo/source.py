@@ -1,7 +1,5 @@
 """Writes a sample as Python, to paste into a sample generator."""
 
-from __future__ import annotations
-
 import math
 
 import torch
@@ -37,9 +35,7 @@ def _tensor(tensor: torch.Tensor, make: Make) -> str:
     if not tensor.numel():  # a nested list cannot hold every empty shape
         return f"make({', '.join([str(tuple(tensor.shape)), *options])})"
     if not tensor.is_contiguous():
-        strides = {
-            make.tensor(tensor.detach(), layout=name, dtype=tensor.dtype).stride(): name
-            for name in LAYOUTS
-        }
+        laid = (make.tensor(tensor.detach(), layout=name, dtype=tensor.dtype) for name in LAYOUTS)
+        strides = dict(zip(map(torch.Tensor.stride, laid), LAYOUTS, strict=True))
         options.append(f'layout="{strides.get(tensor.stride(), "strided")}"')
     return f"make.tensor({', '.join([as_source(tensor.tolist(), make), *options])})"

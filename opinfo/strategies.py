@@ -1,7 +1,5 @@
 """Hypothesis strategies for the `strategy` field of a descriptor. See docs/descriptors.md."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Sees `t.data = ...`, which calls no operator and no method of the assigned tensor."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

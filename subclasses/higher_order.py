@@ -1,7 +1,5 @@
 """Lets wrappers through `torch.cond` and its like, which refuse a subclass they do not know."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Where a call came from: the user's line, and the place inside torch below it."""
 
-from __future__ import annotations
-
 import ast
 import enum
 import functools

@@ -1,7 +1,5 @@
 """What an operator writes and reveals, read once from its schema and tags."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +13,7 @@ _RESIZERS = {"aten::resize_", "aten::resize_as_", "aten::set_", "aten::_resize_o
 _SIZE_COMPARISONS = {"aten::is_same_size", "aten::_has_same_storage_numel"}
 _TRAINING_FLAGS = ("training", "train", "use_input_stats")
 # They write running statistics, which torch declares nowhere. SyncBatchNorm calls the last.
-_SILENT_WRITERS = {
-    f"aten::batch_norm_{name}"
-    for name in ("update_stats", "gather_stats", "gather_stats_with_counts")
-}
+_SILENT_WRITERS = ("aten::batch_norm_update_stats", "aten::batch_norm_gather_stats")
 _STATISTICS = ("running_mean", "running_var")
 
 
@@ -108,9 +103,8 @@ def _read_info(operator: Operator) -> OperatorInfo:
     is_composite = private.is_composite(operator)
     is_builtin = operator.namespace == "aten"
     reads_item = schema.name == "aten::_local_scalar_dense"
-    depends_on_data = not reads_item and bool(
-        tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-    )
+    revealing = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    depends_on_data = not reads_item and bool(tags & revealing)
     needs_a_look = bool(written) or is_composite or reads_item or depends_on_data
     is_pointwise = is_builtin and torch.Tag.pointwise in tags and len(schema.returns) == 1
     return OperatorInfo(
@@ -149,5 +143,5 @@ def _written_arguments(operator: Operator, names: tuple[str, ...]) -> Iterator[W
             yield Written(argument.name, argument.is_out, None)
         elif flag and private.may_write(operator, argument.name, **{flag: True}):
             yield Written(argument.name, False, flag)
-        elif schema.name in _SILENT_WRITERS and argument.name in _STATISTICS:
+        elif schema.name.startswith(_SILENT_WRITERS) and argument.name in _STATISTICS:
             yield Written(argument.name, False, None)

@@ -1,7 +1,5 @@
 """Every private torch API that this package uses. Each is looked up on import."""
 
-from __future__ import annotations
-
 import functools
 import os
 import traceback
@@ -21,8 +19,7 @@ make_hollow = _Tensor._make_wrapper_subclass
 make_sharing = _Tensor._make_subclass
 forbid_data_ptr = _C._set_throw_on_mutable_data_ptr
 is_zero_tensor = _Tensor._is_zerotensor
-set_conj = _C._set_conj
-set_neg = _C._set_neg
+_set_conj, _set_neg = _C._set_conj, _C._set_neg
 current_node = _C._current_autograd_node
 push_mode = _C._push_on_torch_dispatch_stack
 data_attribute = _C.TensorBase.data
@@ -123,6 +120,11 @@ def replace_contents(tensor: torch.Tensor, other: torch.Tensor) -> None:
     """`tensor.data = other`, unobserved."""
     with _without_dispatch():
         data_attribute.__set__(tensor, other)
+
+
+def set_math_bits(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
+    _set_conj(tensor, is_conj)
+    _set_neg(tensor, is_neg)
 
 
 def may_have_been_written(tensor: torch.Tensor) -> bool:

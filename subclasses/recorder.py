@@ -1,7 +1,5 @@
 """The log of one run: faults that happened, and writes that another mix could turn into faults."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -83,15 +81,10 @@ class Recorder:
         if _is_torchs_own_affair(place, node):
             return
         stack = private.node_creation_stack(node) if node else None
-        event = Event(
-            rule,
-            operator,
-            place,
-            node=node.name() if node else None,
-            node_origin=location.in_formatted_stack(stack) if stack else None,
-            written_input=None if written is None else self._input_aliasing(written),
-            cpp_stack=private.capture_cpp_stack(),
-        )
+        origin = location.in_formatted_stack(stack) if stack else None
+        target = None if written is None else self._input_aliasing(written)
+        name = node.name() if node else None
+        event = Event(rule, operator, place, name, origin, target, private.capture_cpp_stack())
         self.log.events.append(event)
 
     def suspect(self, operator: str, target: int) -> None:

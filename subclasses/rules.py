@@ -1,23 +1,22 @@
 """The rules that one operator call can break."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from subclasses.operators import OperatorInfo, Written, tensors_in
+from subclasses.operators import OperatorInfo, tensors_in
 from subclasses.recorder import Recorder
 
+Bound = dict[str, Any]  # a call's arguments by name
 Origins = Callable[[torch.Tensor], int]
 _MASK_DTYPES = (torch.bool, torch.uint8)
 
 
 @contextlib.contextmanager
 def inspect_call(
-    info: OperatorInfo, bound: dict[str, Any], recorder: Recorder, origins_of: Origins
+    info: OperatorInfo, bound: Bound, recorder: Recorder, origins_of: Origins
 ) -> Iterator[None]:
     """Records what the call inside the block does wrong. Some operand is a wrapper."""
     if info.reads_item:
@@ -27,16 +26,13 @@ def inspect_call(
     elif info.depends_on_data and _reveals_a_wrapper(bound, origins_of):
         recorder.note("data-dependent", info.name)
     if not (info.resizes or info.reshapes_in_place):
-        for written in info.writes(bound):
-            _inspect_write(info, bound, written, recorder, origins_of)
+        _inspect_writes(info, bound, recorder, origins_of)
     with watch_out_sizes(info, bound, recorder):
         yield
 
 
 @contextlib.contextmanager
-def watch_out_sizes(
-    info: OperatorInfo, bound: dict[str, Any], recorder: Recorder
-) -> Iterator[None]:
+def watch_out_sizes(info: OperatorInfo, bound: Bound, recorder: Recorder) -> Iterator[None]:
     """Records an out= tensor that the call inside the block resizes."""
     outs = [t for out in info.written if out.is_out for t in tensors_in(bound.get(out.name))]
     shapes = [out.shape for out in outs]
@@ -45,29 +41,21 @@ def watch_out_sizes(
         recorder.note("resize", info.name)
 
 
-def _inspect_write(
-    info: OperatorInfo,
-    bound: dict[str, Any],
-    written: Written,
-    recorder: Recorder,
-    origins_of: Origins,
-) -> None:
-    for position, target in enumerate(tensors_in(bound[written.name])):
-        operands = 0
-        for source in info.sources(bound, written, position):
-            operands |= origins_of(source)
-        origins = origins_of(target)
-        if not origins:
-            if operands:
+def _inspect_writes(info: OperatorInfo, bound: Bound, recorder: Recorder, of: Origins) -> None:
+    for written in info.writes(bound):
+        for position, target in enumerate(tensors_in(bound[written.name])):
+            origins, operands = of(target), 0
+            for source in info.sources(bound, written, position):
+                operands |= of(source)
+            if operands and not origins:
                 recorder.note("mixed-out" if written.is_out else "mixed-inplace", info.name, target)
-            continue
-        if written.is_out:
-            recorder.note("out-call", info.name)
-        if operands & ~origins:
-            recorder.suspect(info.name, origins)
+            if origins and written.is_out:
+                recorder.note("out-call", info.name)
+            if origins and operands & ~origins:
+                recorder.suspect(info.name, origins)
 
 
-def _reveals_a_wrapper(bound: dict[str, Any], origins_of: Origins) -> bool:
+def _reveals_a_wrapper(bound: Bound, origins_of: Origins) -> bool:
     """Whether a wrapper's values, rather than a plain mask's, decide the result or its shape."""
     if bound.get("output_size") is not None:
         return False

@@ -1,7 +1,5 @@
 """Sees resizes of plain scratch tensors, which never meet a wrapper."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Names the C++ function that made a call."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

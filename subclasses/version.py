@@ -1,7 +1,5 @@
 """The oldest torch that the wrapper runs on."""
 
-from __future__ import annotations
-
 import torch
 from packaging.version import Version
 

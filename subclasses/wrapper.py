@@ -10,14 +10,7 @@ from torch import is_inference_mode_enabled
 
 from subclasses import private
 from subclasses.operators import OperatorInfo, info_of, known_operators, tensors_in
-from subclasses.private import (
-    Operator,
-    as_in_a_kernel,
-    call_kernel,
-    forbid_data_ptr,
-    is_zero_tensor,
-    make_hollow,
-)
+from subclasses.private import Operator, call_kernel, forbid_data_ptr, is_zero_tensor, make_hollow
 from subclasses.recorder import Recorder
 from subclasses.rules import inspect_call
 
@@ -63,12 +56,9 @@ class Wrapper(torch.Tensor):
             return result
         operands: list[Any] = []
         plain_args = _unwrap_all(args, operands)
-        plain_kwargs = {}
-        if kwargs:
-            plain_kwargs = dict(zip(kwargs, _unwrap_all(kwargs.values(), operands), strict=True))
-        origins = 0
-        log = None
-        meets_scratch = False
+        kwargs = kwargs or {}
+        named = kwargs and dict(zip(kwargs, _unwrap_all(kwargs.values(), operands), strict=True))
+        origins, log, meets_scratch = 0, None, False
         for operand in operands:
             if type(operand) is Wrapper and operand.recorder.log is not None:
                 origins |= operand.origins
@@ -77,20 +67,19 @@ class Wrapper(torch.Tensor):
             elif private.may_have_been_written(operand):
                 meets_scratch = True
         if log is None:
-            return call_kernel(info.kernel, plain_args, plain_kwargs)
+            return call_kernel(info.kernel, plain_args, named)
         log.trace.append(info.name)
-        if meets_scratch:
-            log.meets_scratch = True
+        log.meets_scratch |= meets_scratch
         if not info.needs_a_look:
-            result = call_kernel(info.kernel, plain_args, plain_kwargs)
+            result = call_kernel(info.kernel, plain_args, named)
             if type(result) is _Tensor:
                 return wrap(result, origins, recorder)
             return _wrap_all(result, origins, recorder, {})
         if info.is_composite_for(args):
-            return private.decompose(operator, args, kwargs or {})
-        bound = info.bind(args, kwargs or {})
-        with inspect_call(info, bound, recorder, origins_of), as_in_a_kernel():
-            result = info.kernel(*plain_args, **plain_kwargs)
+            return private.decompose(operator, args, kwargs)
+        bound = info.bind(args, kwargs)
+        with inspect_call(info, bound, recorder, origins_of), private.as_in_a_kernel():
+            result = info.kernel(*plain_args, **named)
             written = _catch_up_written(info, bound)
         return _wrap_all(result, origins, recorder, written)
 
@@ -148,10 +137,8 @@ def wrap(tensor: torch.Tensor, origins: int, recorder: Recorder) -> torch.Tensor
         size, stride, offset = tensor.shape, tensor.stride(), tensor.storage_offset()
         wrapper = make_hollow(Wrapper, size, stride, offset, None, dtype, _STRIDED, tensor.device)
         forbid_data_ptr(wrapper)
-        if tensor.is_neg():
-            private.set_neg(wrapper, True)
-        if dtype.is_complex:
-            private.set_conj(wrapper, tensor.is_conj())
+        if dtype.is_complex or tensor.is_neg():
+            private.set_math_bits(wrapper, tensor.is_conj(), tensor.is_neg())
     wrapper.plain = tensor
     wrapper.origins = origins
     wrapper.recorder = recorder
@@ -182,10 +169,7 @@ def _elementwise(info: OperatorInfo, args: Any) -> torch.Tensor | None:
 
     None means that the call needs the general path.
     """
-    plain_args = []
-    origins = 0
-    recorder = None
-    meets_scratch = False
+    plain_args, origins, recorder, meets_scratch = [], 0, None, False
     for value in args:
         kind = type(value)
         if kind is Wrapper:

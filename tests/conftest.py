@@ -1,4 +1,25 @@
+import pytest
 import torch
 
 # On a busy machine, threads slow thousands of tiny calls down twentyfold.
 torch.set_num_threads(1)
+
+
+@pytest.fixture
+def doubling():
+    """Makes a Function whose backward first calls `action` with the cotangent."""
+
+    def make(action):
+        class Double(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                return x * 2
+
+            @staticmethod
+            def backward(ctx, g):
+                action(g)
+                return g * 2
+
+        return Double.apply
+
+    return make

@@ -4,11 +4,10 @@ Those are constants, so they are never wrapped, and the op gets the caller's own
 the op many times, and each call of `lambda x: norm(x)` moves `norm`'s statistics.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import gc
+import itertools
 import operator
 import sys
 import types
@@ -52,14 +51,14 @@ class Reach(Walk):
         index, value = self._opened, node.value
         self._opened += 1
         # A lazy module takes its shape from its first call, and must keep it.
-        is_lazy = isinstance(value, torch.nn.modules.lazy.LazyModuleMixin)
-        if index >= MOST_OBJECTS or is_lazy:
+        if index >= MOST_OBJECTS or issubclass(type(value), torch.nn.modules.lazy.LazyModuleMixin):
             node.kind = None
             return
-        super()._open(node)
-        for place, other in enumerate(self._beyond(node), start=len(node.parts)):
-            if type(other) not in kinds.ATOMS:
-                self._link(index, place, other)
+        with contextlib.suppress(Exception):  # a proxy may raise at any question
+            super()._open(node)
+            for place, other in enumerate(self._beyond(node), start=len(node.parts)):
+                if type(other) not in kinds.ATOMS:
+                    self._link(index, place, other)
 
     def _module_attributes(self, module: Any) -> dict[str, Any]:
         return kinds.attributes(module)
@@ -76,9 +75,7 @@ class Reach(Walk):
                 names = _names_in(value.__code__)
                 package = value.__globals__.get("__package__")
                 imported = (sys.modules.get(m) for n in names for m in (n, f"{package}.{n}"))
-                held = (
-                    item for cell in value.__closure__ or () for item in kinds.contents_of(cell)
-                )
+                held = itertools.chain(*map(kinds.contents_of, value.__closure__ or ()))
                 yield from self._named_in(value.__globals__, names, [*imported, *held])
         elif isinstance(value, type):
             if _is_users(value.__module__):
@@ -142,12 +139,11 @@ class Captured:
             is_held = holder in in_state and place < len(reach.nodes[holder].parts)
             if node.kind is MODULE or (is_held and node.kind is not FUNCTION):
                 in_state.add(index)
-            if node.kind is TENSOR and not torch.nn.parameter.is_lazy(node.value):
-                self._restorers.append(_tensor_restorer(node.value))
-            if isinstance(node.value, torch.Generator):
-                self._restorers.append(
-                    functools.partial(node.value.set_state, node.value.get_state())
-                )
+            if node.kind is TENSOR:
+                with contextlib.suppress(Exception):  # it is lazy, or its class cannot be copied
+                    self._restorers.append(_tensor_restorer(node.value))
+            if type(value := node.value) is torch.Generator:
+                self._restorers.append(functools.partial(value.set_state, value.get_state()))
             elif node.kind and node.kind.put:
                 is_state = index in in_state or node.kind is TENSOR
                 if is_state or _tensors(node.parts):
@@ -158,7 +154,7 @@ class Captured:
 
     def restore(self) -> None:
         for restorer in self._restorers:
-            with contextlib.suppress(RuntimeError):  # an expanded tensor is put back by its base
+            with contextlib.suppress(Exception):  # as for an expanded tensor, whose base serves
                 restorer()
 
 

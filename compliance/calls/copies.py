@@ -1,7 +1,5 @@
 """Copies of tensors that keep their class, their layout and the memory that they share."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,7 +9,7 @@ from torch import Tensor
 
 from compliance import private
 from compliance.calls import layouts
-from subclasses.private import make_sharing, storage_id
+from subclasses.private import make_sharing, set_math_bits, storage_id
 
 # Memory around the tensors is copied too, as `as_strided` can reach it, up to the larger of these.
 MOST_SPARE_BYTES = 1 << 20
@@ -78,15 +76,19 @@ def _more_than_a_clone(tensors: list[Tensor]) -> list[int]:
 def _copy_sharers(tensors: _Group, device: torch.device | None) -> Iterator[tuple[int, Tensor]]:
     """Of tensors in one storage. A slice of a large one leaves the rest of it behind."""
     storage = next(iter(tensors.values())).untyped_storage()
-    is_small = _is_in_proportion(storage.nbytes(), tensors)
-    for group in [tensors] if is_small else _overlapping_spans(tensors):
-        if not (is_small or _is_in_proportion(len(_span(*group.values())), group)):
+    if _is_in_proportion(storage.nbytes(), tensors):
+        memory = torch.UntypedStorage(storage.nbytes(), device=device or storage.device)
+        memory.copy_(storage)
+        yield from ((index, layouts.laid_over(memory, t)) for index, t in tensors.items())
+        return
+    for group in _overlapping_spans(tensors):
+        if not _is_in_proportion(len(_span(*group.values())), group):
             pairs = itertools.combinations(group, 2)
             tied = {i for a, b in pairs if _share_bytes(group[a], group[b]) for i in (a, b)}
             yield from ((i, _without_gaps(t, device)) for i, t in group.items() if i not in tied)
             if not (group := {index: group[index] for index in tied}):
                 continue
-        span = range(storage.nbytes()) if is_small else _span(*group.values())
+        span = _span(*group.values())
         start = span.start - span.start % _ALIGNMENT
         whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
         memory = whole[start : span.stop].to(device, copy=True).untyped_storage()
@@ -144,6 +146,6 @@ def _without_gaps(tensor: Tensor, device: torch.device | None) -> Tensor:
             strides[dim] = 1 if is_dense else size
             size *= values.size(dim)
     copy = tensor.new_zeros(size, device=device).as_strided(tensor.shape, strides)
-    private.set_math_bits(copy, tensor.is_conj(), tensor.is_neg())
+    set_math_bits(copy, tensor.is_conj(), tensor.is_neg())
     _unexpanded(copy).copy_(values)
     return copy

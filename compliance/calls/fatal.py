@@ -1,7 +1,5 @@
 """Errors that say nothing about the op, so that a run which meets one gives no verdict."""
 
-from __future__ import annotations
-
 import re
 
 import torch

@@ -1,17 +1,16 @@
 """The table of what the walk can take apart and put together again."""
 
-from __future__ import annotations
-
-import collections
 import contextlib
 import copy
 import enum
 import functools
-import random
+import operator
 import types
 import weakref
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -19,9 +18,7 @@ import torch
 
 from compliance import private
 
-ATOMS = frozenset(
-    {int, float, bool, complex, str, bytes, type(None), torch.dtype, torch.device, torch.Size}
-)
+ATOMS = {int, float, bool, complex, str, bytes, type(None), torch.dtype, torch.device, torch.Size}
 # Their objects belong to the process, not to a call, and lead to the rest of the heap.
 _MACHINERY = (
     *("torch._", "torch.fx.", "torch.distributed.", "torch.library", "_pytest.", "hypothesis."),
@@ -52,25 +49,22 @@ class Kind:
 
 def _collection(base: Any, add: Callable[[Any, _Items], object], **more: Any) -> Kind:
     """Through the base class, as a subclass may refuse writes or make something of them."""
-
-    def put(target: Any, items: _Items) -> None:
-        base.clear(target)
-        add(target, items)
-
-    return Kind(
-        **{"items": lambda value: [*base.__iter__(value)], "put": put, "is_data": True, **more}
-    )
+    more.setdefault("items", lambda value: [*base.__iter__(value)])
+    return Kind(put=lambda it, items: (base.clear(it), add(it, items)), is_data=True, **more)
 
 
-def _mapping(base: Any, **more: Any) -> Kind:
+def _mapping(base: Any) -> Kind:
     def add(target: Any, items: _Items) -> None:
         for key, value in zip(items, items[len(items) // 2 :], strict=False):
             base.__setitem__(target, key, value)
 
-    def items(value: Any) -> _Items:
-        return [*base.keys(value), *base.values(value)]
+    keys, values = base.keys, base.values
+    return _collection(base, add, items=lambda it: [*keys(it), *values(it)], label=_entry_label)
 
-    return _collection(base, add, items=items, label=_entry_label, **more)
+
+def _made_of(items: Callable[[Any], _Items], *labels: str) -> Kind:
+    """Its class takes its items as arguments."""
+    return Kind(items, lambda it, at: labels[at], make=lambda cls, _, items: cls(*items), put=None)
 
 
 def _entry_label(mapping: Any, index: int) -> str:
@@ -83,6 +77,10 @@ def _entry_label(mapping: Any, index: int) -> str:
 def key_label(key: object) -> str | None:
     """None for a key whose text may be long, or hold an address."""
     return f"[{key!r}]" if type(key) in ATOMS or isinstance(key, tuple | enum.Enum) else None
+
+
+def _field_label(value: Any, index: int) -> str:
+    return f".{value._fields[index]}" if hasattr(value, "_fields") else f"[{index}]"
 
 
 def _tuple(cls: Any, extra: None, items: _Items) -> Any:
@@ -145,6 +143,10 @@ def _put_contents(cell: types.CellType, items: _Items) -> None:
         cell.cell_contents = items[0]
 
 
+def _elements(array: Any) -> _Items:
+    return [*array.flat] if array.dtype == object else ()
+
+
 def _put_elements(array: Any, items: _Items) -> None:
     for index, item in enumerate(items):
         array[np.unravel_index(index, array.shape)] = item
@@ -154,67 +156,35 @@ def _copied(duplicate: Callable[[Any], Any], **more: Any) -> Kind:
     return Kind(extra=duplicate, make=lambda cls, kept, _: duplicate(kept), is_data=True, **more)
 
 
-def _unlabelled(value: Any, index: int) -> str:
-    return ""
+def _default_label(function: types.FunctionType, index: int) -> str:
+    return "".join(f".{name}" for name in [*_defaults(function)][index:][:1])
+
+
+def _deque(cls: Any, most: int | None, items: _Items) -> Any:
+    deque.__init__(queue := deque.__new__(cls), (), most)
+    return queue
 
 
 OBJECT = Kind()
 MODULE = Kind(make=_module)
 TENSOR = Kind(_grad_of, lambda tensor, index: ".grad", put=_put_grad)
-FUNCTION = Kind(
-    _function_items,
-    lambda function, index: "".join(f".{name}" for name in [*_defaults(function)][index:][:1]),
-    _hollow,
-    _function,
-    put=None,
-)
-METHOD = Kind(
-    lambda method: (method.__func__, method.__self__),
-    _unlabelled,
-    make=lambda cls, extra, items: cls(*items),
-    put=None,
-)
-PARTIAL = Kind(
-    lambda partial: (partial.func, partial.args, partial.keywords),
-    lambda partial, index: ("", ".args", ".keywords")[index],
-    make=lambda cls, extra, items: functools.partial.__new__(cls, len),
-    put=lambda partial, items: partial.__setstate__((*items, vars(partial))),
-    is_data=True,
-)
-TUPLE = Kind(
-    lambda value: [*tuple.__iter__(value)],
-    lambda value, index: f".{value._fields[index]}" if hasattr(value, "_fields") else f"[{index}]",
-    make=_tuple,
-    put=None,
-)
-DICT = _mapping(dict)
+FUNCTION = Kind(_function_items, _default_label, _hollow, _function, put=None)
+METHOD = _made_of(operator.attrgetter("__func__", "__self__"), "", "")
 _KINDS: dict[Any, Kind] = {
-    torch.Tensor: TENSOR,
-    types.FunctionType: FUNCTION,
-    types.MethodType: METHOD,
-    functools.partial: PARTIAL,
-    tuple: TUPLE,
-    dict: DICT,
+    **dict.fromkeys([object, types.SimpleNamespace], OBJECT),
+    **dict.fromkeys([dict, defaultdict], _mapping(dict)),
+    OrderedDict: _mapping(OrderedDict),
     list: _collection(list, list.extend),
     set: _collection(set, set.update),
+    deque: _collection(deque, deque.extend, extra=lambda queue: queue.maxlen, make=_deque),
+    tuple: Kind(lambda value: [*tuple.__iter__(value)], _field_label, make=_tuple, put=None),
     frozenset: Kind(list, make=lambda cls, extra, items: frozenset.__new__(cls, items), put=None),
-    collections.OrderedDict: _mapping(collections.OrderedDict),
-    collections.defaultdict: _mapping(dict),
-    collections.deque: _collection(
-        collections.deque,
-        collections.deque.extend,
-        extra=lambda queue: queue.maxlen,
-        make=lambda cls, most, items: _deque(cls, most),
-    ),
-    types.MappingProxyType: Kind(
-        lambda proxy: [dict(proxy)], _unlabelled, make=lambda cls, _, items: cls(*items), put=None
-    ),
-    slice: Kind(
-        lambda part: (part.start, part.stop, part.step),
-        lambda part, index: (".start", ".stop", ".step")[index],
-        make=lambda cls, extra, items: cls(*items),
-        put=None,
-    ),
+    slice: _made_of(operator.attrgetter("start", "stop", "step"), ".start", ".stop", ".step"),
+    types.MappingProxyType: _made_of(lambda proxy: [dict(proxy)], ""),
+    weakref.ref: _made_of(contents_of, ""),
+    types.CellType: Kind(contents_of, lambda cell, index: "", put=_put_contents),
+    types.FunctionType: FUNCTION,
+    types.MethodType: METHOD,
     types.BuiltinMethodType: Kind(  # such as `tensor.add_`
         lambda method: [method.__self__] * isinstance(method.__self__, torch.Tensor),
         lambda method, index: ".self",
@@ -222,26 +192,17 @@ _KINDS: dict[Any, Kind] = {
         lambda cls, name, items: getattr(items[0], name),
         put=None,
     ),
-    types.CellType: Kind(contents_of, _unlabelled, put=_put_contents),
-    weakref.ref: Kind(contents_of, _unlabelled, make=lambda cls, _, items: cls(*items), put=None),
-    np.ndarray: _copied(
-        copy.copy,
-        items=lambda array: [*array.flat] if array.dtype == object else (),
-        put=_put_elements,
+    functools.partial: Kind(
+        operator.attrgetter("func", "args", "keywords"),
+        lambda partial, index: ("", ".args", ".keywords")[index],
+        make=lambda cls, extra, items: functools.partial.__new__(cls, len),
+        put=lambda partial, items: partial.__setstate__((*items, vars(partial))),
+        is_data=True,
     ),
+    np.ndarray: _copied(copy.copy, items=_elements, put=_put_elements),
     torch.Generator: _copied(torch.Generator.clone_state),
-    **dict.fromkeys(
-        [np.random.Generator, np.random.RandomState, random.Random], _copied(copy.deepcopy)
-    ),
-    types.SimpleNamespace: OBJECT,
-    object: OBJECT,
+    **dict.fromkeys([np.random.Generator, np.random.RandomState, Random], _copied(copy.deepcopy)),
 }
-
-
-def _deque(cls: Any, most: int | None) -> Any:
-    queue = collections.deque.__new__(cls)
-    collections.deque.__init__(queue, (), most)
-    return queue
 
 
 def is_machinery(cls: type) -> bool:
@@ -304,7 +265,7 @@ def _find_places(cls: Any) -> tuple[bool, dict[str, Any]]:
     """Whether it has a `__dict__`, and its slots."""
     if issubclass(cls, torch.Tensor) and private.handles_dispatch(cls):
         return False, {}  # they are its memory, which its own `clone` copies
-    bases = [b for b in cls.__mro__ if "__slots__" in vars(b) or b is collections.defaultdict]
+    bases = [b for b in cls.__mro__ if "__slots__" in vars(b) or b is defaultdict]
     members = (member for base in bases for member in vars(base).items())
     slots = {name: slot for name, slot in members if isinstance(slot, types.MemberDescriptorType)}
     return bool(cls.__dictoffset__), slots

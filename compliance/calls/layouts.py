@@ -1,13 +1,10 @@
 """How a tensor lies in memory, and random tensors that lie in the same way."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch
 
-from compliance import private
-from subclasses.private import is_zero_tensor
+from subclasses.private import is_zero_tensor, set_math_bits
 
 SPARSE = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 
@@ -73,7 +70,7 @@ def laid_over(storage: torch.UntypedStorage, like: torch.Tensor, skipped: int = 
     offset = like.storage_offset() - skipped // like.itemsize
     tensor = like.new_empty(0, device=storage.device)
     tensor.set_(storage, offset, like.shape, like.stride())
-    private.set_math_bits(tensor, like.is_conj(), like.is_neg())
+    set_math_bits(tensor, like.is_conj(), like.is_neg())
     return tensor
 
 

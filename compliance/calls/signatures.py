@@ -1,7 +1,5 @@
 """What a callable calls its arguments, which of them it declares written, and where it is."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable

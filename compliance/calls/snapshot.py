@@ -1,7 +1,5 @@
 """A private copy of one call, from which each run gets its own."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,12 +19,7 @@ Copies = Callable[[], list[torch.Tensor]]  # gives fresh ones without grad
 class Snapshot:
     """The walk is of the arguments, the values of the `keywords`, and last the callee."""
 
-    def __init__(
-        self,
-        walk: Walk,
-        keywords: Sequence[str],
-        keep: Callable[[list[torch.Tensor]], Copies] = Copier,
-    ) -> None:
+    def __init__(self, walk: Walk, keywords: Sequence[str], keep: Callable[..., Copies]) -> None:
         tensors = walk.tensors
         self.template = Template(walk)
         self.copies = keep(tensors)

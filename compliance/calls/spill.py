@@ -1,7 +1,5 @@
 """Keeps an op's large samples in a temporary file, so that they do not add up in memory."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import io

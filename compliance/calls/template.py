@@ -1,7 +1,5 @@
 """What a walk found, with holes where its tensors were."""
 
-from __future__ import annotations
-
 import graphlib
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -80,11 +78,7 @@ def _in_making_order(steps: list[_Step]) -> list[_Step]:
     """Those that start empty, then each of the others after its items."""
     whole = {step.slot: step for step in steps if not getattr(kind_of(step.cls), "put", None)}
     if len(whole) > 1:
-        needs = {
-            slot: [
-                i for at, i in step.links if i in whole and at < len(step.parts) - len(step.names)
-            ]
-            for slot, step in whole.items()
-        }
+        counts = {slot: len(step.parts) - len(step.names) for slot, step in whole.items()}
+        needs = {s: [i for at, i in whole[s].links if i in whole and at < counts[s]] for s in whole}
         whole = {slot: whole[slot] for slot in graphlib.TopologicalSorter(needs).static_order()}
     return [step for step in steps if step.slot not in whole] + list(whole.values())

@@ -1,13 +1,11 @@
 """Finds everything that some values hold, nearest first, and says where each tensor is."""
 
-from __future__ import annotations
-
 import functools
-import math
 import types
 import weakref
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 import torch
@@ -44,10 +42,8 @@ class Walk:
     What a closure or a weak reference points to counts only if the walk gets there anyway.
     """
 
-    def __init__(
-        self, values: Iterable[Any], *, apart: Collection[int] = (), deepest: float = math.inf
-    ) -> None:
-        self.nodes = [Node(tuple(values), kinds.TUPLE, [], {})]
+    def __init__(self, values: Iterable[Any], apart: Collection[int] = (), deepest: float = inf):
+        self.nodes = [Node(tuple(values), kind_of(tuple), [], {})]
         self._known: dict[tuple[int, ...], int] = {}
         self._apart = apart
         pointers: list[tuple[int, int]] = []
@@ -148,10 +144,8 @@ class Walk:
             is_inside = MODULE in (holder.owner, holder.kind) or holder.kind in (TENSOR, FUNCTION)
             return not (is_key or is_mirrored or is_inside or type(holder.value) in _POINTERS)
 
-        nodes = [self.nodes[index] for index in self.copied]
-        loose = [
-            n for n in nodes if n.kind is not MODULE and all(is_loose(*at) for at in n.holders)
-        ]
+        nodes = [self.nodes[i] for i in self.copied if self.nodes[i].kind is not MODULE]
+        loose = [node for node in nodes if all(is_loose(*at) for at in node.holders)]
         return {id(n.value) for n in loose} if any(n.holders[1:] for n in loose) else set()
 
     def _leading_to(self, pending: list[int], except_in: Collection[Kind] = ()) -> set[int]:

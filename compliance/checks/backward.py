@@ -20,6 +20,8 @@ from compliance.numerics.gradients import is_reentrant
 from subclasses.location import Site
 from subclasses.recorder import Log
 
+_NEVER_GOT_HERE = "some mixes never got here, as they fail in the forward pass: see `forward`"
+
 
 class BackwardScenario(Scenario):
     """A gradient comes from the outputs that are `used`. Without `main`, it is the main one."""
@@ -71,12 +73,9 @@ class BackwardScenario(Scenario):
         made = self.forward.judged_pass(mix & self.sample.everything, alone)
         if made.log.error is not None or len(made.log.value) != len(self.forward.outputs):
             log = Log()
-            log.error = EarlierPhaseFailed(
-                "some mixes never got here, as they fail in the forward pass: see `forward`"
-            )
+            log.error = EarlierPhaseFailed(_NEVER_GOT_HERE)
             return log
-        conversion = self.conversion(mix, scratch, after=made.conversion)
-        return self.phase.run(made, conversion, retain_graph=not alone)
+        return self.phase.run(made, self.conversion(mix, scratch, made), retain_graph=not alone)
 
 
 class Backward(MixedCheck):

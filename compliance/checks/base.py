@@ -1,7 +1,5 @@
 """What every check has in common."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -41,7 +39,6 @@ class Check:
         sample: Sample | None,
         rule: str,
         message: str,
-        *,
         cause: Hashable = None,
         site: Site | None = None,
         **fields: Any,

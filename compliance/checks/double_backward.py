@@ -1,7 +1,8 @@
 """The `double_backward` check: backward with `create_graph=True`, and the backward of that."""
 
-from __future__ import annotations
+from typing import Any
 
+from compliance.calls.results import Leaves
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.backward import Backward, BackwardScenario
 from compliance.checks.forward import ForwardScenario
@@ -15,26 +16,22 @@ from subclasses.recorder import Event, Log
 class DoubleBackwardScenario(BackwardScenario):
     phase: phases.DoubleBackward
 
-    def __init__(
-        self, forward: ForwardScenario, used: TensorSet, main: BackwardScenario | None = None
-    ) -> None:
+    def __init__(self, forward: ForwardScenario, used: TensorSet, main: Any = None) -> None:
         super().__init__(forward, used, main)
         self.has_stand_in = False
         self.first_order = BackwardScenario(forward, used)
         self.phase = phases.DoubleBackward(self.phase, {})
-        gradients = super().run(NO_TENSORS, alone=True).value or ()
-        self.phase = phases.DoubleBackward(
-            self.phase, phases.random_cotangents(self.sample, gradients)
-        )
+        gradients = super().run(NO_TENSORS, alone=True).value or Leaves()
+        seeds = phases.random_cotangents(self.sample, gradients)
+        self.phase = phases.DoubleBackward(self.phase, seeds)
         self.sources = self.phase.sources
 
     def run(self, mix: TensorSet, scratch: bool = False, alone: bool = False) -> Log:
         log = super().run(mix, scratch, alone)
+        second = (log.value or ())[len(self.phase.inputs) :]
         if log.error is None and not self.phase.second_seeds:
             log.error = Skip("nothing to differentiate: no gradient requires grad")
-        elif not (
-            log.error or mix or any(g is not None for g in log.value[len(self.phase.inputs) :])
-        ):
+        elif not (log.error or mix) and all(gradient is None for gradient in second):
             log.error = Skip("the op has no second derivative: its backward is not differentiable")
         return log
 

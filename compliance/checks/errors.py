@@ -1,7 +1,5 @@
 """The `errors` check: declared inputs raise as declared, plain or wrapped."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 
@@ -45,27 +43,19 @@ class Errors(Check):
             self.tally.runs += 1
             phase, error = _outcome(sample, mix, entry.phase)
             if error is None or phase != entry.phase or not _matches(entry, error):
-                self._report(sample, entry, mix, phase, error)
-                return
+                return self._report(sample, mix, phase, error)
 
-    def _report(
-        self, sample: Sample, entry: ErrorInput, mix: TensorSet, phase: str, error: Exception | None
-    ) -> None:
+    def _report(self, sample: Sample, mix: TensorSet, phase: str, error: Exception | None) -> None:
+        entry = self._entries[sample]
         wanted = entry.raises.__name__ + (f" matching {entry.match!r}" if entry.match else "")
         got = f"{phase} raises {wording.first_line(error)}" if error else "nothing is raised"
         wrapped = picked(sample.names, mix)
         when = sample.describe()
         if wrapped:
             when = f"{wording.being_subclasses(wrapped)} ({when})"
-        self.report(
-            sample,
-            "wrong-error",
-            f"{entry.phase} should raise {wanted}, but {got}",
-            cause=id(entry),
-            site=location.where_raised(error).site if error else None,
-            wrapped=tuple(wrapped),
-            when=when,
-        )
+        message = f"{entry.phase} should raise {wanted}, but {got}"
+        site = location.where_raised(error).site if error else None
+        self.report(sample, "wrong-error", message, id(entry), site, wrapped=(*wrapped,), when=when)
 
 
 def is_declared_refusal(sample: Sample, variant: str, phase: str, error: Exception) -> bool:

@@ -1,10 +1,8 @@
 """Runs checks on one op."""
 
-from __future__ import annotations
-
-import contextlib
 import importlib
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from compliance import private
 from compliance.calls.captured import MOST_OBJECTS, Captured
@@ -13,7 +11,7 @@ from compliance.checklist import execution_order
 from compliance.checks.base import Check
 from compliance.engine import wording
 from compliance.engine.failures import PlainFailure, Skip
-from compliance.engine.isolation import has_compiler, isolated, without_cudnn
+from compliance.engine.isolation import has_compiler, isolated
 from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
 from compliance.engine.subject import Subject
@@ -46,10 +44,7 @@ def _result(samples: SampleSet, name: str) -> Result:
         with isolated(samples.subject.make.device):
             _run(check)
     except NoVerdict as fatal:
-        assert fatal.__cause__ is not None
-        tally.errors.insert(
-            0, f"no verdict: a run ended in {wording.error_and_site(fatal.__cause__)}"
-        )
+        tally.errors.insert(0, f"no verdict: {wording.error_and_site(fatal.__cause__ or fatal)}")
     return tally.result()
 
 
@@ -65,13 +60,16 @@ def _run(check: Check) -> None:
         return
     captured = check.sample_set.captured
     if not captured.is_complete:
-        tally.note(
-            f"of the objects that the op can reach, the nearest {MOST_OBJECTS:,} were restored"
-        )
+        tally.note(f"only the nearest {MOST_OBJECTS:,} objects that the op can reach were restored")
     try:
         for sample in samples:
             tally.samples += 1
-            with _accounted(tally, "the check could not finish", sample), _prepared(tally, sample):
+            with _accounted(tally, "the check could not finish", sample), ExitStack() as stack:
+                if sample.shared_arguments:
+                    stack.callback(Captured(sample.shared_arguments, whole=True).restore)
+                if sample.has_rnn and subject.make.device.type == "cuda":
+                    tally.note("cuDNN was turned off, as its RNNs take their weights by address")
+                    stack.enter_context(private.changed(private.CUDNN_ENABLED, False))
                 check.examine(sample)
         check.conclude()
         if subject.options.search and subject.op.strategy is not None:
@@ -80,18 +78,7 @@ def _run(check: Check) -> None:
         captured.restore()
 
 
-@contextlib.contextmanager
-def _prepared(tally: Tally, sample: Sample) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        if sample.shared_arguments:
-            stack.callback(Captured(sample.shared_arguments, whole=True).restore)
-        if sample.has_rnn and sample.subject.make.device.type == "cuda":
-            tally.note("cuDNN was turned off, as its RNNs take their weights by address")
-            stack.enter_context(without_cudnn())
-        yield
-
-
-@contextlib.contextmanager
+@contextmanager
 def _accounted(tally: Tally, otherwise: str, sample: Sample | None = None) -> Iterator[None]:
     """One odd sample must not cost the other results."""
     try:

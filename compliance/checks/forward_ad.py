@@ -1,7 +1,5 @@
 """The `forward_ad` check: tangents, with some of them missing too."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from compliance.calls.snapshot import Copies
@@ -30,8 +28,7 @@ class TangentScenario(Scenario):
             self.forced |= shifted(sample.mutated & self.with_tangent, self.phase.first_tangent)
 
     def describe(self) -> str | None:
-        verbs = "has a tangent", "have tangents"
-        return diagnosis.grad_condition(self.sample, self.with_tangent, *verbs)
+        return diagnosis.grad_condition(self.sample, self.with_tangent, tangents=True)
 
     def source_name(self, index: int) -> str:
         is_tangent, primal = divmod(index, self.phase.first_tangent)

@@ -1,7 +1,5 @@
 """The `gradcheck` check: reverse and forward mode against finite differences."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """The `gradgradcheck` check: `gradcheck`, with the op's backward as the function."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import torch

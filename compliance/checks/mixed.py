@@ -1,8 +1,7 @@
 """What the checks that mix plain and wrapped tensors have in common."""
 
-from __future__ import annotations
-
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 from compliance import private
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
@@ -71,7 +70,7 @@ class MixedCheck(Check):
                 if observation.unseen:
                     self.tally.note(observation.unseen)
                 for event in observation.events:
-                    self._report_event(event, scenario, mix, scratch)
+                    self._report(event, scenario, mix, scratch)
                 if observation.mismatch:
                     self._report_mismatch(observation.mismatch, scenario, mix)
 
@@ -82,9 +81,7 @@ class MixedCheck(Check):
             if rule in ("mixed-out", "resize"):
                 findings.pop(("out-call", cause), None)
 
-    def _report_event(
-        self, event: Event, scenario: Scenario, mix: TensorSet, scratch: bool
-    ) -> None:
+    def _report(self, event: Event, scenario: Scenario, mix: TensorSet, scratch: bool) -> None:
         cause = diagnosis.cause_of(event)
         if (event.rule, cause) in self.tally.findings or self.is_earlier(event, scenario, mix):
             return
@@ -95,9 +92,9 @@ class MixedCheck(Check):
 
         mix = NO_TENSORS if scratch else smallest_mix(scenario, mix, lambda seen: bool(same(seen)))
         event = same(scenario.observe(mix))[0] if mix else event
-        details = diagnosis.details_of(event, scenario.sample)
+        details = diagnosis.details_of(event, scenario.sample) | _conditions(scenario, mix)
         message = diagnosis.message_of(event)
-        self._report_mix(scenario, mix, event.rule, message, cause, cause.site, **details)
+        self.report(scenario.sample, event.rule, message, cause, cause.site, **details)
 
     def _report_mismatch(self, mismatch: Mismatch, scenario: Scenario, mix: TensorSet) -> None:
         cause = mismatch.raised_at
@@ -110,29 +107,16 @@ class MixedCheck(Check):
         mix = smallest_mix(scenario, mix, same)
         message = (scenario.observe(mix).mismatch or mismatch).message
         site = (cause.site if cause else None) or self.formula_site(scenario)
-        self._report_mix(scenario, mix, "mismatch", message, cause, site)
+        self.report(scenario.sample, "mismatch", message, cause, site, **_conditions(scenario, mix))
 
-    def _report_mix(
-        self,
-        scenario: Scenario,
-        mix: TensorSet,
-        rule: str,
-        message: str,
-        cause: Hashable,
-        site: Site | None,
-        **details: object,
-    ) -> None:
-        wrapped = [scenario.source_name(index) for index in sorted(mix)]
-        plain = [scenario.source_name(index) for index in sorted(scenario.sources - mix)]
-        conditions = [
-            wording.being_subclasses(wrapped) if wrapped else "the resized tensor is plain"
-        ]
-        if wrapped and plain:
-            conditions[0] += (
-                f" and {wording.listed(plain)} {'is' if len(plain) == 1 else 'are'} plain"
-            )
-        if condition := scenario.describe():
-            conditions.append(condition)
-        when = f"{', and '.join(conditions)} ({scenario.sample.describe()})"
-        details |= {"wrapped": tuple(wrapped), "when": when}
-        self.report(scenario.sample, rule, message, cause=cause, site=site, **details)
+
+def _conditions(scenario: Scenario, mix: TensorSet) -> dict[str, Any]:
+    """The fields of a finding that say when it happens."""
+    wrapped = [scenario.source_name(index) for index in sorted(mix)]
+    plain = [scenario.source_name(index) for index in sorted(scenario.sources - mix)]
+    when = wording.being_subclasses(wrapped) if wrapped else "the resized tensor is plain"
+    if wrapped and plain:
+        when += f" and {wording.listed(plain)} {'is' if len(plain) == 1 else 'are'} plain"
+    if condition := scenario.describe():
+        when += f", and {condition}"
+    return {"wrapped": tuple(wrapped), "when": f"{when} ({scenario.sample.describe()})"}

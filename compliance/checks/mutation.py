@@ -1,6 +1,6 @@
 """The `mutation` check: forward and backward leave inputs and cotangents as they were."""
 
-from __future__ import annotations
+from typing import Any
 
 from torch import Tensor
 
@@ -12,8 +12,9 @@ from compliance.engine.diagnosis import custom_formula
 from compliance.engine.failures import Skip, derivative_failure
 from compliance.engine.phases import NO_GRAD, Forward, Pass, random_cotangents
 from compliance.engine.sample import Sample
-from subclasses.location import Site
 from subclasses.private import storage_id
+
+_Named = dict[str, Tensor]
 
 
 class Mutation(Check):
@@ -45,16 +46,9 @@ class Mutation(Check):
             self.tally.note(str(failure))
         self._compare(sample, "backward", tensors, before, site)
 
-    def _compare(
-        self,
-        sample: Sample,
-        who: str,
-        tensors: dict[str, Tensor],
-        before: dict[str, Tensor],
-        site: Site | None,
-    ) -> None:
+    def _compare(self, sample: Sample, who: str, now: _Named, before: _Named, site: Any) -> None:
         self.tally.runs += 1
-        for name, tensor in tensors.items():
+        for name, tensor in now.items():
             if not is_identical(tensor, before[name]):
                 message = f"{who} changes `{name}`"
                 self.report(sample, "undeclared-mutation", message, cause=(who, name), site=site)

@@ -1,7 +1,5 @@
 """The `reference` check: the op against `ref`, signs of zero and NaNs included."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from typing import Any

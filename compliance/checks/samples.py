@@ -1,7 +1,5 @@
 """The `samples` check: every optional argument is passed somewhere, and makes a difference."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect
@@ -49,9 +47,8 @@ class Samples(Check):
         if defaults is None:
             self.tally.note("the op has no signature, so only the keywords passed were audited")
         defaults = {**dict.fromkeys(kwargs, _UNKNOWN), **(defaults or {})}
-        positions = {
-            n: i for i, n in enumerate(signatures.positional_names(sample.function, len(args)))
-        }
+        names = signatures.positional_names(sample.function, len(args))
+        positions = {name: position for position, name in enumerate(names)}
         for name, default in defaults.items():
             if default is _REQUIRED or self._belongs_to_a_variant(name):
                 continue
@@ -82,11 +79,9 @@ class Samples(Check):
 def _parameters(sample: Sample, count: int, keywords: Collection[str]) -> dict[str, Any] | None:
     """Each parameter's default, from the schema that fits the call or from the signature."""
     for schema in private.schemas_of(sample.function):
-        defaults = {
-            a.name: a.default_value if a.has_default_value() else _REQUIRED
-            for a in schema.arguments
-        }
-        positional = [a.name for a in schema.arguments if not a.kwarg_only]
+        listed = schema.arguments
+        defaults = {a.name: a.default_value if a.has_default_value() else _REQUIRED for a in listed}
+        positional = [a.name for a in listed if not a.kwarg_only]
         given = {*positional[:count], *keywords}
         required = {name for name, default in defaults.items() if default is _REQUIRED}
         if count <= len(positional) and required <= given <= defaults.keys():

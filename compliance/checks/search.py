@@ -1,7 +1,5 @@
 """Runs a check on samples that Hypothesis draws from the op's strategy, and shrinks a failure."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Hashable
 
@@ -71,10 +69,8 @@ class _Search:
         if self._refusals and len(self._refusals) == self._drawn:
             tally.errors.append(f"every drawn sample was refused: {self._refusals[0]}")
         elif self._refusals:
-            first = self._refusals[0].splitlines()[0]
-            tally.note(
-                f"{len(self._refusals)} of {self._drawn} drawn samples were refused: {first}"
-            )
+            why = self._refusals[0].splitlines()[0]
+            tally.note(f"{len(self._refusals)} of {self._drawn} drawn samples were refused: {why}")
 
     def _attempt(self, given: SampleInput) -> None:
         subject, tally = self._subject, self._tally

@@ -1,8 +1,6 @@
 """The `subgradients` check: derivatives that the descriptor pins, in both modes."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -50,21 +48,14 @@ class Subgradients(Check):
             else:
                 forms["in the in-place variant, "] = plain.as_variant(sample, "inplace")
         for where, form in forms.items():
-            self._judge(form, self._pinned[sample], where, "reverse", _reverse)
-            self._judge(form, self._pinned[sample], where, "forward", _forward)
+            self._judge(form, self._pinned[sample], where, "reverse")
+            self._judge(form, self._pinned[sample], where, "forward")
 
-    def _judge(
-        self,
-        form: Sample,
-        pins: Pins,
-        where: str,
-        mode: str,
-        derive: Callable[[Sample, TensorSet, Space], torch.Tensor],
-    ) -> None:
+    def _judge(self, form: Sample, pins: Pins, where: str, mode: str) -> None:
         self.tally.runs += 1
         space = Space({form.names[index]: pin for index, pin in pins.items()})
         try:
-            got = derive(form, frozenset(pins), space)
+            got = (_reverse if mode == "reverse" else _forward)(form, frozenset(pins), space)
         except Exception as error:
             if mode == "forward" and isinstance(derivative_failure("jvp", error), Skip):
                 self.tally.note(f"{where}forward mode was not checked: there is no jvp")

@@ -1,7 +1,5 @@
 """The `torch_function` check: a subclass that only passes calls through gets the plain result."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -46,9 +44,7 @@ class PassThroughScenario(ForwardScenario):
         self.forced = NO_TENSORS
         self.sources &= those(sample.copies(), is_dense)
 
-    def conversion(
-        self, mix: TensorSet, scratch: bool, after: Conversion | None = None
-    ) -> Conversion:
+    def conversion(self, mix: TensorSet, scratch: bool, made: object = None) -> Conversion:
         return _ToPassThrough(mix)
 
 

@@ -1,7 +1,5 @@
 """The `variants` check: the in-place, out= and method forms against the op."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -18,17 +16,10 @@ from compliance.checks.base import Check
 from compliance.checks.errors import is_declared_refusal
 from compliance.checks.forward import Forward
 from compliance.checks.forward_ad import ForwardAD
-from compliance.engine import phases, plain, wording
+from compliance.engine import outcomes, phases, plain, wording
 from compliance.engine.diagnosis import grad_condition
 from compliance.engine.failures import PlainFailure, Skip, derivative_failure
-from compliance.engine.outcomes import (
-    Values,
-    draws_random_numbers,
-    gradients_of,
-    outputs_of,
-    tangents_of,
-    written_through_out,
-)
+from compliance.engine.outcomes import Values, outputs_of
 from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
 from compliance.engine.scenario import parts_of
@@ -37,6 +28,7 @@ from opinfo.declared import VARIANTS
 from subclasses import location
 
 _FORMS = {"inplace": "the in-place variant", "out": "the out= variant", "method": "the method"}
+_Run = Callable[[], Values]
 
 
 class Variants(Check):
@@ -45,9 +37,8 @@ class Variants(Check):
         subject = self.subject
         self._variants = [v for v in VARIANTS if getattr(subject.op, f"{v}_variant") is not None]
         self._mixing = Tally(subject, tally.check)
-        self._mixed_checks = [
-            kind(sample_set, self._mixing) for kind in (Backward, Forward, ForwardAD)
-        ]
+        kinds = Backward, Forward, ForwardAD
+        self._mixed_checks = [kind(sample_set, self._mixing) for kind in kinds]
 
     def samples(self) -> Sequence[Sample]:
         if not self._variants:
@@ -74,17 +65,15 @@ class Variants(Check):
             else:
                 self.tally.note(f"the in-place variant was not run where {unfit}")
 
-    def _compare_call(
-        self, variant: str, sample: Sample, form: Sample, inputs: TensorSet | None
-    ) -> bool:
+    def _compare_call(self, variant: str, sample: Sample, form: Sample, inputs: Any) -> bool:
         """Compares values, and if they agree, which it returns, derivatives too."""
         compare = functools.partial(self._compare, variant, sample, form)
         # Without grad the inputs keep their layout; with it, a written one is a dense copy.
         if not all(compare("forward", outputs_of, m) for m in dict.fromkeys([None, inputs])):
             return False
         for part in [inputs, *parts_of(inputs)] if inputs else []:
-            compare("backward", gradients_of, part)
-            compare("jvp", tangents_of, part)
+            compare("backward", outcomes.gradients_of, part)
+            compare("jvp", outcomes.tangents_of, part)
         return True
 
     def _compare_out(self, sample: Sample, form: Sample, outputs: list[Any]) -> None:
@@ -92,8 +81,8 @@ class Variants(Check):
             self.tally.note("the out= variant was not run where an output is not a tensor")
             return
         # Random numbers fill a tensor in an order that depends on its layout.
-        for contiguous in (True,) if draws_random_numbers(sample) else (True, False):
-            written = functools.partial(written_through_out, outputs=outputs, contiguous=contiguous)
+        for contiguous in (True,) if outcomes.draws_random_numbers(sample) else (True, False):
+            written = functools.partial(outcomes.written_through_out, outputs, contiguous)
             condition = None if contiguous else "`out` is not contiguous"
             self._compare("out", sample, form, "forward", outputs_of, None, written, condition)
 
@@ -141,9 +130,7 @@ class Variants(Check):
         return not difference
 
     def _difference(self, actual: Values, expected: Values) -> str | None:
-        if len(actual) < len(expected) or (
-            len(actual) > len(expected) and "the output" in expected
-        ):
+        if (more := len(actual) - len(expected)) < 0 or (more and "the output" in expected):
             return f"it gives {len(actual)} values, not {len(expected)}"
         for (name, wanted), (own_name, got) in zip(expected.items(), actual.items(), strict=False):
             if own_name != name and all("output[" in each for each in (name, own_name)):
@@ -152,9 +139,7 @@ class Variants(Check):
                 return f"{name} {how}"
         return None
 
-    def _confirmed(
-        self, actual: Callable[[], Values], expected: Callable[[], Values]
-    ) -> str | None:
+    def _confirmed(self, actual: _Run, expected: _Run) -> str | None:
         """The difference again, unless the op does not even agree with itself."""
         with private.deterministic():
             got, wanted, again = actual(), expected(), expected()

@@ -1,7 +1,5 @@
 """The `view_replay` check: an output that is a view can be made again from a new base."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,10 +1,7 @@
 """The `compliance` command. Only `check` and `list` import torch, and only once they run."""
 
-from __future__ import annotations
-
 import io
 import sys
-from importlib import metadata
 from typing import Any
 
 import click
@@ -17,6 +14,7 @@ from compliance.cli.merge import merge
 from compliance.cli.output import BAD_USAGE, INTERRUPTED
 from compliance.diagnostics.escaping import visible_lines
 from compliance.errors import UsageError
+from compliance.project.paths import installed_version
 
 
 class _Commands(click.Group):
@@ -33,13 +31,6 @@ class _Commands(click.Group):
             ctx.exit(INTERRUPTED)
 
 
-def _version() -> str:
-    try:
-        return metadata.version("composite-compliance")
-    except metadata.PackageNotFoundError:
-        return "unknown (not installed)"
-
-
 @click.group(
     cls=_Commands,
     commands=[check, list_ops, explain, merge, init],
@@ -47,6 +38,6 @@ def _version() -> str:
     epilog="Exit status: 0 the gate passes, 1 it fails, 2 bad usage or configuration, "
     "130 interrupted.",
 )
-@click.version_option(_version(), prog_name="compliance")
+@click.version_option(installed_version() or "unknown (not installed)", prog_name="compliance")
 def main() -> None:
     """Check that PyTorch ops still work when some of their tensors are subclasses."""

@@ -1,7 +1,5 @@
 """`compliance explain`."""
 
-from __future__ import annotations
-
 import textwrap
 
 import click

@@ -1,7 +1,5 @@
 """`compliance init`."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from pathlib import Path
@@ -19,13 +17,7 @@ from compliance.starter.project import with_target
 
 @click.command()
 @click.argument("target")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="The file to write.  [default: NAME_opinfo.py]",
-)
+@click.option("-o", "--output", type=Path, metavar="FILE", help="Default: NAME_opinfo.py.")
 def init(target: str, output: Path | None) -> None:
     """Write a starter descriptor for an op, and list it in pyproject.toml.
 

@@ -1,7 +1,5 @@
 """`compliance list`."""
 
-from __future__ import annotations
-
 import click
 
 from compliance.checklist import checks_for

@@ -1,7 +1,5 @@
 """The op-by-check table that a terminal shows."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from rich import box

@@ -1,7 +1,5 @@
 """What `check` and `merge` share: their flags, the report's text and the exit status."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -29,9 +27,8 @@ def flag_options(*flags: Flag) -> Callable[[Command], Command]:
                 settings = {"multiple": True, "callback": lambda _, __, values: values or None}
             elif flag.type is bool:
                 settings = {"is_flag": True}
-            option = click.option(
-                f"--{flag.name}", metavar=flag.metavar, help=flag.help, **settings
-            )
+            settings |= {"metavar": flag.metavar, "help": flag.help}
+            option = click.option(f"--{flag.name}", **settings)
             command = option(command)
         return command
 

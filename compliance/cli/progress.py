@@ -1,7 +1,5 @@
 """The progress bar that a terminal shows."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 
@@ -36,7 +34,7 @@ class Bar:
         self._bar = self._progress.add_task("", total=total)
         self._drawn = 0.0
 
-    def __enter__(self) -> Bar:
+    def __enter__(self) -> "Bar":
         self._progress.start()
         return self
 

@@ -1,7 +1,5 @@
 """Keeps users' text as text, in a terminal, a CI log or an XML file."""
 
-from __future__ import annotations
-
 import re
 
 # Every alternative matches one character, so that columns can be followed through the escapes.

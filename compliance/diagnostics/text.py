@@ -1,7 +1,5 @@
 """Diagnostics for people, plain or in colour."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from rich.cells import cell_len
@@ -11,13 +9,7 @@ from compliance.diagnostics import wording
 from compliance.diagnostics.escaping import split_source, visible, visible_lines
 from compliance.model import Finding, Result, Run, Status
 
-_STYLES = {
-    "warning": "bold yellow",
-    "expected": "yellow",
-    "xfailed": "yellow",
-    "skipped": "cyan",
-    "passed": "green",
-}
+_STYLES = {"expected": "yellow", "xfailed": "yellow", "skipped": "cyan", "passed": "green"}
 _FAILING = "bold red"
 _FRAME = "bold blue"
 _OPS_NAMED = 6  # in a group of results with one reason
@@ -122,7 +114,7 @@ def _group(status: Status, reason: str, results: list[Result]) -> Text:
 
 
 def _style(label: str) -> str:
-    return _STYLES.get(label, _FAILING)
+    return _STYLES.get(label, "bold yellow" if label == "warning" else _FAILING)
 
 
 def _hanging(text: str, indent: int) -> str:

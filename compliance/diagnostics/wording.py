@@ -1,24 +1,14 @@
 """The phrases and groupings that the formats share."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import get_args
 
 from compliance.checklist import CHECKS
 from compliance.diagnostics.escaping import visible
 from compliance.model import Finding, Result, Run, Status
 
-# Worst first.
-STATUSES: tuple[Status, ...] = (
-    "failed",
-    "crashed",
-    "error",
-    "xpassed",
-    "xfailed",
-    "skipped",
-    "passed",
-)
+STATUSES: tuple[Status, ...] = get_args(Status)  # worst first
 NO_REASON = "no reason given"
 
 
@@ -53,13 +43,8 @@ def location(finding: Finding) -> str:
 
 def remarks(finding: Finding) -> list[tuple[str, str]]:
     """The labelled lines under a finding's source. Their text is raw: it may hold line breaks."""
-    labelled = [
-        ("when", finding.when),
-        *(("note", note) for note in finding.notes),
-        ("help", finding.help),
-        ("rerun", finding.rerun),
-        ("reason", finding.reason),
-    ]
+    labelled = [("when", finding.when), *(("note", note) for note in finding.notes)]
+    labelled += [(label, getattr(finding, label)) for label in ("help", "rerun", "reason")]
     return [(label, text) for label, text in labelled if text]
 
 

@@ -1,1 +1,1 @@
-"""Runs an op's samples, plain and wrapped, and turns what happens into findings."""
+"""Runs an op's samples, plain and converted, and turns what happens into findings."""

@@ -1,7 +1,5 @@
 """Puts an event into words: its cause, message, notes and help."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -42,6 +40,8 @@ _AS_WRITTEN = {
     "__reduce_ex__": "pickling",
     None: "native code",
 }
+_OUT_OF_PLACE = "compute this out of place"
+_REQUIRING_GRAD = "requires grad", "require grad"
 _ASSEMBLERS = ("copy_", "fill_", "index_put_")
 
 
@@ -90,9 +90,7 @@ def details_of(event: Event, sample: Sample) -> dict[str, Any]:
     if caller and (operator := autograd_kernel_of(caller)):
         notes.append(f"in torch's forward-mode formula for {operator}")
         if event.rule == "mixed-inplace":
-            advice = (
-                "compute this out of place: an in-place operator writes its tangent in place too"
-            )
+            advice = f"{_OUT_OF_PLACE}: an in-place operator writes its tangent in place too"
     elif caller and not caller.endswith(f"{event.node}::apply"):
         notes.append(f"called from the C++ function {caller}")
     details = {"operator": event.operator, "notes": tuple(notes), "help": advice}
@@ -105,15 +103,11 @@ def custom_formula(outputs: Sequence[Any] | None, method: str) -> Site | None:
     return signatures.definition_of(getattr(classes.pop(), method)) if len(classes) == 1 else None
 
 
-def grad_condition(
-    sample: Sample,
-    tensors: TensorSet,
-    singular: str = "requires grad",
-    plural: str = "require grad",
-) -> str | None:
+def grad_condition(sample: Sample, tensors: TensorSet, *, tangents: bool = False) -> str | None:
     """How these depart from the tensors that require grad in the sample."""
     if tensors == sample.requires_grad:
         return None
+    singular, plural = ("has a tangent", "have tangents") if tangents else _REQUIRING_GRAD
     if not (names := picked(sample.names, tensors)):
         return f"no input {singular}"
     return f"only {wording.listed(names)} {singular if len(names) == 1 else plural}"
@@ -133,7 +127,7 @@ def _help(event: Event, sample: Sample) -> str:
     if event.rule != "mixed-inplace":
         return advice
     if event.node is not None and event.place.user is None and "CopySlices" in event.node:
-        advice = "compute this out of place: the backward of a write to a view writes in place too"
+        advice = f"{_OUT_OF_PLACE}: the backward of a write to a view writes in place too"
     elif name in _ASSEMBLERS:
         advice = (
             "build the result out of place (`cat`, `stack`, `where`, `index_put`), or make the "

@@ -1,7 +1,5 @@
 """Why a sample gives no verdict."""
 
-from __future__ import annotations
-
 import re
 
 from compliance.engine import wording

@@ -1,7 +1,5 @@
 """Gives each check the same conditions, and the caller its own back afterwards."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import random
@@ -95,17 +93,6 @@ def isolated(device: torch.device) -> Iterator[None]:
 def has_compiler() -> bool:
     """Importing it takes seconds, so that is left to the ops that need it."""
     return "torch._dynamo" in sys.modules
-
-
-@contextlib.contextmanager
-def without_cudnn() -> Iterator[None]:
-    read, write = private.CUDNN_ENABLED
-    before = read()
-    write(False)
-    try:
-        yield
-    finally:
-        write(before)
 
 
 def _use_full_precision() -> None:

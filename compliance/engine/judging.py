@@ -35,17 +35,14 @@ class Observation:
     suspects: Sequence[SuspectWrite] = ()
     trace: Sequence[str] = ()
     uses_scratch: bool = False  # a written plain tensor met a wrapper, or a plain one was returned
-    mismatch: Mismatch | None = None
     stopped: bool = False  # the run raised
+    mismatch: Mismatch | None = None
     unseen: str | None = None  # what could not be looked at, and why
 
     @classmethod
-    def of(
-        cls, log: Log, events: Sequence[Event], mismatch: Mismatch | None, unseen: str | None
-    ) -> Observation:
+    def of(cls, log: Log, events: Sequence[Event] = (), *verdict: Any) -> Observation:
         uses_scratch = log.meets_scratch or torch.Tensor in map(type, log.value or ())
-        stopped = log.error is not None
-        return cls(events, log.suspects, log.trace, uses_scratch, mismatch, stopped, unseen)
+        return cls(events, log.suspects, log.trace, uses_scratch, log.error is not None, *verdict)
 
 
 # By the run's mix, and whether it was the one for scratch tensors.
@@ -74,9 +71,8 @@ def confirm(
     if counts[0] == counts[2] != counts[1]:
         message = f"with a subclass the op gives {counts[1]} values, not {counts[0]}"
         return converted, Mismatch(message), None
-    if (how := other_keys(converted.value, plain.value)) and not other_keys(
-        again.value, plain.value
-    ):
+    how = other_keys(converted.value, plain.value)
+    if how and not other_keys(again.value, plain.value):
         return converted, Mismatch(f"with a subclass the op {how}"), None
     values = list(zip(*(log.value for log in logs), strict=False))
     return converted, *_first_stable_difference(values, comparer, name_of)

@@ -1,7 +1,5 @@
 """Chooses which mixes of plain and wrapped tensors to run. See docs/architecture.md."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Hashable
 
@@ -58,12 +56,8 @@ class Mixer:
         if scenario.is_one_of_many and len(scenario.sources) > _FEW_SOURCES:
             is_new = not self._operators.issuperset(all_wrapped.trace)
         else:
-            trace = (
-                scenario.label,
-                scenario.sources,
-                scenario.sample.switches,
-                frozenset(all_wrapped.trace),
-            )
+            operators = frozenset(all_wrapped.trace)
+            trace = scenario.label, scenario.sources, scenario.sample.switches, operators
             is_new = trace not in self._traces
             self._traces.add(trace)
         self._operators.update(all_wrapped.trace)

@@ -1,7 +1,5 @@
 """What an op or its variant gives on plain tensors, with a name for each value."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -50,7 +48,7 @@ def draws_random_numbers(sample: Sample) -> bool:
     return not torch.equal(after_the_op, next_draw())
 
 
-def written_through_out(form: Sample, outputs: list[torch.Tensor], contiguous: bool) -> Values:
+def written_through_out(outputs: list[torch.Tensor], contiguous: bool, form: Sample) -> Values:
     """What the out= variant leaves in tensors that held something else."""
     outs = [torch.full_like(output.detach(), 77).contiguous() for output in outputs]
     outs = outs if contiguous else [scattered(out) for out in outs]

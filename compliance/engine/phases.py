@@ -1,7 +1,5 @@
 """Runs forward, backward and forward AD on a sample, with its tensors converted in any way."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -91,16 +89,13 @@ class Backward:
         values = made.log.value
         for index in self.seeds:
             if not getattr(values[index], "requires_grad", False):
-                raise RuntimeError(
-                    f"{output_name(self.sample, index, values)} no longer requires grad"
-                )
+                name = output_name(self.sample, index, values)
+                raise RuntimeError(f"{name} no longer requires grad")
         return [values[index] for index in self.seeds]
 
-    def _pull_back(
-        self, conversion: Conversion, *arguments: Any, create_graph: bool = False
-    ) -> Any:
+    def _pull_back(self, conversion: Conversion, *given: Any, create_graph: bool = False) -> Any:
         self.sample.subject.reseed(only_torch=self.sample.is_torch_builtin)
-        everything: Any = *arguments, create_graph, self.reentrant
+        everything: Any = *given, create_graph, self.reentrant
         return conversion.call(lambda _: gradients.pull_back(*everything), ())
 
 
@@ -116,10 +111,8 @@ class DoubleBackward(Backward):
     def _differentiate(self, made: Pass, conversion: Conversion, retain: bool) -> Any:
         """The gradients, then their gradients in the inputs and in the cotangents."""
         seeds = converted_seeds(self.seeds, conversion, self.first_cotangent)
-        cotangents, inputs = (
-            [seed.requires_grad_() for seed in seeds],
-            picked(made.leaves, self.inputs),
-        )
+        cotangents = [seed.requires_grad_() for seed in seeds]
+        inputs = picked(made.leaves, self.inputs)
         writable = [cotangent.clone() for cotangent in cotangents]  # autograd guards leaves
         outputs = self._outputs(made)
         first = self._pull_back(conversion, outputs, inputs, writable, True, create_graph=True)
@@ -197,9 +190,7 @@ def differentiable(outputs: Sequence[Any]) -> TensorSet:
     return those(outputs, lambda value: isinstance(value, torch.Tensor) and value.requires_grad)
 
 
-def random_cotangents(
-    sample: Sample, outputs: Sequence[Any], used: TensorSet | None = None
-) -> Seeds:
+def random_cotangents(sample: Sample, outputs: Leaves, used: TensorSet | None = None) -> Seeds:
     """Random, since a formula that ignores its cotangent is right for ones."""
     generator = sample.subject.fresh_generator()
     indices = sorted(differentiable(outputs) if used is None else used)
@@ -208,10 +199,8 @@ def random_cotangents(
 
 def random_tangents(sample: Sample) -> dict[int, Copies]:
     generator, primals = sample.subject.fresh_generator(), sample.copies()
-    return {
-        index: Copier([layouts.random_twin(primals[index], generator)])
-        for index in sorted(sample.requires_grad)
-    }
+    indices = sorted(sample.requires_grad)
+    return {index: Copier([layouts.random_twin(primals[index], generator)]) for index in indices}
 
 
 def _writes_a_leaf(log: Log) -> bool:

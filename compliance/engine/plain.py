@@ -1,7 +1,5 @@
 """Runs on plain tensors, for the checks that judge values rather than subclasses."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

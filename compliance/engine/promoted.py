@@ -1,7 +1,5 @@
 """A sample as a function of the tensors that require grad, in double precision."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import torch
@@ -17,6 +15,7 @@ from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.phases import outputs_and_writes
 from compliance.engine.sample import Sample
 from compliance.numerics.comparison import as_dense
+from compliance.private import changed
 
 _PRECISE_ENOUGH = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
@@ -62,12 +61,9 @@ class Promoted:
         sample = self.sample
         constants = sample.snapshot.as_leaves(self._copies(), NO_TENSORS)
         tensors = [varying.get(index, constant) for index, constant in enumerate(constants)]
-        default = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64 if self._double else default)
-        try:
+        dtype = torch.float64 if self._double else torch.get_default_dtype()
+        with changed((torch.get_default_dtype, torch.set_default_dtype), dtype):
             return outputs_and_writes(sample, Conversion(), tensors, sample.differentiable_form)
-        finally:
-            torch.set_default_dtype(default)
 
     def _choose_outputs(self, values: Leaves) -> dict[str, int]:
         count = len(plain.outputs_in(self.sample, values))
@@ -103,7 +99,5 @@ def _laid_out_as(model: Tensor, values: Tensor) -> Tensor:
         return _laid_out_as(model.conj(), values.conj().resolve_conj()).conj()
     if model.is_contiguous() or layouts.overlaps_itself(model):
         return values.clone(memory_format=torch.contiguous_format)
-    memory = torch.empty_strided(
-        model.shape, model.stride(), dtype=values.dtype, device=model.device
-    )
+    memory = values.new_empty_strided(model.shape, model.stride())
     return memory.copy_(values)

@@ -1,7 +1,5 @@
 """The samples that all of an op's checks share, and the limits on how many there are."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar

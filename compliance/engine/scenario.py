@@ -1,22 +1,15 @@
 """One way through one phase of a sample. It makes each mix's run once, and keeps what it showed."""
 
-from __future__ import annotations
-
 import abc
 import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet
-from compliance.engine import wording
+from compliance.engine import judging, wording
 from compliance.engine.conversions import Conversion, Wrapping, WrappingScratchToo
-from compliance.engine.judging import (
-    EarlierPhaseFailed,
-    Observation,
-    Observations,
-    confirm,
-    located,
-)
+from compliance.engine.judging import EarlierPhaseFailed, Observation, Observations
+from compliance.engine.phases import Pass
 from compliance.engine.sample import Sample
 from subclasses.recorder import Log, is_raw_read
 
@@ -55,9 +48,8 @@ class Scenario(abc.ABC):
     def source_name(self, index: int) -> str:
         return self.sample.names[index]
 
-    def conversion(
-        self, mix: TensorSet, scratch: bool, after: Conversion | None = None
-    ) -> Conversion:
+    def conversion(self, mix: TensorSet, scratch: bool, made: Pass | None = None) -> Conversion:
+        after = made.conversion if made else None
         return (WrappingScratchToo if scratch else Wrapping)(mix, after, self.forced)
 
     def stand_in(self) -> Sequence[Any] | None:
@@ -98,7 +90,7 @@ class Scenario(abc.ABC):
         if self.has_stand_in and mix == self.sources:
             log = log or self.run(mix)
             if self.agrees_with_stand_in(log):
-                return Observation.of(log, (), None, None)
+                return Observation.of(log)
         expected, comparer = self.reference, self.sample.subject.comparer
         if expected.error is not None:
             return Observation(stopped=True)
@@ -108,11 +100,11 @@ class Scenario(abc.ABC):
         mismatch = unseen = None
         agrees = is_raw_read(log.error) if log.error else comparer.agree(log.value, expected.value)
         if agrees and not log.events:
-            return Observation.of(log, (), None, None)
+            return Observation.of(log)
         plain, again = (functools.partial(self.run, m, alone=True) for m in (NO_TENSORS, mix))
         if not (agrees or self.earlier_mismatch(mix)):
-            log, mismatch, unseen = confirm(plain, again, comparer, self.value_name)
-        return Observation.of(log, located(log.events, again), mismatch, unseen)
+            log, mismatch, unseen = judging.confirm(plain, again, comparer, self.value_name)
+        return Observation.of(log, judging.located(log.events, again), mismatch, unseen)
 
     def agrees_with_stand_in(self, log: Log) -> bool:
         if log.error is not None or log.events:
@@ -126,7 +118,8 @@ class Scenario(abc.ABC):
         again = functools.partial(self.run, mix, scratch=True, alone=True)
         if (log := self.run(mix, scratch=True)).error is not None:
             log = again()
-        observation = Observation(located([e for e in log.events if e.rule == "resize"], again))
+        resizes = [event for event in log.events if event.rule == "resize"]
+        observation = Observation(judging.located(resizes, again))
         if log.error is not None and not self.observe(mix).stopped:
             problem = wording.first_line(log.error)
             observation.unseen = f"resizes of scratch tensors were not looked for: {problem}"

@@ -1,7 +1,5 @@
 """An op under one set of options."""
 
-from __future__ import annotations
-
 import shlex
 import weakref
 import zlib

@@ -1,9 +1,8 @@
 """Gathers what one check sees over an op's samples into a result."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Hashable
+from typing import Any
 
 from compliance.engine.subject import Subject
 from compliance.model import Finding, Result, Status
@@ -46,14 +45,7 @@ class Tally:
                 status = "failed"
             if self.skips:
                 remarks.insert(0, f"{len(self.skips)} of {self.samples} samples skipped: {skipped}")
-        return Result(
-            op=self.subject.op.name,
-            check=self.check,
-            device=self.subject.options.device,
-            dtype=self.subject.options.dtype,
-            status=status,
-            reason="; ".join(remarks) or None,
-            samples=self.samples,
-            runs=self.runs,
-            findings=findings,
-        )
+        options, reason = self.subject.options, "; ".join(remarks) or None
+        about: Any = {"op": self.subject.op.name, "device": options.device, "dtype": options.dtype}
+        about |= {"check": self.check, "samples": self.samples, "runs": self.runs}
+        return Result(status=status, reason=reason, findings=findings, **about)

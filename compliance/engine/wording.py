@@ -1,7 +1,5 @@
 """Paths, exceptions and lists of names as diagnostics show them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

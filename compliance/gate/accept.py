@@ -1,12 +1,10 @@
 """`--accept`: bringing the expected-failures file in line with a run."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -65,7 +63,7 @@ def accept(gate: Gate, results: Iterable[Result], reason: str) -> str:
             edits |= _with_new_tests(gate, group) | {e: {"count": n} for e, n in counts.items()}
             added += _new_entries(gate, group, kept, reason)
         if added or edits:
-            rewrite(gate.path, gate.text, gate.listed, edits, added)
+            rewrite(gate, edits, added)
             gate.reload()
     left = [edit.get("count") for edit in edits.values()]
     done = {"added": len(added), "dropped": left.count(0), "lowered": sum(map(bool, left))}
@@ -79,7 +77,7 @@ def _tests_showing(gate: Gate, findings: Iterable[Finding]) -> tuple[str, ...]:
     return tuple(sorted({test for found in findings for test in shown_by.get(found.rerun, ())}))
 
 
-def _with_new_tests(gate: Gate, results: Sequence[Result]) -> dict[Entry, dict[str, Any]]:
+def _with_new_tests(gate: Gate, results: list[Result]) -> dict[Entry, dict[str, Any]]:
     """The entries whose faults all showed, though they name no tests or ones that did not run."""
     edits: dict[Entry, dict[str, Any]] = {}
     for result in results if gate.tests else ():
@@ -92,7 +90,7 @@ def _with_new_tests(gate: Gate, results: Sequence[Result]) -> dict[Entry, dict[s
     return edits
 
 
-def _lowered_counts(gate: Gate, results: Sequence[Result]) -> dict[Entry, int]:
+def _lowered_counts(gate: Gate, results: list[Result]) -> dict[Entry, int]:
     """An entry is judged only on its own device and dtype: the defaults, if it names none."""
     used: dict[Entry, int] = {}
     for result in filter(gate.is_conclusive, results):
@@ -105,9 +103,7 @@ def _lowered_counts(gate: Gate, results: Sequence[Result]) -> dict[Entry, int]:
     return {entry: count for entry, count in used.items() if count < entry.count}
 
 
-def _new_entries(
-    gate: Gate, results: Sequence[Result], kept: list[Entry], reason: str
-) -> list[Entry]:
+def _new_entries(gate: Gate, results: list[Result], kept: list[Entry], reason: str) -> list[Entry]:
     added: list[Entry] = []
     for result in results:
         owners = Claims([*kept, *added], result).owners

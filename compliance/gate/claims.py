@@ -1,7 +1,5 @@
 """Which entry covers which finding."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Expected failures, from descriptors and from the file, in one clean form."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass

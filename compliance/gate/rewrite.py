@@ -4,19 +4,17 @@ tomlkit counts the comment above an entry as part of the entry before, so sortin
 through it moves comments to the wrong entry. The file is cut into blocks of lines instead.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import tomlkit
 
 from compliance.errors import UsageError
 from compliance.gate.entries import FORMAT, Entry
+from compliance.gate.verdicts import Gate
 from compliance.project import toml_files
 from compliance.project.files import write_atomically
 
@@ -29,14 +27,9 @@ class _Block:
     text: str  # the entry, with the comments that touch it
 
 
-def rewrite(
-    path: Path,
-    text: str,
-    listed: Sequence[Entry],
-    edits: Mapping[Entry, Mapping[str, Any]],
-    added: Sequence[Entry],
-) -> None:
-    """Saves `text`, which holds `listed`, with those changes and its entries sorted."""
+def rewrite(gate: Gate, edits: Mapping[Entry, Mapping[str, Any]], added: Sequence[Entry]) -> None:
+    """Saves the gate's file with those changes, and its entries sorted."""
+    path, text, listed = gate.path, gate.text, gate.listed
     preamble, blocks, footer = split(text)
     if "format" not in toml_files.table(toml_files.parse(preamble)):
         preamble = f"{preamble}\nformat = {FORMAT}"
@@ -45,10 +38,8 @@ def rewrite(
             block.text = "" if edit.get("count") == 0 else _edited(block.text, edit)
     header = match[0].strip() if (match := _HEADER.search(text)) else "[[expected]]"
     blocks += [_Block("", f"{header}\n{_keys_of(entry)}") for entry in added]
-    ordered = sorted(
-        zip([*listed, *added], blocks, strict=True),
-        key=lambda pair: (pair[0].op, pair[0].check, pair[0].rule),
-    )
+    pairs = zip([*listed, *added], blocks, strict=True)
+    ordered = sorted(pairs, key=lambda pair: (pair[0].op, pair[0].check, pair[0].rule))
     parts = [preamble, *(part for _, b in ordered for part in (b.heading, b.text)), footer]
     edited = "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
     write_atomically(path, toml_files.in_style_of(path, edited))

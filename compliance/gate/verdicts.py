@@ -1,7 +1,5 @@
 """Applying expected failures to results."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace

@@ -1,19 +1,18 @@
 """Says how two results differ."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from compliance.calls import layouts
 from compliance.calls.kinds import ATOMS
 from compliance.errors import UsageError
 from compliance.options import Tolerance
-from subclasses.wrapper import Wrapper, unwrap
+from subclasses.wrapper import unwrap
 
 # Loose enough for a subclass branch that does the same sums in another order.
 _TOLERANCES = {
@@ -55,8 +54,8 @@ class Comparer:
         With `values=False`, only its type, dtype and shape count.
         """
         actual, expected = unwrap(actual), unwrap(expected)
-        if isinstance(actual, torch.Tensor) and isinstance(expected, torch.Tensor):
-            return self._tensor_difference(actual, expected, values)
+        if isinstance(actual, Tensor) and isinstance(expected, Tensor):
+            return self._tensor_difference(actual, expected, values=values)
         if _kind(actual) != _kind(expected):
             return f"is {_kind(actual)}, not {_kind(expected)}"
         if not values:
@@ -64,37 +63,13 @@ class Comparer:
         if isinstance(actual, float | complex | np.ndarray | np.generic):
             arrays = np.array(actual), np.array(expected)
             if arrays[0].dtype.kind in "biufc" and arrays[1].dtype.kind in "biufc":
-                return self._tensor_difference(_as_computed(arrays[0]), _as_computed(arrays[1]))
+                return self.difference(*map(_as_computed, arrays))
         if type(actual) in ATOMS or isinstance(actual, numbers.Number):
             return None if actual == expected else f"is {actual!r}, not {expected!r}"
         return None
 
-    def _sparse_difference(
-        self, actual: torch.Tensor, expected: torch.Tensor, values: bool
-    ) -> str | None:
-        """Compares the elements that either stores."""
-        pair = layouts.stored_values(actual), layouts.stored_values(expected)
-        if len(dims := {tensor.sparse_dim() for tensor in pair}) > 1:
-            return f"has {pair[0].sparse_dim()} sparse dimensions, not {pair[1].sparse_dim()}"
-        if actual.device != expected.device or dims == {0}:
-            return self._tensor_difference(pair[0].values(), pair[1].values(), values)
-        indices, places = torch.cat([t.indices() for t in pair], 1).unique(
-            dim=1, return_inverse=True
-        )
-        aligned = [
-            tensor.values().new_zeros(indices.size(1), *tensor.values().shape[1:])
-            for tensor in pair
-        ]
-        for target, tensor, own in zip(
-            aligned, pair, places.split([len(t.values()) for t in pair]), strict=True
-        ):
-            target[own] = tensor.values()
-        return self._tensor_difference(
-            aligned[0], aligned[1], values, lambda at: [*indices[:, at[0]].tolist(), *at[1:]]
-        )
-
     def _tensor_difference(
-        self, actual: torch.Tensor, expected: torch.Tensor, values: bool = True, at: _Place = list
+        self, actual: Tensor, expected: Tensor, at: _Place = list, *, values: bool
     ) -> str | None:
         if actual.dtype is not expected.dtype:
             return f"has dtype {actual.dtype}, not {expected.dtype}"
@@ -102,7 +77,7 @@ class Comparer:
             if actual.layout is not expected.layout:
                 return f"has layout {actual.layout}, not {expected.layout}"
             if actual.layout in layouts.SPARSE and actual.shape == expected.shape:
-                return self._sparse_difference(actual, expected, values)
+                return self._tensor_difference(*_stored_by_either(actual, expected), values=values)
             actual, expected = _dense(actual), _dense(expected)
         elif actual.is_nested or actual.is_quantized:
             actual, expected = _dense(actual), _dense(expected)
@@ -127,7 +102,7 @@ def other_keys(actual: Sequence[Any], expected: Sequence[Any]) -> str | None:
     return "gives {}, not {}".format(*(", ".join(paths) or "no such key" for paths in shown))
 
 
-def as_dense(tensor: torch.Tensor) -> torch.Tensor:
+def as_dense(tensor: Tensor) -> Tensor:
     """For the checks that need every element."""
     if tensor.layout in layouts.SPARSE and tensor.numel() > MOST_DENSE_ELEMENTS:
         limit = f"{MOST_DENSE_ELEMENTS:,} elements"
@@ -143,7 +118,7 @@ def except_overflow(actual: Any, expected: Any) -> Any:
     """
     actual, expected = unwrap(actual), unwrap(expected)
     are_halves = all(
-        isinstance(t, torch.Tensor) and t.dtype is torch.float16 and layouts.is_ordinary(t)
+        isinstance(t, Tensor) and t.dtype is torch.float16 and layouts.is_ordinary(t)
         for t in (actual, expected)
     )
     if not are_halves or (actual.shape, actual.device) != (expected.shape, expected.device):
@@ -151,9 +126,20 @@ def except_overflow(actual: Any, expected: Any) -> Any:
     return torch.where(expected.isfinite(), actual, expected)
 
 
-def _worst_element(
-    actual: torch.Tensor, expected: torch.Tensor, limit: Tolerance, at: _Place
-) -> str | None:
+def _stored_by_either(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor, _Place]:
+    """Their values at each place where one of the two sparse tensors stores any."""
+    pair = [layouts.stored_values(tensor) for tensor in (actual, expected)]
+    if pair[0].sparse_dim() != pair[1].sparse_dim() or not pair[0].sparse_dim():
+        return as_dense(actual), as_dense(expected), list
+    stored = torch.cat([tensor.indices().cpu() for tensor in pair], 1)
+    indices, places = stored.unique(dim=1, return_inverse=True)
+    aligned = [t.values().new_zeros(indices.size(1), *t.values().shape[1:]) for t in pair]
+    count = len(pair[0].values())
+    aligned[0][places[:count]], aligned[1][places[count:]] = pair[0].values(), pair[1].values()
+    return aligned[0], aligned[1], lambda at: [*indices[:, at[0]].tolist(), *at[1:]]
+
+
+def _worst_element(actual: Tensor, expected: Tensor, limit: Tolerance, at: _Place) -> str | None:
     if actual.is_floating_point() or actual.is_complex():
         wide = torch.complex128 if actual.is_complex() else torch.float64
         actual, expected = actual.to("cpu", wide), expected.to("cpu", wide)
@@ -172,12 +158,12 @@ def _worst_element(
     return f"{values}, at {at(index)}" if index else values
 
 
-def _number(element: torch.Tensor) -> str:
+def _number(element: Tensor) -> str:
     value = element.item()
     return f"{value:.7g}" if isinstance(value, float | complex) else str(value)
 
 
-def _dense(tensor: torch.Tensor) -> torch.Tensor:
+def _dense(tensor: Tensor) -> Tensor:
     tensor = tensor.detach()
     if tensor.layout in layouts.SPARSE:  # only its shape will be looked at
         return torch.empty(tensor.shape, device="meta")
@@ -186,13 +172,13 @@ def _dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
 
 
-def _as_computed(array: np.ndarray[Any, Any]) -> torch.Tensor:
+def _as_computed(array: np.ndarray[Any, Any]) -> Tensor:
     """A Python float is a double, but most likely came out of a float32 tensor."""
     tensor = torch.from_numpy(array)
     return tensor.float() if tensor.dtype is torch.float64 else tensor
 
 
 def _kind(value: Any) -> str:
-    if isinstance(value, torch.Tensor | Wrapper):
+    if isinstance(value, Tensor):
         return "a tensor"
     return "None" if value is None else f"of type {type(value).__name__}"

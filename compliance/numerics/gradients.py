@@ -1,7 +1,5 @@
 """Reverse mode, also through a reentrant checkpoint, which refuses `torch.autograd.grad`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,14 +18,14 @@ def pull_back(
     reentrant: bool | None = None,
 ) -> tuple[Tensor | None, ...]:
     """The gradient of each input, or None where there is none. The inputs are leaves."""
-    keep = {"retain_graph": retain_graph, "create_graph": create_graph}
+    keeps = retain_graph, create_graph
     try:
         if not (is_reentrant(outputs) if reentrant is None else reentrant):
-            return tuple(private.run_backward(outputs, inputs, cotangents, **keep))
+            return tuple(private.run_backward(outputs, inputs, cotangents, keeps))
         before = [leaf.grad for leaf in inputs]
         for leaf in inputs:
             leaf.grad = None
-        private.run_backward(outputs, (), cotangents, **keep)
+        private.run_backward(outputs, (), cotangents, keeps)
     except Exception as error:
         raise_if_fatal(error)
         raise

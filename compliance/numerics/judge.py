@@ -4,8 +4,6 @@ torch's gradcheck and one random projection give the first verdict. They cannot 
 fault, so when either objects, the derivative is examined element by element.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,14 +14,7 @@ import torch
 from torch import Tensor
 
 from compliance.numerics.maps import Map, axis
-from compliance.numerics.slopes import (
-    ATOL,
-    OPEN,
-    Differences,
-    Slopes,
-    combine,
-    random_weights,
-)
+from compliance.numerics.slopes import ATOL, OPEN, Differences, Slopes, combine, random_weights
 
 Mode = Literal["reverse", "forward"]
 
@@ -149,9 +140,8 @@ class Judge:
         tangent = torch.zeros_like(self._tangent)
         tangent[columns] = self._tangent[columns]
         summed = _projected(slopes, tangent[columns], over_outputs=False)
-        yield self._worst(
-            "forward", self._map.push(tangent)[:, None], summed, excused, labels, None
-        )
+        got = self._map.push(tangent)[:, None]
+        yield self._worst("forward", got, summed, excused, labels, None)
 
     def _worst(
         self,
@@ -182,15 +172,9 @@ class Judge:
             else:
                 element = f"d {rows[entry[0]]} / d {domain.label(column)}"
                 at = f"{domain.label(column)} = {float(self._map.point[column]):.6g}"
-            found[name] = Disagreement(
-                mode,
-                name,
-                element,
-                derivative=float(got[entry]),
-                estimate=float(slopes.estimate[entry]),
-                kink=bounds if slopes.kink[entry] or bounds[1] > OPEN**0.5 else None,
-                at=at,
-            )
+            derivative, estimate = float(got[entry]), float(slopes.estimate[entry])
+            kink = bounds if slopes.kink[entry] or bounds[1] > OPEN**0.5 else None
+            found[name] = Disagreement(mode, name, element, derivative, estimate, kink, at)
         return list(found.values())
 
 

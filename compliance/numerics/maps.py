@@ -1,7 +1,5 @@
 """A function of tensors, seen as a function from one real vector to another."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 
@@ -121,9 +119,8 @@ class Map:
 
     def tangents(self, tangent: Tensor) -> list[Tensor | None]:
         with forward_ad.dual_level():
-            duals = map(
-                forward_ad.make_dual, self.arguments(self.point), self.domain.unflatten(tangent)
-            )
+            parts = self.domain.unflatten(tangent)
+            duals = map(forward_ad.make_dual, self.arguments(self.point), parts)
             return [forward_ad.unpack_dual(output).tangent for output in self(*duals)]
 
 

@@ -30,11 +30,8 @@ class Slopes:
     singular: Tensor  # the output or its slope is not finite, so NaN derivatives are excused
 
     def widened(self, where: Tensor, low: Tensor | float, high: Tensor | float) -> Slopes:
-        return replace(
-            self,
-            low=torch.where(where, self.low.clamp(max=low), self.low),
-            high=torch.where(where, self.high.clamp(min=high), self.high),
-        )
+        low, high = self.low.clamp(max=low), self.high.clamp(min=high)
+        return replace(self, low=low.where(where, self.low), high=high.where(where, self.high))
 
 
 def random_weights(size: int, generator: torch.Generator) -> Tensor:
@@ -100,9 +97,8 @@ class Differences:
 
     def _one_side(self, direction: Tensor, step: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The one-sided slope, its error, where the map jumps, and where its slope is infinite."""
-        far, near = (
-            (self._map.moved(h * direction) - self._map.value) / h for h in (step, step / 4)
-        )
+        steps = step, step / 4
+        far, near = ((self._map.moved(h * direction) - self._map.value) / h for h in steps)
         blur = 16 * self._noise / abs(step)
         # Across a jump, a quarter of the step gives four times the quotient.
         grows = near.isfinite() & (near.abs() > 1.05 * far.abs() + blur + _FLAT)

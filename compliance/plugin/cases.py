@@ -1,7 +1,5 @@
 """The tests for descriptors: one case for each op, check, device and dtype."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
@@ -15,17 +13,6 @@ from compliance.plugin.ledger import Record
 from compliance.running.runner import Runner
 from compliance.running.worker import Task
 from opinfo import OpInfo
-
-
-def cases_of(
-    runner: Runner, targets: Mapping[OpInfo, str | None], positions: Iterator[int]
-) -> Sequence[Case]:
-    ops = {op.name: op for op in targets}
-    return [
-        Case(ops[task.op], replace(task, checks=(check,)), runner, next(positions))
-        for task in runner.tasks(targets)
-        for check in filter(task.checks.__contains__, CHECKS)
-    ]
 
 
 class Case:
@@ -45,10 +32,8 @@ class Case:
         """Runs the check, and fails, xfails or skips the test as the gate says."""
         __tracebackhide__ = True
         (self._found,) = self._runner.run([self._task]).results
-        result, accepting = (
-            self._runner.gate.judge(self._found),
-            self._runner.settings.accept_because,
-        )
+        result = self._runner.gate.judge(self._found)
+        accepting = self._runner.settings.accept_because
         if accepting and result.status == "xpassed":
             return result
         if accepting and result.status == "failed":
@@ -67,3 +52,14 @@ class Case:
         declared = [asdict(entry) for entry in self.op.expected_failures]
         result = found or self._task.unfinished("crashed", "")
         return Record(self._position, selected, result, declared)
+
+
+def cases_of(
+    runner: Runner, targets: Mapping[OpInfo, str | None], positions: Iterator[int]
+) -> Sequence[Case]:
+    ops = {op.name: op for op in targets}
+    return [
+        Case(ops[task.op], replace(task, checks=(check,)), runner, next(positions))
+        for task in runner.tasks(targets)
+        for check in filter(task.checks.__contains__, CHECKS)
+    ]

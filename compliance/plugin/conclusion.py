@@ -38,9 +38,8 @@ def conclude(
     session: pytest.Session, settings: Settings, ledger: Ledger, watching: Watching | None
 ) -> Conclusion:
     stopped = session.exitstatus in _STOPPED
-    tested = Outcome(
-        _each_once(r.found for r in ledger.records), ledger.is_complete and not stopped
-    )
+    found = _each_once(record.found for record in ledger.records)
+    tested = Outcome(found, ledger.is_complete and not stopped)
     watched, watcher = watching.check(session) if watching and not stopped else (Outcome(), None)
     try:
         with signals_held():

@@ -18,11 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     group.addoption("--compliance", metavar="TARGET", help=summary, action="append", nargs="?")
     for flag in (*FLAGS, *WATCH_FLAGS):
-        settings: dict[str, Any] = {
-            "metavar": flag.metavar,
-            "type": flag.type,
-            "default": flag.default,
-        }
+        settings: Any = {"metavar": flag.metavar, "type": flag.type, "default": flag.default}
         if flag.type is list:
             settings = {"metavar": flag.metavar, "action": "append"}
         elif flag.type is bool:
@@ -31,9 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers", "compliance: one composite-compliance check of one op, device and dtype"
-    )
+    config.addinivalue_line("markers", "compliance: one check of one op, device and dtype")
     # What a run without a single check must still answer.
     keys = ("watch", "accept", "reason", *(flag.key for flag in REPORT_FLAGS))
     values = [config.option.compliance, *(config.getoption(f"compliance_{key}") for key in keys)]
@@ -49,10 +43,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def unsupported_pytest() -> str | None:
-    if (
-        hasattr(pytest, "StashKey")
-        and "wrapper" in pluggy.HookimplMarker.__call__.__code__.co_varnames
-    ):
+    has_wrappers = "wrapper" in pluggy.HookimplMarker.__call__.__code__.co_varnames
+    if hasattr(pytest, "StashKey") and has_wrappers:
         return None
     found = f"pytest {pytest.__version__} and pluggy {pluggy.__version__}"
     return f"the plugin needs pytest 7 and pluggy 1.2, or newer, and this is {found}"

@@ -1,7 +1,5 @@
 """`@compliance.parametrize`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import pytest

@@ -44,12 +44,10 @@ class Session:
         from compliance.project.devices import require_supported_torch
         from compliance.running.settings import Settings
 
-        config, here = self._config, self._config.invocation_params.dir
-        require_supported_torch(
-            *["compliance.watch.private"] * bool(config.option.compliance_watch)
-        )
+        config, flags, here = self._config, self._config.option, self._config.invocation_params.dir
+        require_supported_torch(*["compliance.watch.private"] * bool(flags.compliance_watch))
         # pytest may take a flag's value for a test path, and then picks a rootdir from it.
-        start = config.rootpath if config.inipath and config.option.file_or_dir else here
+        start = config.rootpath if config.inipath and flags.file_or_dir else here
         given = {flag.key: config.getoption(f"compliance_{flag.key}") for flag in FLAGS}
         return Settings.read(given, find_config(start), "--compliance-", here)
 
@@ -96,9 +94,7 @@ class Session:
             from compliance.plugin.collection import Targets
 
             name, cases = "compliance", self._target_cases
-            report.result.append(
-                Targets.from_parent(collector, name=name, nodeid=name, cases=cases)
-            )
+            report.result += [Targets.from_parent(collector, name=name, nodeid=name, cases=cases)]
         return report
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:

@@ -110,9 +110,8 @@ class Watching:
             runner = Runner(self._settings, replays(journal).values(), tests=tests)
         except UsageError as error:
             return Outcome(problems=[str(error)]), None
-        found = check_journal(
-            journal, runner, self._config.option.compliance_watch_timeout, self._rerun
-        )
+        timeout = self._config.option.compliance_watch_timeout
+        found = check_journal(journal, runner, timeout, self._rerun)
         if not found.complete:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
         found.complete &= all_ran
@@ -122,17 +121,12 @@ class Watching:
                 "Not every test ran and passed, so an expected failure counts as stale only if "
                 "the `tests` that it names did."
             )
-        if self._workers_lost:
-            found.remarks.append(
-                f"The calls of {plural(self._workers_lost, 'dead worker')} are lost."
-            )
+        if lost := self._workers_lost:
+            found.remarks.append(f"The calls of {plural(lost, 'dead worker')} are lost.")
         remarks, found.problems = what_was_missed(self._specs, journal)
         found.remarks += remarks
-        if (
-            found.complete
-            and not found.problems
-            and all(r.status == "skipped" for r in found.results)
-        ):
+        is_idle = all(result.status == "skipped" for result in found.results)
+        if is_idle and found.complete and not found.problems:
             found.problems.append("none of the watched calls could be checked")
         return found, runner
 

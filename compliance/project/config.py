@@ -1,7 +1,5 @@
 """`[tool.compliance]` in pyproject.toml."""
 
-from __future__ import annotations
-
 import difflib
 import math
 from collections.abc import Callable, Mapping
@@ -39,9 +37,7 @@ def find_config(start: Path | None = None) -> Config:
 def _read(path: Path) -> Config:
     with located(shown(path)):
         document = toml_files.parse(toml_files.read_text(path))
-        sections = [
-            section for tools in _named("tool", document) for section in _named("compliance", tools)
-        ]
+        sections = [it for tools in _named("tool", document) for it in _named("compliance", tools)]
         _refuse_near_misses(document)
         if len(sections) > 1:
             raise UsageError("[tool.compliance] is given twice")

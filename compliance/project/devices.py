@@ -1,7 +1,5 @@
 """Whether this torch, and a device, can run the checks."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 

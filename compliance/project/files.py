@@ -1,7 +1,5 @@
 """Writing a file so that a reader sees the old text or the new, never a part."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

@@ -1,7 +1,5 @@
 """Importing users' files and modules the way Python would if they ran them. Imports no torch."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import os
@@ -133,9 +131,8 @@ def _folder_of(name: str) -> Path | None:
         return None
     if spec and spec.submodule_search_locations:
         return Path(next(iter(spec.submodule_search_locations))).resolve().parent
-    return (
-        Path(spec.origin).resolve().parent if spec and spec.has_location and spec.origin else None
-    )
+    origin = spec.origin if spec and spec.has_location else None
+    return Path(origin).resolve().parent if origin else None
 
 
 @contextmanager

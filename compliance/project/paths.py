@@ -1,16 +1,21 @@
 """Paths as messages print them, and as a code host wants them."""
 
-from __future__ import annotations
-
 import filecmp
 import itertools
 import os
 import sys
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
+DISTRIBUTION = "composite-compliance"
 NOT_SOURCES = frozenset({"__pycache__", "build", "dist", "node_modules", "site-packages"})
 _MOST_FOLDERS = 2000
+
+
+def installed_version() -> str | None:
+    """None in a checkout that is not installed."""
+    return next((found.version for found in metadata.distributions(name=DISTRIBUTION)), None)
 
 
 def shown(path: Path) -> str:

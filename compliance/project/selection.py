@@ -59,8 +59,6 @@ class Shard:
 
     def share_of(self, items: Sequence[Item]) -> Sequence[Item]:
         """Dealt in turn, because neighbouring ops tend to cost alike."""
-        if self.index > len(items):
-            raise UsageError(
-                f"nothing is selected: shard {self} is empty; use at most {len(items)}"
-            )
+        if self.index > (count := len(items)):
+            raise UsageError(f"nothing is selected: shard {self} is empty; use at most {count}")
         return items[self.index - 1 :: self.count]

@@ -90,9 +90,8 @@ def rerun_targets(ops: Sequence[OpInfo]) -> dict[OpInfo, str | None]:
         is_installed = "site-packages" in path.parts or not path.is_relative_to(Path.cwd())
         source = name if is_installed and "." in module.__name__ else shown(path)
         held = {id(item) for item in _items_in(_variables(module), set())}
-        targets |= {
-            op: f"{source}:{op.name}" for op in ops if id(op) in held and op.defined_in == name
-        }
+        own = (op for op in ops if id(op) in held and op.defined_in == name)
+        targets |= {op: f"{source}:{op.name}" for op in own}
     return targets
 
 

@@ -1,7 +1,5 @@
 """Reading the TOML files that people type."""
 
-from __future__ import annotations
-
 import codecs
 import functools
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """Saying how a worker died, and where."""
 
-from __future__ import annotations
-
 import linecache
 import re
 import signal
@@ -23,9 +21,7 @@ def crash_reason(exit_code: int, dump: str, timeout: float, *, overdue: bool) ->
     else:
         cause = f"the process exited with status {exit_code}"
     frames = _frames(dump)
-    return "\n".join(
-        [cause, *(["Python stack, most recent call last:"] if frames else []), *frames]
-    )
+    return "\n".join([cause, "Python stack, most recent call last:", *frames]) if frames else cause
 
 
 def _signal_name(number: int) -> str:

@@ -1,8 +1,7 @@
 """Joining the reports of shards, or of runs on other devices. Imports no torch."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby, zip_longest
 
 from compliance.errors import UsageError, located
@@ -26,14 +25,9 @@ def merge(reports: Sequence[Named]) -> Report:
     else:
         _require_disjoint(reports)
         results = [result for _, report in reports for result in report.results]
-    selections = {report.selection for _, report in reports}
-    return Report(
-        torch=first.torch,
-        seed=first.seed,
-        complete=all(report.complete and report.results for _, report in reports),
-        selection=first.selection if len(selections) == 1 else None,
-        results=tuple(results),
-    )
+    selection = first.selection if len({report.selection for _, report in reports}) == 1 else None
+    complete = all(report.complete and report.results for _, report in reports)
+    return replace(first, complete=complete, shard=None, selection=selection, results=(*results,))
 
 
 def _all_shards(reports: Sequence[Named]) -> list[Report]:

@@ -4,8 +4,6 @@ Each worker has a pipe of its own and sends a result after every check. A genera
 whole tasks: it could neither time one check nor keep the results from before a crash.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import gc
@@ -18,7 +16,7 @@ import tempfile
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -29,10 +27,8 @@ import torch
 from compliance.errors import UsageError
 from compliance.model import Result
 from compliance.running.crashes import crash_reason
-from compliance.running.worker import Failed, Ready, Task, serve, warm_up_for
-from opinfo import OpInfo
+from compliance.running.worker import Failed, Load, Ops, Ready, Task, serve, warm_up_for
 
-Load = Callable[[], Mapping[str, OpInfo]]
 _GRACE = 5.0  # seconds past the timeout, for a worker whose own watchdog fails
 _FORK_START = 120.0  # a fork that takes longer is stuck on a lock that it inherited
 _TICK = 0.25
@@ -63,9 +59,7 @@ def _until_interrupted() -> Iterator[None]:
 
 
 @_until_interrupted()
-def run_tasks(
-    tasks: Sequence[Task], ops: Mapping[str, OpInfo], wanted: Workers, results: list[Result]
-) -> None:
+def run_tasks(tasks: Sequence[Task], ops: Ops, wanted: Workers, results: list[Result]) -> None:
     """Adds one result for every check, until Ctrl-C. No worker outlives the call."""
     timeout = min(wanted.timeout, _LONGEST_TIMEOUT) if wanted.timeout else None
     jobs, on_result = wanted.count_for(tasks), results.append

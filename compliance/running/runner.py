@@ -1,17 +1,16 @@
 """The one way from ops to a report. The API, the command, the plugin and watch mode all take it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 
 from compliance.checklist import CHECKS, checks_for, execution_order
 from compliance.errors import UsageError
 from compliance.gate.accept import accept
-from compliance.gate.verdicts import Gate, Tests
+from compliance.gate.verdicts import Gate
 from compliance.model import Result, case_key
 from compliance.project.devices import available_device
 from compliance.project.importing import on_os_exit
@@ -30,31 +29,19 @@ class Outcome:
     problems: list[str] = field(default_factory=list)  # usage errors that came too late to refuse
 
     def report(self, seed: int, shard: str | None = None, selection: str | None = None) -> Report:
-        return Report(
-            torch=str(torch.__version__),
-            seed=seed,
-            complete=self.complete,
-            shard=shard,
-            selection=selection,
-            results=tuple(self.results),
-        )
+        which = {"shard": shard, "selection": selection}
+        version, results = str(torch.__version__), tuple(self.results)
+        return Report(torch=version, seed=seed, complete=self.complete, results=results, **which)
 
 
 class Runner:
     """`ops` are all that were loaded, selected or not. The keywords are those of `Gate`."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        ops: Iterable[OpInfo],
-        *,
-        partial: bool = False,
-        tests: Tests | None = None,
-    ) -> None:
+    def __init__(self, settings: Settings, ops: Iterable[OpInfo], **gate: Any) -> None:
         self.settings = settings
         self._ops = {op.name: op for op in ops}
-        partial = partial or settings.options.sample is not None
-        self.gate = Gate(settings.expected_failures, self._ops.values(), partial, tests)
+        gate["partial"] = gate.get("partial") or settings.options.sample is not None
+        self.gate = Gate(settings.expected_failures, self._ops.values(), **gate)
 
     def tasks(self, targets: Mapping[OpInfo, str | None]) -> list[Task]:
         """One for each op, device and dtype. An op's target names it on a command line."""
@@ -79,9 +66,7 @@ class Runner:
         else:
             run_tasks(tasks, self._ops, workers, found)
         by_case = {case_key(result): result for result in found}
-        cases = (
-            (t.op, check, t.options.device, t.options.dtype) for t in tasks for check in CHECKS
-        )
+        cases = ((t.op, c, t.options.device, t.options.dtype) for t in tasks for c in CHECKS)
         in_order = [by_case[case] for case in cases if case in by_case]
         return Outcome(in_order, len(found) == sum(len(task.checks) for task in tasks))
 

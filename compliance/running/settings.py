@@ -8,14 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from compliance.errors import UsageError, located
-from compliance.options import (
-    DEFAULT_DEVICE,
-    DEFAULT_DTYPE,
-    Options,
-    check_names,
-    dtype_name,
-    words,
-)
+from compliance.options import Options, check_names, dtype_name, words
 from compliance.project.config import Config
 from compliance.writers import outputs
 
@@ -37,9 +30,9 @@ class Settings:
         chosen = {k: given[k] for k in ("seed", "sample", "search", "mixing") if k in given}
         options = Options(severity=config.severity, tolerances=config.tolerances, **chosen)
         with located(f"{prefix}device"):
-            devices = words(given.get("device") or DEFAULT_DEVICE)
+            devices = words(given.get("device") or options.device)
         with located(f"{prefix}dtype"):
-            dtypes = tuple(map(dtype_name, words(given.get("dtype") or DEFAULT_DTYPE)))
+            dtypes = tuple(map(dtype_name, words(given.get("dtype") or options.dtype)))
         reason = _reason(given.get("accept", False), given.get("reason"), prefix)
         listed = config.root / "expected-failures.toml"
         if (typed := given.get("expected_failures")) is not None:
@@ -60,9 +53,8 @@ class Settings:
 
 def _reason(accept: bool, reason: str | None, prefix: str) -> str | None:
     if accept and not (reason and reason.strip()):
-        raise UsageError(
-            f"{prefix}accept needs {prefix}reason TEXT, to say why the faults are expected"
-        )
+        why = "to say why the faults are expected"
+        raise UsageError(f"{prefix}accept needs {prefix}reason TEXT, {why}")
     if reason is not None and not accept:
         raise UsageError(f"{prefix}reason is used only with {prefix}accept")
     if reason and reason.encode(errors="replace").decode() != reason:

@@ -24,6 +24,8 @@ from compliance.project.importing import on_os_exit, users_traceback
 if TYPE_CHECKING:
     from opinfo import OpInfo
 
+Ops = Mapping[str, "OpInfo"]
+Load = Callable[[], Ops]
 _PR_SET_PDEATHSIG = 1
 _SHORT_TIMEOUT = 30
 
@@ -37,21 +39,15 @@ class Task:
     options: Options
     target: str | None
 
-    def run(self, ops: Mapping[str, OpInfo]) -> Iterator[Result]:
+    def run(self, ops: Ops) -> Iterator[Result]:
         from compliance.checks.execute import run_checks
 
         return run_checks(ops[self.op], self.checks, self.options, self.target)
 
     def unfinished(self, status: Status, reason: str) -> Result:
         """The result of its first check, which did not get to give one."""
-        return Result(
-            op=self.op,
-            check=self.checks[0],
-            device=self.options.device,
-            dtype=self.options.dtype,
-            status=status,
-            reason=reason,
-        )
+        setting = {"device": self.options.device, "dtype": self.options.dtype}
+        return Result(op=self.op, check=self.checks[0], status=status, reason=reason, **setting)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -67,12 +63,7 @@ class Failed:
     reason: str
 
 
-def serve(
-    parent: Connection,
-    load: Callable[[], Mapping[str, OpInfo]],
-    stack_file: Path,
-    timeout: float | None,
-) -> NoReturn:
+def serve(parent: Connection, load: Load, stack_file: Path, timeout: float | None) -> NoReturn:
     """Runs tasks until it is killed. If it dies or hangs, its stack is left in `stack_file`."""
     exit_now = os._exit
     _tie_to_parent()
@@ -96,9 +87,7 @@ def serve(
         exit_now(1)
 
 
-def _serve(
-    parent: Connection, ops: Mapping[str, OpInfo], stacks: TextIO, timeout: float | None
-) -> NoReturn:
+def _serve(parent: Connection, ops: Ops, stacks: TextIO, timeout: float | None) -> NoReturn:
     import torch
 
     torch.set_num_threads(1)

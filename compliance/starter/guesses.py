@@ -1,7 +1,5 @@
 """Likely arguments for a signature, as source text. Tensors are written `make({shape})`."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from dataclasses import dataclass

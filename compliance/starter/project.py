@@ -1,7 +1,5 @@
 """Adds a target to `[tool.compliance]`, leaving the rest of pyproject.toml as it was."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

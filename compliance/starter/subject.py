@@ -1,7 +1,5 @@
 """Finds the op that a target names, and how a descriptor file imports it."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import re
@@ -43,9 +41,8 @@ class Subject:
         base = Path(*parts[:-depth])
         if "site-packages" in parts or file.suffix != ".py":
             return [], [statement]
-        is_importable = ".".join(parts[-depth:]) == name and all(
-            part.isidentifier() for part in name.split(".")
-        )
+        tail = parts[-depth:]
+        is_importable = ".".join(tail) == name and all(map(str.isidentifier, tail))
         if is_importable and base in (folder.resolve(), root.resolve()):
             return [], [statement]
         relative = Path(os.path.relpath(base if is_importable else file, folder.resolve()))
@@ -90,11 +87,7 @@ def _import(source: str, root: Path) -> ModuleType:
 
 
 def _only_op(module: ModuleType, source: str) -> str:
-    names = [
-        name
-        for name, value in vars(module).items()
-        if not name.startswith("_") and _is_op_of(module, value)
-    ]
+    names = [name for name, it in vars(module).items() if name[0] != "_" and _is_op_of(module, it)]
     if len(names) != 1:
         choices = f"; it defines {', '.join(names)}" if names else ""
         raise UsageError(f"name the op, as in {source}:{(names or ['function'])[0]}{choices}")

@@ -1,7 +1,5 @@
 """Tries the guesses on the op, to find calls that work."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import itertools

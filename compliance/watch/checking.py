@@ -1,7 +1,5 @@
 """Checks a journal's calls in worker processes, and says what was left out."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -28,9 +26,7 @@ def replays(journal: Journal[Parcel]) -> dict[str, OpInfo]:
     return {op: Replay(op, by_setting) for op, by_setting in parcels.items()}
 
 
-def check_journal(
-    journal: Journal[Parcel], runner: Runner, timeout: float, rerun: Rerun
-) -> Outcome:
+def check_journal(journal: Journal[Parcel], runner: Runner, limit: float, rerun: Rerun) -> Outcome:
     checks, pages = checks_for(None, runner.settings.checks), _pages(journal)
     options = functools.partial(replace, runner.settings.options)
     tasks = [
@@ -38,7 +34,7 @@ def check_journal(
         for (op, device, dtype), page in pages.items()
         if page.kept
     ]
-    found = runner.run(tasks, Workers(functools.partial(replays, journal), timeout))
+    found = runner.run(tasks, Workers(functools.partial(replays, journal), limit))
     by_case = {case_key(result): result for result in found.results}
     results = []
     for heading, page in pages.items():

@@ -31,9 +31,7 @@ def modules_matching(
                 try:
                     modules.append(importlib.import_module(name))
                 except (Exception, SystemExit) as error:
-                    failures.add(
-                        f"{name} is not watched, as importing it raises {first_line(error)}"
-                    )
+                    failures.add(f"{name} is not watched: importing it raises {first_line(error)}")
     return [m for m in modules if any(fnmatchcase(m.__name__ + end, glob) for end in ("", "."))]
 
 
@@ -57,19 +55,17 @@ def what_was_missed(specs: Sequence[str], journal: Journal[Any]) -> tuple[list[s
     called = {heading.op for heading in journal.pages} | journal.unread.keys()
     for spec in specs:
         names = [name for name in journal.functions.get(spec, ()) if name not in called]
+        count = plural(len(names), "function")
         hint = f"--compliance-watch '{spec}.*:*' watches its plain functions"
         if names and is_glob(spec):
-            remarks.append(
-                f"No test called {plural(len(names), 'function')} of {spec}: {', '.join(names)}"
-            )
+            remarks.append(f"No test called {count} of {spec}: {', '.join(names)}")
         elif names:
             shown = ", ".join([*names[:_NAMES_SHOWN], *["..."] * (len(names) > _NAMES_SHOWN)])
-            remarks.append(f"Not watched: {plural(len(names), 'function')} ({shown}); {hint}.")
-        if spec in journal.answered or (
-            is_glob(spec) and journal.functions.get(spec) and journal.answered
-        ):
+            remarks.append(f"Not watched: {count} ({shown}); {hint}.")
+        matches = is_glob(spec) and journal.functions.get(spec)
+        if spec in journal.answered or (matches and journal.answered):
             continue
-        if is_glob(spec) and not journal.functions.get(spec):
+        if is_glob(spec) and not matches:
             why = "it matches no public function"
         elif ":" in spec:
             why = "the tests made no call to it that can be checked"

@@ -49,14 +49,7 @@ class Page(Generic[Content]):
         """Of calls that are alike, the earliest test's is kept."""
         if key in self.kept:
             return test < self.kept[key][0]
-        if len(self.kept) < self.limit:
-            return True
-        # Most calls are just a larger shape, which needs no ranking.
-        if key > next(reversed(self.kept)):
-            for other in self.kept:
-                if other.options == key.options and other.numbers == key.numbers and other < key:
-                    return False
-        return key in _most_varied([*self.kept, key], self.limit)
+        return len(self.kept) < self.limit or key in _most_varied([*self.kept, key], self.limit)
 
     def keep(self, key: Key, test: Test, content: Content) -> None:
         if key not in self.kept or test < self.kept[key][0]:

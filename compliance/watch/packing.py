@@ -19,10 +19,11 @@ import torch
 from compliance.calls import kinds, layouts
 from compliance.calls.snapshot import Snapshot
 from compliance.engine.wording import first_line
-from compliance.private import OPERATOR_TYPES, set_math_bits
+from compliance.private import OPERATOR_TYPES
 from compliance.watch import private
 from compliance.watch.journal import Journal, Page
 from compliance.watch.scope import Scope
+from subclasses.private import set_math_bits
 
 
 class Call(NamedTuple):
@@ -59,10 +60,9 @@ def pack(journal: Journal[Call], scope: Scope) -> Journal[Parcel]:
     needs = tuple(path), tuple(modules), tuple(torch.ops.loaded_libraries)
     packed: Journal[Any] = replace(journal, pages={}, unimported=scope.unimported)
     packed.functions = scope.public_functions()
+    by_value = cloudpickle.list_registry_pickle_by_value()
     with contextlib.ExitStack() as stack:
-        for name in (
-            scope.test_modules & sys.modules.keys()
-        ) - cloudpickle.list_registry_pickle_by_value():
+        for name in scope.test_modules.intersection(sys.modules) - by_value:
             cloudpickle.register_pickle_by_value(sys.modules[name])
             stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         for heading, page in journal.pages.items():

@@ -4,8 +4,6 @@ No patch replaces an object that a caller may hold, so `from x import f`, `apply
 tables of functions are watched too, whenever they were made.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect
@@ -40,9 +38,8 @@ class Patches(contextlib.ExitStack):
         self._patch_subclasses(Function, self._patch_autograd_function)
         name_of = functools.cache(private.uncompiled(scope.name_of_operator))
         for kind in OPERATOR_TYPES:
-            self._set(
-                kind, "__call__", self._method_watcher(kind.__call__, name_of, is_module=False)
-            )
+            watched = self._method_watcher(kind.__call__, name_of, is_module=False)
+            self._set(kind, "__call__", watched)
         for function, name in scope.functions.items():
             self._patch_function(function, name)
 
@@ -120,15 +117,11 @@ class Patches(contextlib.ExitStack):
             """None if another Function borrows this `forward`."""
             applied = function_class_of(args[is_bound]) if takes_ctx and args[is_bound:] else kind
             forward = getattr(applied, "forward", None)
-            return (
-                kind
-                if applied is kind or getattr(forward, "__func__", forward) is watched
-                else None
-            )
+            is_own = applied is kind or getattr(forward, "__func__", forward) is watched
+            return kind if is_own else None
 
-        watched = functools.wraps(original)(
-            self._watcher(name, original, is_bound + takes_ctx, callee_of)
-        )
+        watcher = self._watcher(name, original, is_bound + takes_ctx, callee_of)
+        watched = functools.wraps(original)(watcher)
         self._set(kind, "forward", classmethod(watched) if is_bound else staticmethod(watched))
 
     def _patch_function(self, function: FunctionType, name: str) -> None:
@@ -143,9 +136,8 @@ class Patches(contextlib.ExitStack):
         self.callback(setattr, function, "__code__", code)
         self.callback(setattr, function, "__kwdefaults__", keyword_defaults)
         function.__code__ = _forwarder(code)
-        function.__kwdefaults__ = {
-            _WATCHER: self._watcher(name, twin, 0, private.uncompiled(lambda _: function))
-        }
+        watcher = self._watcher(name, twin, 0, private.uncompiled(lambda _: function))
+        function.__kwdefaults__ = {_WATCHER: watcher}
 
     def _watcher(self, name: str, original: Any, skipped: int, callee_of: Any) -> Any:
         """torch 2.6 can trace this only because it closes over plain functions and constants."""

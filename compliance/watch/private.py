@@ -1,7 +1,5 @@
 """Every private torch API that watch mode uses beyond the checks'. Each is looked up on import."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -22,11 +20,8 @@ MODULE_HOOKS = {"_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "
 _TORCHS_OWN = slice(1, len(MODULE_INTERNALS))  # `Module.__init__` sets `training` first
 
 has_function_mode: Callable[[], bool] = _C._is_torch_function_mode_enabled
-_is_tracing, _compiler, _set_compiler = (
-    _C._is_tracing,
-    _frames.get_eval_frame_callback,
-    _frames.set_eval_frame,
-)
+_is_tracing = _C._is_tracing
+_compiler, _set_compiler = _frames.get_eval_frame_callback, _frames.set_eval_frame
 _CustomOp, _custom_ops = _torch._library.custom_ops.CustomOpDef, _torch._library.custom_ops.OPDEFS
 
 
@@ -34,9 +29,7 @@ def own_values(module: torch.nn.Module) -> list[Any]:
     """`training`, and the attributes that are neither torch's nor in one of its registries."""
     state = module.__dict__
     if next(iter(state)) != "training":  # something was set before `Module.__init__`
-        return [
-            v for name, v in state.items() if name == "training" or name not in MODULE_INTERNALS
-        ]
+        return [v for key, v in state.items() if key == "training" or key not in MODULE_INTERNALS]
     values = [*state.values()]
     del values[_TORCHS_OWN]
     return values

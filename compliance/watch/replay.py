@@ -1,7 +1,5 @@
 """Recorded calls as descriptors."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect

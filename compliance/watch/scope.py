@@ -1,7 +1,5 @@
 """Which ops are watched, and what they are called."""
 
-from __future__ import annotations
-
 import fnmatch
 import functools
 import importlib
@@ -41,13 +39,11 @@ def split_specs(typed: Iterable[str]) -> list[str]:
 
 
 class Scope:
-    """`test_modules` are never part of a package, though they may lie inside it."""
+    """The modules of the `tests` are never part of a package, though they may lie inside it."""
 
-    def __init__(
-        self, specs: Sequence[str], ignored: Sequence[str], test_modules: Iterable[str]
-    ) -> None:
+    def __init__(self, specs: Sequence[str], ignored: Sequence[str], tests: Iterable[str]) -> None:
         self.functions: dict[FunctionType, str] = {}
-        self.test_modules = set(test_modules)
+        self.test_modules = set(tests)
         self.unimported: set[str] = set()  # what a glob could not look into, and why
         self._ignored = ignored
         self._packages: list[str] = []
@@ -56,16 +52,12 @@ class Scope:
         for spec in sorted(specs, key=is_glob):  # a function keeps the name that the user gave it
             with located(f"cannot watch {spec}"):
                 self._add(spec)
-        self._parts = {
-            spec: Scope([spec], ignored, self.test_modules) if specs[1:] else self for spec in specs
-        }
+        self._parts = {s: Scope([s], ignored, tests) if specs[1:] else self for s in specs}
 
     def specs_of(self, callee: Any) -> set[str]:
         """Those that ask for it, and a package that defines it."""
         home = callee.__module__ if inspect.isfunction(callee) else None
-        return {
-            s for s, part in self._parts.items() if part.name_of(callee) or part.holds_module(home)
-        }
+        return {s for s, it in self._parts.items() if it.name_of(callee) or it.holds_module(home)}
 
     def public_functions(self) -> dict[str, list[str]]:
         """By spec: those that a glob matches, and those of a package that nothing asks for."""
@@ -74,15 +66,11 @@ class Scope:
             if is_glob(spec):
                 found[spec] = sorted(self.functions[function] for function in part.functions)
             elif part._packages:
-                modules = (
-                    module
-                    for name, module in [*sys.modules.items()]
-                    if part.holds_module(name) and "._" not in name[len(spec) :]
-                )
+                held = filter(part.holds_module, [*sys.modules])
+                modules = (sys.modules[name] for name in held if "._" not in name[len(spec) :])
                 named = public_functions(modules, "*").items()
-                found[spec] = sorted(
-                    n for f, n in named if f not in self.functions and self._unless_ignored(n)
-                )
+                others = (name for function, name in named if function not in self.functions)
+                found[spec] = sorted(filter(self._unless_ignored, others))
         return found
 
     def holds_module(self, name: str | None) -> bool:

@@ -1,7 +1,5 @@
 """Annotations and the step summary of GitHub Actions."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import sys

@@ -1,7 +1,5 @@
 """One self-contained page. The script in page/ draws it from JSON, with no markup from users."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import html

@@ -1,7 +1,5 @@
 """The JSON report, and the way back from it. docs/report.schema.json describes the format."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import json

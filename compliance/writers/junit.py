@@ -1,7 +1,5 @@
 """JUnit XML in pytest's dialect: one test case for each result."""
 
-from __future__ import annotations
-
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -31,13 +29,9 @@ def render(report: Run) -> str:
         # Without it, a CI server would show an interrupted run as green.
         run = SubElement(suite, "testcase", classname="compliance", name="run")
         SubElement(run, "error", type="incomplete", message=caveat)
-    for count, path in (
-        ("tests", "testcase"),
-        ("failures", "testcase/failure"),
-        ("errors", "testcase/error"),
-        ("skipped", "testcase/skipped"),
-    ):
-        suite.set(count, str(len(suite.findall(path))))
+    counted = {"tests": "", "failures": "/failure", "errors": "/error", "skipped": "/skipped"}
+    for count, path in counted.items():
+        suite.set(count, str(len(suite.findall(f"testcase{path}"))))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 

@@ -1,7 +1,5 @@
 """The Markdown report. Equal results give equal bytes, in whatever order they finished."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The table of report formats, and where reports go."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import re
@@ -22,9 +20,7 @@ FORMATS = {
     "markdown": "Write the counts, findings and skips as Markdown.",
     "html": "Write one self-contained HTML page.",
 }
-_SOURCES = re.compile(
-    r"\.(py[iwx]?|ipynb|c|cc|cpp|cu|cuh|h|hpp|sh|toml|cfg|ini|ya?ml)", re.IGNORECASE
-)
+_SOURCES = re.compile(r"(?i)\.(py[iwx]?|ipynb|c|cc|cpp|cuh?|h|hpp|sh|toml|cfg|ini|ya?ml)")
 
 
 def requested(flags: Mapping[str, Any], here: Path, inputs: Sequence[Path] = ()) -> dict[str, Path]:
@@ -53,9 +49,8 @@ def ensure_writable(paths: Mapping[str, Path]) -> None:
             raise UsageError(_cannot_write(name, path, error)) from None
         first = taken.setdefault(os.path.realpath(path), name)
         if first != name and not files.is_stream(path):
-            raise UsageError(
-                f"the {first} and {name} reports would both be written to {shown(path)}"
-            )
+            both = f"the {first} and {name} reports would both be written"
+            raise UsageError(f"{both} to {shown(path)}")
 
 
 def write(report: Run, paths: Mapping[str, Path]) -> list[str]:

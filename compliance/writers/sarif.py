@@ -1,13 +1,10 @@
 """SARIF 2.1.0 for code scanning. Expected findings are left out: GitHub ignores suppressions."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
 import re
 from collections import Counter
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,7 +16,6 @@ from compliance.project import paths
 from compliance.rules import RULES
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
-_TOOL = "composite-compliance"
 _DESCRIPTION_LENGTH = 1024  # GitHub's limit
 # GitHub refuses the whole file if one result has no location.
 _NO_FILE = "no-source-file"
@@ -35,31 +31,24 @@ def render(report: Run) -> str:
     for result, finding in found:
         identity = _identity(result, finding)
         seen[identity] += 1
-        results.append(
-            {
-                "ruleId": visible(finding.rule),
-                "ruleIndex": names.index(finding.rule),
-                "level": finding.severity,
-                "message": _message(_explanation(result, finding)),
-                "locations": [_location(finding)],
-                "partialFingerprints": dict.fromkeys(_FINGERPRINTS, f"{identity}:{seen[identity]}"),
-            }
-        )
+        entry = {
+            "ruleId": visible(finding.rule),
+            "ruleIndex": names.index(finding.rule),
+            "level": finding.severity,
+            "message": _message(_explanation(result, finding)),
+            "locations": [_location(finding)],
+            "partialFingerprints": dict.fromkeys(_FINGERPRINTS, f"{identity}:{seen[identity]}"),
+        }
+        results.append(entry)
+    driver = {"name": paths.DISTRIBUTION, "rules": [_rule(examples[name]) for name in names]}
     run = {
-        "tool": {"driver": {**_driver(), "rules": [_rule(examples[name]) for name in names]}},
+        "tool": {"driver": driver | ({"version": v} if (v := paths.installed_version()) else {})},
         "invocations": [_invocation(report)],
         "columnKind": "unicodeCodePoints",
         "results": results,
         "properties": {"torch": report.torch, "seed": report.seed},
     }
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
-
-
-def _driver() -> dict[str, str]:
-    try:
-        return {"name": _TOOL, "version": metadata.version(_TOOL)}
-    except metadata.PackageNotFoundError:  # run from a checkout that is not installed
-        return {"name": _TOOL}
 
 
 def _rule(finding: Finding) -> dict[str, Any]:
@@ -84,12 +73,8 @@ def _invocation(report: Run) -> dict[str, Any]:
     if caveat := wording.caveat(report):
         problems.append(caveat)
     unchecked = any(result.status in ("error", "crashed") for result in report.results)
-    return {
-        "executionSuccessful": not (caveat or unchecked),
-        "toolExecutionNotifications": [
-            {"level": "error", "message": _message(problem)} for problem in problems
-        ],
-    }
+    notes = [{"level": "error", "message": _message(problem)} for problem in problems]
+    return {"executionSuccessful": not (caveat or unchecked), "toolExecutionNotifications": notes}
 
 
 def _explanation(result: Result, finding: Finding) -> str:
@@ -107,9 +92,8 @@ def _location(finding: Finding) -> dict[str, Any]:
     region = dict.fromkeys(("startLine", "endLine"), finding.line or 1)
     if finding.line and finding.columns:
         region.update(startColumn=finding.columns[0] + 1, endColumn=finding.columns[1] + 1)
-    location: dict[str, Any] = {
-        "physicalLocation": {"artifactLocation": {"uri": _uri(finding.file)}, "region": region}
-    }
+    physical = {"artifactLocation": {"uri": _uri(finding.file)}, "region": region}
+    location: dict[str, Any] = {"physicalLocation": physical}
     if finding.function:
         name = visible(finding.function)
         location["logicalLocations"] = [{"fullyQualifiedName": name, "kind": "function"}]

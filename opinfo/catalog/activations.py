@@ -1,8 +1,6 @@
 """The activations that take one tensor."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -20,7 +18,8 @@ aten = torch.ops.aten
 def _activation(name: str, *options: dict[str, Any], **fields: Any) -> OpInfo:
     fields.setdefault("sample_inputs", elementwise(*options))
     fields.setdefault("strategy", searching())
-    return OpInfo(name, getattr(F, name), dtypes=FLOATS, ref=getattr(references, name), **fields)
+    ref = references.in_double(getattr(references, name))
+    return OpInfo(name, getattr(F, name), dtypes=FLOATS, ref=ref, **fields)
 
 
 def _refuses_backward_in_place(make: Make, **negative: float) -> Iterator[ErrorInput]:
@@ -59,10 +58,6 @@ def _softshrink_errors(make: Make) -> Iterator[ErrorInput]:
     yield ErrorInput(SampleInput(make(3), lambd=-0.5), match="lambda must be")
 
 
-def _with_inplace_flag(function: Callable[..., Any]) -> Callable[..., Any]:
-    return partial(function, inplace=True)
-
-
 OPS = [
     _activation(
         "threshold",
@@ -81,7 +76,7 @@ OPS = [
     ),
     _activation(
         "relu6",
-        inplace_variant=_with_inplace_flag(F.relu6),
+        inplace_variant=partial(F.relu6, inplace=True),
         subgradients=slopes({0: 0, 3: 1, 6: 0}),
     ),
     _activation(
@@ -131,8 +126,8 @@ OPS = [
     # gelu's out= form mishandles a strided `out`, but only on CPUs and dtypes that use oneDNN, so
     # it can be neither declared nor listed as an expected failure.
     _activation("gelu", {"approximate": "tanh"}),
-    _activation("silu", inplace_variant=_with_inplace_flag(F.silu), out_variant=aten.silu.out),
-    _activation("mish", inplace_variant=_with_inplace_flag(F.mish), out_variant=aten.mish.out),
+    _activation("silu", inplace_variant=partial(F.silu, inplace=True), out_variant=aten.silu.out),
+    _activation("mish", inplace_variant=partial(F.mish, inplace=True), out_variant=aten.mish.out),
     _activation(
         "softplus",
         {"beta": 2.0, "threshold": 1.0},
@@ -142,11 +137,11 @@ OPS = [
     _activation("logsigmoid", out_variant=F.logsigmoid),
     _activation(
         "hardsigmoid",
-        inplace_variant=_with_inplace_flag(F.hardsigmoid),
+        inplace_variant=partial(F.hardsigmoid, inplace=True),
         out_variant=aten.hardsigmoid.out,
         subgradients=slopes({-3: 0, 0: 1 / 6, 3: 0}),
     ),
-    _activation("hardswish", inplace_variant=_with_inplace_flag(F.hardswish)),
+    _activation("hardswish", inplace_variant=partial(F.hardswish, inplace=True)),
     _activation(
         "hardshrink",
         {"lambd": 3.0},

@@ -1,7 +1,5 @@
 """copysign, whose value and gradient both depend on the sign of zero."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A composite with a real fault, which the checker must go on finding."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import torch
@@ -10,6 +8,8 @@ from opinfo import ExpectedFailure, OpInfo, SampleInput
 from opinfo.catalog import references
 from opinfo.catalog.inputs import FLOATS, spread
 from opinfo.samples import Make
+
+_FAULT = "it ends in .mul_(grad), on a temporary that is made from `self` alone"
 
 
 def _samples(make: Make) -> Iterator[SampleInput]:
@@ -25,13 +25,7 @@ OPS = [
         torch.ops.aten.infinitely_differentiable_gelu_backward.default,
         _samples,
         dtypes=FLOATS,
-        ref=references.gelu_backward,
-        expected_failures=[
-            ExpectedFailure(
-                "forward",
-                "mixed-inplace",
-                "it ends in .mul_(grad), on a temporary that is made from `self` alone",
-            )
-        ],
+        ref=references.in_double(references.gelu_backward),
+        expected_failures=[ExpectedFailure("forward", "mixed-inplace", _FAULT)],
     )
 ]

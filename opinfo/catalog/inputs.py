@@ -1,7 +1,5 @@
 """Samples and strategies that the catalog's ops share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The two binary cross entropy losses."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 
@@ -12,6 +10,8 @@ from opinfo import ErrorInput, ExpectedFailure, OpInfo, SampleInput
 from opinfo.catalog import references
 from opinfo.catalog.inputs import FLOATS
 from opinfo.samples import Make
+
+_FAULT = "binary_cross_entropy_double_backward multiplies by the cotangent in place"
 
 
 # These two leave out `size_average` and `reduce`, the deprecated spellings of `reduction`.
@@ -73,7 +73,7 @@ OPS = [
         binary_cross_entropy_with_logits,
         _logit_samples,
         dtypes=FLOATS,
-        ref=references.binary_cross_entropy_with_logits,
+        ref=references.in_double(references.binary_cross_entropy_with_logits),
         error_inputs=_errors,
     ),
     OpInfo(
@@ -81,14 +81,8 @@ OPS = [
         binary_cross_entropy,
         _samples,
         dtypes=FLOATS,
-        ref=references.binary_cross_entropy,
-        expected_failures=[
-            ExpectedFailure(
-                "double_backward",
-                "mixed-inplace",
-                "binary_cross_entropy_double_backward multiplies by the cotangent in place",
-            )
-        ],
+        ref=references.in_double(references.binary_cross_entropy),
+        expected_failures=[ExpectedFailure("double_backward", "mixed-inplace", _FAULT)],
         error_inputs=_errors,
     ),
 ]

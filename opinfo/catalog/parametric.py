@@ -1,7 +1,5 @@
 """The activations that take a second tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import torch
@@ -55,7 +53,7 @@ OPS = [
         _prelu_samples,
         dtypes=FLOATS,
         method_variant=torch.Tensor.prelu,
-        ref=references.prelu,
+        ref=references.in_double(references.prelu),
         error_inputs=_prelu_errors,
     ),
     OpInfo(
@@ -64,7 +62,7 @@ OPS = [
         _noise_samples,
         dtypes=FLOATS,
         mutates="noise",
-        ref=references.rrelu_with_noise,
+        ref=references.in_double(references.rrelu_with_noise),
         error_inputs=_noise_errors,
     ),
 ]

@@ -1,8 +1,5 @@
 """The catalog's ops in NumPy, from their definitions. Half types are computed in double."""
 
-from __future__ import annotations
-
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Reference = Callable[..., Any]
 
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
@@ -22,23 +18,19 @@ _EITHER_ZERO = math.ulp(0)
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
 
-def _in_double(reference: Reference) -> Reference:
+def in_double(ref: Callable[..., Any]) -> Callable[..., Any]:
     def widen(value: Any) -> Any:
         return value.astype(np.float64) if isinstance(value, np.ndarray) else value
 
-    @functools.wraps(reference)
-    def widened(*args: Any, **kwargs: Any) -> Any:
-        return reference(*map(widen, args), **{name: widen(v) for name, v in kwargs.items()})
-
-    return widened
+    return lambda *args, **named: ref(*map(widen, args), **{k: widen(named[k]) for k in named})
 
 
-def _log_sigmoid(x: Array) -> Any:
+def logsigmoid(x: Array) -> Any:
     return -np.logaddexp(0, -x)
 
 
 def _sigmoid(x: Array) -> Any:
-    return np.exp(_log_sigmoid(x))
+    return np.exp(logsigmoid(x))
 
 
 def _normal_cdf(x: Array) -> Any:
@@ -51,17 +43,15 @@ def _reduce(losses: Array, reduction: str) -> Any:
     return losses.sum() / (losses.size if reduction == "mean" else 1)
 
 
-@_in_double
 def binary_cross_entropy(x: Array, target: Array, weight: Any = 1, reduction: str = "mean") -> Any:
     log_yes, log_no = np.maximum(np.log(x), _LOWEST_LOG), np.maximum(np.log1p(-x), _LOWEST_LOG)
     return _reduce(-weight * (target * log_yes + (1 - target) * log_no), reduction)
 
 
-@_in_double
 def binary_cross_entropy_with_logits(
     x: Array, target: Array, weight: Any = 1, reduction: str = "mean", pos_weight: Any = 1
 ) -> Any:
-    likelihood = pos_weight * target * _log_sigmoid(x) + (1 - target) * _log_sigmoid(-x)
+    likelihood = pos_weight * target * logsigmoid(x) + (1 - target) * logsigmoid(-x)
     return _reduce(-weight * likelihood, reduction)
 
 
@@ -70,17 +60,14 @@ def copysign(a: Array, b: Any) -> Any:
     return np.copysign(np.asarray(a, np.float64), np.asarray(b, np.float64))
 
 
-@_in_double
 def threshold(x: Array, threshold: float, value: float) -> Any:
     return np.where(x <= threshold, value, x)
 
 
-@_in_double
 def relu(x: Array) -> Any:
     return np.where(x < 0, 0, x)
 
 
-@_in_double
 def hardtanh(x: Array, min_val: float = -1, max_val: float = 1) -> Any:
     return np.where(x < min_val, min_val, np.where(x > max_val, max_val, x))
 
@@ -89,7 +76,6 @@ def relu6(x: Array) -> Any:
     return hardtanh(x, 0, 6)
 
 
-@_in_double
 def leaky_relu(x: Array, negative_slope: Any = 0.01) -> Any:
     return np.where(x > 0, x, x * negative_slope)
 
@@ -109,7 +95,6 @@ def prelu(x: Array, weight: Array) -> Any:
     return leaky_relu(x, weight.reshape(by_channel))
 
 
-@_in_double
 def elu(x: Array, alpha: float = 1) -> Any:
     return np.select([x > 0, x == 0], [x, _EITHER_ZERO], alpha * np.expm1(x))
 
@@ -118,56 +103,43 @@ def selu(x: Array) -> Any:
     return _SELU_SCALE * elu(x, _SELU_ALPHA)
 
 
-@_in_double
 def celu(x: Array, alpha: float = 1) -> Any:
     return np.select([x > 0, x == 0], [x, _EITHER_ZERO], alpha * np.expm1(x / alpha))
 
 
-@_in_double
 def gelu(x: Array, approximate: str = "none") -> Any:
     if approximate == "tanh":
         return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
     return np.where(x == 0, _EITHER_ZERO, x * _normal_cdf(x))
 
 
-@_in_double
 def gelu_backward(grad: Array, x: Array) -> Any:
     return grad * (_normal_cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi))
 
 
-@_in_double
 def silu(x: Array) -> Any:
     return x * _sigmoid(x)
 
 
-@_in_double
 def mish(x: Array) -> Any:
     return x * np.tanh(np.logaddexp(0, x))
 
 
-@_in_double
 def softplus(x: Array, beta: float = 1, threshold: float = 20) -> Any:
     return np.where(x * beta > threshold, x, np.logaddexp(0, x * beta) / beta)
 
 
-logsigmoid = _in_double(_log_sigmoid)
-
-
-@_in_double
 def hardsigmoid(x: Array) -> Any:
     return np.clip(x + 3, 0, 6) / 6
 
 
-@_in_double
 def hardswish(x: Array) -> Any:
     return x * hardsigmoid(x)
 
 
-@_in_double
 def hardshrink(x: Array, lambd: float = 0.5) -> Any:
     return np.where(np.abs(x) <= lambd, 0, x)
 
 
-@_in_double
 def softshrink(x: Array, lambd: float = 0.5) -> Any:
     return np.where(np.abs(x) <= lambd, _EITHER_ZERO, x - np.copysign(lambd, x))

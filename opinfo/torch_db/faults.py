@@ -3,18 +3,18 @@
 tests/torch_db/test_faults.py confirms each with vmap or FakeTensorMode, where either applies.
 """
 
-from __future__ import annotations
-
 from opinfo.expected import ExpectedFailure
 
-_STATISTICS = ExpectedFailure(
-    "forward",
-    "mixed-inplace",
-    "in training it writes statistics of the input into running_mean and running_var",
+
+def _write(check: str, reason: str, torch: str | None = None) -> ExpectedFailure:
+    return ExpectedFailure(check, "mixed-inplace", reason, torch=torch)
+
+
+_STATISTICS = _write(
+    "forward", "in training it writes statistics of the input into running_mean and running_var"
 )
-_RENORM = ExpectedFailure(
-    "forward", "mixed-inplace", "with max_norm it rescales the indexed rows of weight in place"
-)
+_RENORM = _write("forward", "with max_norm it rescales the indexed rows of weight in place")
+_THROUGH_THE_MEAN = "the gradient through the mean is added in place to the one through the output"
 _RESIZE = ExpectedFailure("forward", "resize", "resizing is what the op is for")
 
 
@@ -49,28 +49,18 @@ FAULTS: dict[str, list[ExpectedFailure]] = {
     "_native_batch_norm_legit": [_STATISTICS],
     "nn.functional.batch_norm": [_STATISTICS],
     "nn.functional.instance_norm": [_STATISTICS],
-    "native_group_norm": [
-        ExpectedFailure(
-            "backward",
-            "mixed-inplace",
-            "the gradient through the mean is added in place to the one through the output",
-            torch="<2.14",
-        )
-    ],
+    "native_group_norm": [_write("backward", _THROUGH_THE_MEAN, torch="<2.14")],
     "nn.functional.embedding": [_RENORM],
     "nn.functional.embedding_bag": [_RENORM],
     "nn.functional.gaussian_nll_loss": [
         ExpectedFailure("forward", "item", "it validates `var` with `if torch.any(var < 0)`"),
-        ExpectedFailure(
-            "forward_ad",
-            "mixed-inplace",
-            "`var.clamp_` writes a tangent that depends on `var` into the old tangent",
+        _write(
+            "forward_ad", "`var.clamp_` writes a tangent that depends on `var` into the old tangent"
         ),
     ],
     "nn.functional.poisson_nll_loss": [
-        ExpectedFailure(
+        _write(
             "forward_ad",
-            "mixed-inplace",
             "with full=True, `loss += stirling` writes a tangent that depends on `target` into "
             "one that does not",
         )

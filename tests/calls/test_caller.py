@@ -108,7 +108,9 @@ CHANGES = {
 
 
 @pytest.mark.parametrize(("change", "read"), CHANGES.values(), ids=CHANGES)
-def test_a_setting_reaches_neither_the_next_op_nor_the_caller(change, read):
+def test_a_setting_reaches_neither_the_next_op_nor_the_caller(change, read, monkeypatch):
+    # Other tests import torch's test utilities, which freeze these flags.
+    monkeypatch.setitem(torch.backends.ContextProp.__set__.__globals__, "flags_frozen", bool)
     before, seen = read(), set()
     ops = {"leaky": lambda x: change() or x * 2, "next": lambda x: seen.add(read()) or x * 2}
     report = compliance.run(

@@ -46,21 +46,6 @@ def backward_on_another_thread(monkeypatch):
     monkeypatch.setattr(reverse_mode, "pull_back", handed_over)
 
 
-def doubling(fault, threads):
-    class Double(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            return x * 2
-
-        @staticmethod
-        def backward(ctx, g):
-            threads.add(threading.get_ident())
-            fault(g)
-            return g * 2
-
-    return Double.apply
-
-
 @pytest.mark.parametrize(
     ("fault", "rule"),
     [
@@ -72,10 +57,11 @@ def doubling(fault, threads):
         (lambda g: torch.ones(3).mul(g), None),
     ],
 )
-def test_faults_there_are_found_at_their_line(fault, rule):
+def test_faults_there_are_found_at_their_line(fault, rule, doubling):
     threads = set()
     x = torch.rand(3, requires_grad=True)
-    report = compliance.check(doubling(fault, threads), (x,), checks=["backward"])
+    op = doubling(lambda g: (threads.add(threading.get_ident()), fault(g)))
+    report = compliance.check(op, (x,), checks=["backward"])
     assert threads
     assert threading.get_ident() not in threads
     expected = [(rule, fault.__code__.co_firstlineno)] if rule else []
