@@ -7,7 +7,9 @@ READY := $(VENV)/.ready
 # The two ends of what is supported. The default environment lies between them.
 OLDEST_PYTHON ?= python3.10
 NEWEST_PYTHON ?= python3.13
-OLDEST := VENV=.matrix/oldest PYTHON=$(OLDEST_PYTHON) TORCH=torch==2.6.0
+# The oldest has every dependency at the lowest version that pyproject.toml allows.
+LOWEST := $(shell sed -n '/^dependencies/,/^]/s/^ *"\([a-z]*\)>=\([0-9.]*\)".*/\1==\2/p' pyproject.toml)
+OLDEST := VENV=.matrix/oldest PYTHON=$(OLDEST_PYTHON) TORCH='$(LOWEST) pytest==8.0'
 NEWEST := VENV=.matrix/newest PYTHON=$(NEWEST_PYTHON) TORCH=torch
 
 REPORT = reports/torch-$(shell $(BIN)/python -c 'import torch; print(torch.__version__.split("+")[0])').md
@@ -18,7 +20,7 @@ setup: $(READY)
 
 $(READY): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet '$(TORCH)' --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet $(TORCH) --editable '.[dev]'
 	touch $@
 
 check: $(READY)

@@ -45,8 +45,6 @@ class Wrapper(torch.Tensor):
         cls, operator: Operator, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         info = known_operators.get(id(operator)) or info_of(operator)
-        if info.compares_sizes:  # forward AD asks twice for every tangent
-            return info.kernel(unwrap(args[0]), unwrap(args[1]))
         if info.is_view and (log := args[0].recorder.log) is not None and not kwargs:
             # Nearly half of all calls. They read no values, so they need none of the care below.
             base, *sizes = args
@@ -54,6 +52,8 @@ class Wrapper(torch.Tensor):
             return wrap(info.kernel(base.plain, *sizes), base.origins, base.recorder)
         if info.is_elementwise and not kwargs and (result := _elementwise(info, args)) is not None:
             return result
+        if info.compares_sizes:  # forward AD asks twice for every tangent
+            return info.kernel(unwrap(args[0]), unwrap(args[1]))
         operands: list[Any] = []
         plain_args = _unwrap_all(args, operands)
         kwargs = kwargs or {}

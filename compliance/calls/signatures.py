@@ -11,6 +11,7 @@ from compliance import private
 from subclasses.location import Site
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_SHELLS = ("torch.nn.functional", "torch.functional", "torch.masked._ops", "torch._ops.aten")
 
 
 def body_of(function: Any, method: str = "forward") -> Any:
@@ -59,7 +60,9 @@ def definition_of(function: Any) -> Site | None:
 
 
 def is_torch_builtin(function: Any) -> bool:
-    return inspect.isbuiltin(function) and str(function.__module__).partition(".")[0] == "torch"
+    """Whether it is C++ of torch's, or one of the Python shells around that."""
+    home = str(getattr(function, "__module__", None))
+    return home in _SHELLS or (inspect.isbuiltin(function) and home.partition(".")[0] == "torch")
 
 
 def name_of(function: Any) -> str:

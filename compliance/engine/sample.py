@@ -43,8 +43,6 @@ class Sample:
         form = subject.op.differentiable_form(given) if function is None else function
         # What the derivative checks call, where that is not the op itself.
         self.differentiable_form: Any = None if form is self.function else form
-        # torch's C++ draws from neither Python's generator nor NumPy's, which are slow to reset.
-        self.is_torch_builtin = signatures.is_torch_builtin(self.function)
         self._declared = signatures.declared_writes(function) if function else subject.writes
         self._mutates = (*mutates, *subject.op.mutates_in(given))
 
@@ -66,6 +64,9 @@ class Sample:
         self._has_repeats = any(walk.nodes[index].holders[1:] for index in walk.copied)
         self.has_rnn = any(isinstance(node.value, torch.nn.RNNBase) for node in walk.nodes)
         self.shared_arguments = [value for value in walk.shared() if value is not self.function]
+        # torch draws from neither Python's generator nor NumPy's, which are slow to reset.
+        takes_code = any(callable(node.value) for node in walk.nodes if node.root < len(values) - 1)
+        self.is_torch_builtin = signatures.is_torch_builtin(self.function) and not takes_code
         self.out_of_reach = list(self._out_of_reach(walk))
 
     def redirected(self, function: Callable[..., Any], mutates: Iterable[int | str] = ()) -> Sample:

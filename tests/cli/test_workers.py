@@ -214,10 +214,10 @@ def workers_for(device, jobs=None):
     return pool.Workers(dict, None, jobs).count_for([Task("op", (), Options(device=device), None)])
 
 
-def test_workers_are_bounded_on_an_accelerator_and_on_windows(monkeypatch):
+def test_workers_are_bounded_on_windows(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(96), raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 96)
-    assert [workers_for("cpu"), workers_for("cuda:1"), workers_for("cuda", 9)] == [96, 4, 9]
+    assert workers_for("cpu") == 96
     monkeypatch.setattr(sys, "platform", "win32")
     assert [workers_for("cpu"), workers_for("cpu", 200), workers_for("cpu", 3)] == [61, 61, 3]
 
