@@ -15,9 +15,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from compliance.checks.execute import run_checks
 from compliance.model import Result
 from compliance.options import Options
+from compliance.running.execute import run_checks
 from opinfo import SampleInput
 from opinfo.adapter import TorchOpInfo
 from opinfo.samples import Make

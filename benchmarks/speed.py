@@ -22,8 +22,8 @@ from typing import Any
 import rival
 import torch
 
-from compliance.checks.execute import run_checks
 from compliance.options import Options
+from compliance.running.execute import run_checks
 from opinfo.samples import Make
 from opinfo.torch_db import OPS
 

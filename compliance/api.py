@@ -26,6 +26,7 @@ def check(
     kwargs: Mapping[str, Any] | None = None,
     *,
     checks: Iterable[str] | None = None,
+    under: Iterable[str] | None = None,
     mutates: Iterable[str | int] | str | int = (),
     name: str | None = None,
     mixing: str = "guided",
@@ -35,6 +36,7 @@ def check(
 
     `mutates` names the arguments that `fn` is meant to write, by name or position. `name` is the
     op's name in the report and in expected-failures.toml; it defaults to the function's.
+    `under` names real systems to run it under too, such as "vmap", or is "all".
     """
     require_supported_torch()
     _require_call(fn, args, kwargs)
@@ -45,7 +47,8 @@ def check(
         raise UsageError(f"{op.name} has uninitialised parameters: call it once before the check")
     device, dtype = setting_of(*dict.fromkeys((t.device, t.dtype) for t in tensors))
     # One call is only a part of what an op does, so it cannot show that a fault is gone.
-    return _report([op], True, checks=checks, device=device, dtype=dtype, mixing=mixing, seed=seed)
+    chosen = {"checks": checks, "under": under, "mixing": mixing, "seed": seed}
+    return _report([op], True, device=device, dtype=dtype, **chosen)
 
 
 def assert_compliant(
@@ -54,6 +57,7 @@ def assert_compliant(
     kwargs: Mapping[str, Any] | None = None,
     *,
     checks: Iterable[str] | None = None,
+    under: Iterable[str] | None = None,
     mutates: Iterable[str | int] | str | int = (),
     name: str | None = None,
     mixing: str = "guided",
@@ -62,7 +66,7 @@ def assert_compliant(
     """As `check`, but raises `ComplianceError` with the diagnostics unless the gate passes."""
     __tracebackhide__ = True
     chosen = {"checks": checks, "mutates": mutates, "name": name, "mixing": mixing, "seed": seed}
-    report = check(fn, args, kwargs, **chosen)  # type: ignore[arg-type]
+    report = check(fn, args, kwargs, under=under, **chosen)  # type: ignore[arg-type]
     if not report.ok:
         raise ComplianceError(report)
 
@@ -71,6 +75,7 @@ def run(
     ops: Iterable[object] | OpInfo,
     *,
     checks: Iterable[str] | None = None,
+    under: Iterable[str] | None = None,
     device: str | torch.device = DEFAULT_DEVICE,
     dtype: str | torch.dtype = DEFAULT_DTYPE,
     seed: int = 0,
@@ -88,7 +93,7 @@ def run(
         raise UsageError(f"{expected_failures}: no such file")
     given = {"checks": checks, "device": device, "dtype": dtype, "seed": seed, "sample": sample}
     more = {"search": search, "mixing": mixing, "expected_failures": expected_failures}
-    return _report(descriptors(ops), False, **given, **more)
+    return _report(descriptors(ops), False, under=under, **given, **more)
 
 
 def _require_call(fn: object, args: object, kwargs: object) -> None:

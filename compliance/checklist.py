@@ -1,4 +1,4 @@
-"""The table of checks. It imports no torch; each check's module loads when it first runs."""
+"""The tables of checks and systems. It imports no torch; a module loads when it first runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,16 +37,30 @@ _TABLE = (
 
 CHECKS = {check.name: check for check in _TABLE}
 
+# The module `compliance.systems.<name>` holds the class, as `CHECK`.
+SYSTEMS = {
+    "vmap": "torch.func.vmap, with every tensor batched and then each alone",
+    "grad": "torch.func.vjp, jacrev and per-sample gradients",
+    "jvp": "torch.func.jvp and jacfwd",
+    "fake": "forward and backward under FakeTensorMode",
+    "meta": "forward and backward on the meta device",
+    "dtensor": "forward and backward on replicated DTensors",
+    "compile": 'forward and backward under torch.compile(fullgraph=True, backend="aot_eager")',
+}
+ORDER = (*CHECKS, *SYSTEMS)  # of an op's results
 
-def checks_for(op: object, selected: Sequence[str] | None) -> tuple[str, ...]:
+
+def checks_for(
+    op: object, selected: Sequence[str] | None, under: Sequence[str] = ()
+) -> tuple[str, ...]:
     """The selected checks, or else the default ones and those that the descriptor declares."""
-    if selected is not None:
-        return tuple(selected)
-    return tuple(
-        check.name
-        for check in CHECKS.values()
-        if check.by_default or any(getattr(op, f, None) is not None for f in check.declared_by)
-    )
+    if selected is None:
+        selected = [
+            check.name
+            for check in CHECKS.values()
+            if check.by_default or any(getattr(op, f, None) is not None for f in check.declared_by)
+        ]
+    return (*selected, *under)
 
 
 def execution_order(checks: Sequence[str]) -> tuple[str, ...]:

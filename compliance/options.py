@@ -1,9 +1,9 @@
 """The options that decide what the checks find. Every entry point builds one `Options`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from compliance.checklist import CHECKS
+from compliance.checklist import CHECKS, ORDER, SYSTEMS
 from compliance.errors import UsageError, unknown
 from compliance.model import Severity
 from compliance.rules import RULES
@@ -33,6 +33,7 @@ class Options:
     sample: int | None = None  # run only this sample, counted from 1
     search: int = 0  # examples to draw from each op's strategy
     mixing: str = "guided"
+    under: tuple[str, ...] = ()  # the systems
     severity: Mapping[str, Severity] = field(default_factory=dict)  # by rule
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)  # by dtype
 
@@ -58,21 +59,49 @@ def _split(values: Iterable[object], if_none: str) -> tuple[str, ...]:
 
 
 def check_name(typed: str) -> str:
-    """The check that a person means by `typed`."""
-    name = "_".join(str(typed).lower().replace("-", " ").split())
-    if name not in CHECKS:
-        raise UsageError(unknown("check", typed, CHECKS))
+    """The check or system that a person means by `typed`."""
+    if (name := _spelled(typed)) not in ORDER:
+        raise UsageError(unknown("check", typed, ORDER))
     return name
 
 
 def check_names(typed: str | Iterable[str]) -> tuple[str, ...]:
-    """The checks named by a list or by "a,b", in the table's order. "all" names every one."""
+    return _names(typed, "check", CHECKS, SYSTEMS, "{!r} is a system: name it with `under`")
+
+
+def system_names(typed: str | Iterable[str]) -> tuple[str, ...]:
+    if isinstance(typed, list | tuple) and not typed:
+        return ()
+    return _names(typed, "system", SYSTEMS, CHECKS, "{!r} is a check: name it with `checks`")
+
+
+def _names(
+    typed: object, kind: str, table: Collection[str], others: Collection[str], misplaced: str
+) -> tuple[str, ...]:
+    """Those named by a list, by "a,b", by "all" or by "none", in the table's order."""
     if not isinstance(typed, Iterable):
-        raise UsageError(f"checks must be a list of names, not {typed!r}")
-    given = _split([typed] if isinstance(typed, str) else typed, "no check is selected")
-    names = {check_name(word) for word in given if word.lower() != "all"}
-    everything = any(word.lower() == "all" for word in given)
-    return tuple(name for name in CHECKS if everything or name in names)
+        raise UsageError(f"{kind}s must be a list of names, not {typed!r}")
+    given = _split([typed] if isinstance(typed, str) else typed, f"no {kind} is selected")
+    names = {_spelled(word): word for word in given}
+    for name, word in names.items():
+        if name not in (*table, "all", "none"):
+            raise UsageError(
+                misplaced.format(name) if name in others else unknown(kind, word, table)
+            )
+    if "none" in names and len(names) > 1:
+        raise UsageError(f"'none' cannot be given together with other {kind}s")
+    return tuple(name for name in table if "all" in names or name in names)
+
+
+def flags_selecting(check: str, prefix: str) -> list[str]:
+    """What to type to run only this check or system."""
+    if check in SYSTEMS:
+        return [f"{prefix}checks", "none", f"{prefix}under", check]
+    return [f"{prefix}checks", check]
+
+
+def _spelled(typed: object) -> str:
+    return "_".join(str(typed).lower().replace("-", " ").split())
 
 
 def dtype_name(typed: object) -> str:

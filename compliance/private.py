@@ -40,6 +40,8 @@ _function_modes = _torch.overrides._get_current_function_mode_stack
 _push_function_mode, _pop_function_mode = _torch.overrides._push_mode, _torch.overrides._pop_mode
 _default_device = _torch._GLOBAL_DEVICE_CONTEXT
 
+is_batched = _C._functorch.is_batchedtensor
+FUNCTION_APPLY = getattr(_torch.autograd.Function.apply, "__code__", None)  # unless it is C++
 # The node that `once_differentiable` puts behind a gradient.
 REFUSING_NODE = "torch::autograd::Error"
 # Where a module keeps what users know as its attributes.
@@ -173,6 +175,14 @@ def schemas_of(function: Any) -> list[Any]:
     if isinstance(function, OPERATOR_TYPES[0]):
         return [function._schema]
     return list(function._schemas.values()) if isinstance(function, OPERATOR_TYPES[1]) else []
+
+
+def custom_op_name(function: Any) -> str | None:
+    """Such as "mylib::add", for a `torch.ops` operator that is not torch's own."""
+    if not isinstance(function, OPERATOR_TYPES):
+        return None
+    name = str(getattr(function, "overloadpacket", function)._qualified_op_name)
+    return None if name.startswith(("aten::", "prim", "profiler::", "_c10d")) else name
 
 
 def functions_behind(value: Any) -> list[Any]:

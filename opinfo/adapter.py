@@ -16,7 +16,7 @@ from opinfo.samples import Make, SampleInput
 
 # The flag that each derivative check needs, after `supports_autograd`.
 _NEEDED_FLAGS = {
-    **dict.fromkeys(("backward", "gradcheck"), "supports_autograd"),
+    **dict.fromkeys(("backward", "gradcheck", "grad", "jvp"), "supports_autograd"),
     "forward_ad": "supports_forward_ad",
     **dict.fromkeys(("double_backward", "gradgradcheck"), "supports_gradgrad"),
 }

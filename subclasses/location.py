@@ -24,7 +24,9 @@ _TORCH_PLUMBING = tuple(
     for path in (
         *("_ops.py", "overrides.py", "_jit_internal.py", "_library/", "utils/_contextlib.py"),
         *("autograd/__init__.py", "autograd/graph.py", "autograd/function.py", "fx/traceback.py"),
-        "nn/modules/module.py",
+        *("nn/modules/module.py", "_functorch/", "_subclasses/", "_dynamo/", "_compile.py"),
+        *("distributed/", "utils/_stats.py", "utils/_python_dispatch.py", "_meta_registrations.py"),
+        *("_prims", "_refs/", "_decomp/__init__.py", "_decomp/decompositions.py", "fx/"),
     )
 )
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
@@ -90,7 +92,7 @@ class Place:
 
     user: Site | None = None
     in_torch: Site | None = None
-    caller: Site | None = field(default=None, compare=False)  # the user's line above `user`
+    callers: tuple[Site, ...] = field(default=(), compare=False)  # the user's lines above `user`
 
     @property
     def site(self) -> Site | None:
@@ -117,6 +119,10 @@ def in_formatted_stack(stack: list[str]) -> Place:
     return _place_in(Site(match[1], int(match[2]), match[3]) for match in matches)
 
 
+def in_summary(stack: Iterable[traceback.FrameSummary]) -> Place:
+    return _place_in(reversed([Site(it.filename, it.lineno or 0, it.name) for it in stack]))
+
+
 def running_line() -> tuple[CodeType, int] | None:
     """A cheap identity for the line that called into this package."""
     for frame, line in traceback.walk_stack(sys._getframe(1)):
@@ -135,17 +141,16 @@ def _sites_from(frame: FrameType | None) -> Iterator[Site]:
 
 
 def _place_in(innermost_first: Iterable[Site]) -> Place:
-    user = in_torch = None
+    users: list[Site] = []
+    in_torch = None
     for site in innermost_first:
         if _is_boundary(site.file, site.name):
             break
         if site.owner is Owner.USER:
-            if user is not None:
-                return Place(user, in_torch, caller=site)
-            user = site
-        elif site.owner is Owner.TORCH and user is None:
+            users.append(site)
+        elif site.owner is Owner.TORCH and not users:
             in_torch = in_torch or site
-    return Place(user, in_torch)
+    return Place(users[0] if users else None, in_torch, tuple(users[1:]))
 
 
 def _is_boundary(file: str, function: str) -> bool:
@@ -154,7 +159,7 @@ def _is_boundary(file: str, function: str) -> bool:
 
 @functools.cache
 def _owner_of(file: str) -> Owner:
-    if file.startswith((*_CHECKER, *_TORCH_PLUMBING, "<frozen ")):
+    if file.startswith((*_CHECKER, *_TORCH_PLUMBING, "<frozen ", "<eval_with_key")):
         return Owner.PLUMBING
     if file.startswith(_TORCH):
         return Owner.TORCH

@@ -104,7 +104,7 @@ def _read_info(operator: Operator) -> OperatorInfo:
     is_builtin = operator.namespace == "aten"
     reads_item = schema.name == "aten::_local_scalar_dense"
     revealing = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-    depends_on_data = not reads_item and bool(tags & revealing)
+    depends_on_data = not reads_item and bool(tags & revealing or "::index_put" in schema.name)
     needs_a_look = bool(written) or is_composite or reads_item or depends_on_data
     is_pointwise = is_builtin and torch.Tag.pointwise in tags and len(schema.returns) == 1
     return OperatorInfo(

@@ -78,7 +78,7 @@ class Recorder:
         if self.log is None:
             return
         node, place = private.current_node(), location.here()
-        if _is_torchs_own_affair(place, node):
+        if _is_torchs_own_affair(place, node, rule, operator):
             return
         stack = private.node_creation_stack(node) if node else None
         origin = location.in_formatted_stack(stack) if stack else None
@@ -97,11 +97,14 @@ class Recorder:
         return storages.index(storage) if storage and storage in storages else None
 
 
-def _is_torchs_own_affair(place: Place, node: Any) -> bool:
+def _is_torchs_own_affair(place: Place, node: Any, rule: str, operator: str) -> bool:
     """Control flow reads its predicate, and a `backward()` of ours adds to what `.grad` held."""
     if place.in_torch is not None and "_higher_order_ops" in place.in_torch.file:
         return True
-    return place.user is None and node is not None and node.name().endswith("AccumulateGrad")
+    if place.user is not None or node is None:
+        return False
+    repeats_forward = rule == "data-dependent" and "index_put" in operator
+    return repeats_forward or node.name().endswith("AccumulateGrad")
 
 
 def is_raw_read(error: Exception) -> bool:

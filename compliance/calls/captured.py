@@ -6,121 +6,20 @@ the op many times, and each call of `lambda x: norm(x)` moves `norm`'s statistic
 
 import contextlib
 import functools
-import gc
-import itertools
 import operator
-import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
-from compliance import private
 from compliance.calls import kinds, layouts
 from compliance.calls.kinds import FUNCTION, MODULE, OBJECT, TENSOR
+from compliance.calls.reach import MOST_OBJECTS, Memoized, Reach, is_users, remembered_by
 from compliance.calls.walk import Node, Walk
 from subclasses.private import replace_contents
 
-MOST_OBJECTS = 200_000
-_CODE = (type, types.FunctionType)
-# Their code holds none of the caller's state.
-_LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "compliance", "opinfo", "subclasses"}
-
-
-class Reach(Walk):
-    """Also follows what cannot be copied: the names that code uses, classes, objects made in C."""
-
-    def __init__(self, values: Iterable[Any]) -> None:
-        self.bindings: dict[tuple[int, str], tuple[Any, torch.Tensor]] = {}  # globals and the like
-        self._opened = 0
-        super().__init__(values)
-
-    @classmethod
-    def finds_more(cls, value: Any, tensors: Iterable[torch.Tensor]) -> bool:
-        """Whether it holds any other tensor, apart from what its code can name."""
-        known = set(map(id, tensors))
-        reach = cls([value] * (gc.is_tracked(value) and not kinds.is_machinery(type(value))))
-        return any(
-            not any(isinstance(step.value, _CODE) for step, _ in reach.way_to(node))
-            for node in reach.nodes
-            if node.kind is TENSOR and id(node.value) not in known
-        )
-
-    def _open(self, node: Node) -> None:
-        index, value = self._opened, node.value
-        self._opened += 1
-        # A lazy module takes its shape from its first call, and must keep it.
-        if index >= MOST_OBJECTS or issubclass(type(value), torch.nn.modules.lazy.LazyModuleMixin):
-            node.kind = None
-            return
-        with contextlib.suppress(Exception):  # a proxy may raise at any question
-            super()._open(node)
-            for place, other in enumerate(self._beyond(node), start=len(node.parts)):
-                if type(other) not in kinds.ATOMS:
-                    self._link(index, place, other)
-
-    def _module_attributes(self, module: Any) -> dict[str, Any]:
-        return kinds.attributes(module)
-
-    def _follow(self, index: int, place: int) -> bool:
-        self._link(index, place, self.nodes[index].parts[place])
-        return True
-
-    def _beyond(self, node: Node) -> Iterator[Any]:
-        value = node.value
-        if node.kind is FUNCTION:
-            yield from self._named_in(value, vars(value))
-            if _is_users(value.__globals__.get("__name__")):
-                names = _names_in(value.__code__)
-                package = value.__globals__.get("__package__")
-                imported = (sys.modules.get(m) for n in names for m in (n, f"{package}.{n}"))
-                held = itertools.chain(*map(kinds.contents_of, value.__closure__ or ()))
-                yield from self._named_in(value.__globals__, names, [*imported, *held])
-        elif isinstance(value, type):
-            if _is_users(value.__module__):
-                yield from (*value.__bases__, *self._named_in(value, vars(value)))
-        elif node.kind is not None:
-            yield type(value)
-        elif isinstance(value, torch.nn.Module):
-            yield from (*value.parameters(), *value.buffers())
-        elif kinds.is_machinery(type(value)):
-            yield from private.functions_behind(value)
-        else:
-            yield from gc.get_referents(value)
-
-    def _named_in(self, home: Any, names: Iterable[str], more: Iterable[Any] = ()) -> Iterator[Any]:
-        """What these names mean there, and in each module that they or `more` lead to."""
-        homes = [home, *(item for item in more if isinstance(item, types.ModuleType))]
-        seen = set()
-        for home in homes:  # it grows on the way
-            is_library = isinstance(home, types.ModuleType) and not _is_users(home.__name__)
-            if is_library or id(home) in seen:
-                continue
-            seen.add(id(home))
-            namespace = home if isinstance(home, dict) else vars(home)
-            for name in filter(namespace.__contains__, list(names)):
-                yield (value := namespace[name])
-                if issubclass(type(value), types.ModuleType):
-                    homes.append(value)
-                elif issubclass(type(value), torch.Tensor):
-                    self.bindings[id(home), name] = home, value
-
-
-def _is_users(module: object) -> bool:
-    return str(module).partition(".")[0] not in _LIBRARIES
-
-
-@functools.lru_cache(maxsize=8192)
-def _names_in(code: types.CodeType) -> tuple[str, ...]:
-    """With those of its comprehensions and inner functions, and words that `getattr` may get."""
-    names = dict.fromkeys(code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            names.update(dict.fromkeys(_names_in(constant)))
-        elif isinstance(constant, str) and constant.isidentifier():
-            names[constant] = None
-    return tuple(names)
+_HOMES = (Memoized, types.FunctionType, type, type(torch.autograd.Function))  # of a cache
 
 
 class Captured:
@@ -133,6 +32,12 @@ class Captured:
         reach = Reach(values)
         self.is_complete = len(reach.nodes) <= MOST_OBJECTS
         self._restorers: list[Callable[[], object]] = []
+        self._holders = [node for node in reach.nodes[1:] if node.kind and node.kind.put]
+        self._bindings = [(home, name, it) for (_, name), (home, it) in reach.bindings.items()]
+        values = [node.value for node in reach.nodes]
+        own = [it for it in values if type(it) in _HOMES and is_users(it.__module__)]
+        self._memoized = [it for it in own if type(it) is Memoized]
+        self._homes = [(it, {*vars(it)}) for it in own if type(it) is not Memoized]
         in_state = {0} if whole else set()  # a module or an argument holds them as data
         for index, node in enumerate(reach.nodes[1:], start=1):
             holder, place = node.holders[0]
@@ -148,14 +53,62 @@ class Captured:
                 is_state = index in in_state or node.kind is TENSOR
                 if is_state or _tensors(node.parts):
                     self._restorers.append(functools.partial(_put_back, node, is_state))
-        for (_, name), (home, tensor) in reach.bindings.items():
-            assign = operator.setitem if isinstance(home, dict) else setattr
-            self._restorers.append(functools.partial(assign, home, name, tensor))
+        for binding in self._bindings:
+            if _tensors(binding[2:]):
+                self._restorers.append(functools.partial(_bind, *binding))
 
-    def restore(self) -> None:
-        for restorer in self._restorers:
+    def has_cached(self) -> bool:
+        """Whether a tensor has been left where there was none, or another."""
+        return bool(self._emptiers())
+
+    def restore(self, *, caches_too: bool = False) -> None:
+        """With `caches_too`, those tensors go, and an `lru_cache` that holds any is cleared."""
+        for restorer in [*(self._emptiers() if caches_too else ()), *self._restorers]:
             with contextlib.suppress(Exception):  # as for an expanded tensor, whose base serves
                 restorer()
+
+    def _emptiers(self) -> list[Callable[[], object]]:
+        found = [it.cache_clear for it in self._memoized if _hold_tensors(remembered_by(it))]
+        variables: list[Callable[[], object]] = []  # they may say what a cache holds
+        for node in self._holders:
+            if (parts := _changed_parts(node)) is not None:
+                undo, known = functools.partial(_put_back, node, True), {*map(id, node.parts)}
+                if _hold_tensors(part for part in parts if id(part) not in known) or (
+                    _hold_tensors(node.parts) and not _hold_tensors(parts)
+                ):
+                    found.append(undo)
+                elif type(node.value) is types.CellType:
+                    variables.append(undo)
+        for home, name, before in self._bindings:
+            if (now := (home if isinstance(home, dict) else vars(home)).get(name)) is not before:
+                undo = functools.partial(_bind, home, name, before)
+                (found if _hold_tensors([now, before]) else variables).append(undo)
+        for home, names in self._homes:
+            added = (
+                name for name in vars(home).keys() - names if _hold_tensors([vars(home)[name]])
+            )
+            found += [functools.partial(delattr, home, name) for name in added]
+        return [*found, *variables] if found else []
+
+
+def _bind(home: Any, name: str, value: Any) -> None:
+    (operator.setitem if isinstance(home, dict) else setattr)(home, name, value)
+
+
+def _hold_tensors(values: Iterable[Any]) -> bool:
+    try:
+        return any(node.kind is TENSOR for node in Walk(values).nodes)
+    except Exception:  # a proxy may raise at any question
+        return False
+
+
+def _changed_parts(node: Node) -> list[Any] | None:
+    assert node.kind is not None
+    with contextlib.suppress(Exception):
+        parts = [*node.kind.items(node.value), *kinds.attributes(node.value).values()]
+        if len(parts) != len(node.parts) or any(map(operator.is_not, parts, node.parts)):
+            return parts
+    return None
 
 
 def _tensors(parts: Iterable[Any]) -> set[int]:
@@ -163,13 +116,10 @@ def _tensors(parts: Iterable[Any]) -> set[int]:
 
 
 def _put_back(node: Node, is_state: bool) -> None:
-    assert node.kind is not None
-    found = kinds.attributes(node.value)
-    parts = [*node.kind.items(node.value), *found.values()]
-    if list(map(id, parts)) == list(map(id, node.parts)):
+    if (parts := _changed_parts(node)) is None:
         return
     if is_state or node.kind is OBJECT or not _tensors(node.parts) <= _tensors(parts):
-        for name in found.keys() - node.names:
+        for name in kinds.attributes(node.value).keys() - node.names:
             object.__delattr__(node.value, name)
         kinds.fill(node.value, type(node.value), node.parts, node.names)
 

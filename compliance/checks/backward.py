@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from compliance import private
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
+from compliance.checks.cotangents import strided_cotangent
 from compliance.checks.forward import ForwardScenario
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import phases
@@ -16,7 +18,7 @@ from compliance.engine.phases import NO_GRAD, differentiable, random_cotangents
 from compliance.engine.plain import require_grad
 from compliance.engine.sample import Sample
 from compliance.engine.scenario import Scenario
-from compliance.numerics.gradients import is_reentrant
+from compliance.numerics.gradients import custom_nodes
 from subclasses.location import Site
 from subclasses.recorder import Log
 
@@ -27,6 +29,7 @@ class BackwardScenario(Scenario):
     """A gradient comes from the outputs that are `used`. Without `main`, it is the main one."""
 
     phase: phases.Backward
+    custom_nodes: list[Any]
 
     def __init__(
         self, forward: ForwardScenario, used: TensorSet, main: BackwardScenario | None = None
@@ -37,7 +40,8 @@ class BackwardScenario(Scenario):
             seeds: phases.Seeds = {index: self._like.phase.seeds[index] for index in sorted(used)}
         else:
             seeds = random_cotangents(sample, forward.outputs, used)
-        reentrant = main.phase.reentrant if main else is_reentrant(forward.outputs)
+        self.custom_nodes = main.custom_nodes if main else custom_nodes(forward.outputs)
+        reentrant = any(map(private.refuses_grad, self.custom_nodes))
         self.phase = phases.Backward(sample, forward.requires_grad or NO_TENSORS, seeds, reentrant)
         super().__init__(sample, self.phase.sources, main=main is None)
         self.label = forward.label, used
@@ -96,6 +100,13 @@ class Backward(MixedCheck):
         if error := main.reference.error:
             raise error if isinstance(error, Skip) else derivative_failure(self.derivative, error)
         yield main
+        is_first_order = self.scenario_type is BackwardScenario
+        if (
+            is_first_order
+            and main.custom_nodes
+            and (cause := strided_cotangent(forward.phase, main.phase))
+        ):
+            self.report_cause(sample, cause)
         for part in self.parts(used):
             yield self.scenario_type(forward, part, main)
         forward.release_passes()

@@ -1,10 +1,13 @@
 """What every check has in common."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from compliance.calls import signatures
 from compliance.engine import wording
+from compliance.engine.causes import Cause
+from compliance.engine.isolation import ready_for_wrappers
 from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
 from compliance.engine.tally import Tally
@@ -22,6 +25,10 @@ class Check:
         self.sample_set = sample_set
         self.subject = sample_set.subject
         self.tally = tally
+
+    def conditions(self) -> AbstractContextManager[object]:
+        """What must hold while it runs. Entering it may raise `Skip`."""
+        return ready_for_wrappers()
 
     def samples(self) -> Sequence[Sample]:
         """What to examine. It may raise `Skip`; giving nothing is an error."""
@@ -63,3 +70,8 @@ class Check:
             defaults |= {"file": wording.shown_path(site.file), "line": site.line}
             defaults |= {"function": site.function, "source": site.source, "columns": site.columns}
         self.tally.findings[rule, cause] = Finding(rule=rule, message=message, **defaults | fields)
+
+    def report_cause(self, sample: Sample, cause: Cause, **fields: Any) -> None:
+        fields = {"notes": cause.notes, "operator": cause.operator, **fields}
+        fields["help"] = cause.help or RULES[cause.rule].help
+        self.report(sample, cause.rule, cause.message, cause.key, cause.site, **fields)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,12 +11,16 @@ from compliance.calls.results import Leaves
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import phases, wording
+from compliance.engine.call import Call
+from compliance.engine.conversions import Wrapping
 from compliance.engine.diagnosis import grad_condition
+from compliance.engine.escapes import Escapes
 from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.phases import NO_GRAD, Pass
 from compliance.engine.sample import Sample
 from compliance.engine.scenario import Scenario
 from subclasses.recorder import Log
+from subclasses.wrapper import can_wrap
 
 
 class ForwardScenario(Scenario):
@@ -90,6 +95,28 @@ class ForwardScenario(Scenario):
 
 
 class Forward(MixedCheck):
+    def examine(self, sample: Sample) -> None:
+        super().examine(sample)
+        has_cached = self.mixer.sample_is_new and self.sample_set.captured.has_cached()
+        if has_cached or (self.mixer.sample_is_new and sample.holds_objects):
+            # Only a first call fills a cache, so that is emptied, and filled again afterwards.
+            filled = self.sample_set.capture()
+            with contextlib.suppress(PlainFailure):
+                self._look_for_escapes(Call(sample))
+            filled.restore(caches_too=True)
+
+    def _look_for_escapes(self, call: Call) -> None:
+        wrapping = Wrapping(call.given, None, NO_TENSORS)
+
+        def run() -> Leaves:
+            return call(call.leaves(lambda it: wrapping.convert(it, 0) if can_wrap(it) else it))
+
+        escapes = Escapes(call, self.sample_set.captured, swaps_back=False)
+        if wrapping.record(run).error or not escapes.are_possible():
+            return
+        if cause := escapes.find(run, wrapping, "a subclass"):
+            self.report_cause(call.sample, cause)
+
     def scenarios(self, sample: Sample) -> Iterator[Scenario]:
         given = sample.requires_grad
         as_given, without_grad = ForwardScenario(sample, given), ForwardScenario(sample, NO_GRAD)

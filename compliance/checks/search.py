@@ -14,7 +14,6 @@ from compliance.engine.sample import Sample
 from compliance.engine.tally import Tally
 from compliance.errors import UsageError
 from compliance.model import Finding
-from compliance.rules import RULES
 from opinfo import DescriptorError, SampleInput, strategies
 from opinfo.source import as_source
 
@@ -97,8 +96,7 @@ class _Search:
         errors: Findings = {}
         for key, finding in own.findings.items():
             if key not in tally.findings:
-                severity = subject.options.severity.get(finding.rule, RULES[finding.rule].severity)
-                kept = errors if severity == "error" else tally.findings
+                kept = errors if tally.severity_of(finding.rule) == "error" else tally.findings
                 kept[key] = self._with_sample(finding, given)
         if errors:
             self._smallest = errors

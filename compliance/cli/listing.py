@@ -19,7 +19,7 @@ def list_ops(targets: tuple[str, ...], keyword: str | None) -> None:
     from compliance.project.targets import load_targets
 
     rows = [
-        (visible(op.name), visible(target), ",".join(checks_for(op, config.checks)))
+        (visible(op.name), visible(target), ",".join(checks_for(op, config.checks, config.under)))
         for op, target in load_targets(targets, config).matching(keyword).items()
     ]
     name_width, target_width = (max(len(row[column]) for row in rows) for column in (0, 1))

@@ -9,6 +9,7 @@ from compliance import private
 from compliance.calls import signatures
 from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.engine import wording
+from compliance.engine.causes import notes_on
 from compliance.engine.sample import Sample
 from compliance.numerics.gradients import nodes_behind
 from compliance.rules import RULES
@@ -42,10 +43,18 @@ _AS_WRITTEN = {
 }
 _OUT_OF_PLACE = "compute this out of place"
 _REQUIRING_GRAD = "requires grad", "require grad"
+MASKED_WRITE = (
+    "write `y = y.masked_fill(mask, number)`, or `y = torch.where(mask, values, y)` with values "
+    "for every element"
+)
+ASSEMBLE = (
+    "build the result out of place (`stack`, `cat`, `where`, `index_put`); a target made by "
+    "`x.new_zeros(...)` serves only if all that is written into it comes from `x` alone"
+)
 _ASSEMBLERS = ("copy_", "fill_", "index_put_")
 
 
-class Cause(NamedTuple):
+class EventKey(NamedTuple):
     """Events with the same rule and cause are one finding."""
 
     operator: str | None
@@ -53,9 +62,11 @@ class Cause(NamedTuple):
     node: str | None
 
 
-def cause_of(event: Event) -> Cause:
+def cause_of(event: Event) -> EventKey:
     in_user_code = event.place.user is not None
-    return Cause(_short_name(event.operator), site_of(event), None if in_user_code else event.node)
+    return EventKey(
+        _short_name(event.operator), site_of(event), None if in_user_code else event.node
+    )
 
 
 def site_of(event: Event) -> Site | None:
@@ -67,6 +78,8 @@ def site_of(event: Event) -> Site | None:
 
 def message_of(event: Event) -> str:
     name = _short_name(event.operator)
+    if _writes_through_a_mask(event):
+        return f"{name} writes through a mask that is a subclass, which vmap cannot batch"
     return _MESSAGES[event.rule].format(_AS_WRITTEN.get(name, name))
 
 
@@ -78,10 +91,7 @@ def details_of(event: Event, sample: Sample) -> dict[str, Any]:
     if in_torch_formula:
         made_here = ", the backward of this line" if site and site != event.place.in_torch else ""
         notes.append(f"in the autograd node {event.node}{made_here}")
-    if event.place.in_torch is not None and event.place.in_torch != site:
-        notes.append(f"inside torch, at {wording.shown_site(event.place.in_torch)}")
-    if event.place.caller is not None:  # the line may be in a helper that many ops share
-        notes.append(f"reached from {wording.shown_site(event.place.caller)}")
+    notes += notes_on(event.place, site)
     advice = _help(event, sample)
     caller = None
     is_error = RULES[event.rule].severity == "error"
@@ -125,20 +135,21 @@ def _help(event: Event, sample: Sample) -> str:
     name = _short_name(event.operator) or ""
     advice = RULES[event.rule].help
     if event.rule != "mixed-inplace":
-        return advice
+        return MASKED_WRITE if _writes_through_a_mask(event) else advice
     if event.node is not None and event.place.user is None and "CopySlices" in event.node:
         advice = f"{_OUT_OF_PLACE}: the backward of a write to a view writes in place too"
     elif name in _ASSEMBLERS:
-        advice = (
-            "build the result out of place (`cat`, `stack`, `where`, `index_put`), or make the "
-            "target from the subclass, as in `x.new_zeros(...)`"
-        )
+        advice = ASSEMBLE
     elif name.endswith("_") and hasattr(torch.ops.aten, name[:-1]):
         advice = f"use the out-of-place `{name[:-1]}`"
     if event.written_input is not None:
         target = sample.names[event.written_input]
         advice += f"; if the op is meant to write `{target}`, list it in `mutates`"
     return advice
+
+
+def _writes_through_a_mask(event: Event) -> bool:
+    return event.rule == "data-dependent" and "index_put" in str(event.operator)
 
 
 def _short_name(operator: str | None) -> str | None:

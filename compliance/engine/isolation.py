@@ -80,13 +80,18 @@ def isolated(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.enable_grad())
         # Anomaly mode reads every gradient with .item(), which is not the op's fault.
         stack.enter_context(torch.autograd.set_detect_anomaly(False))
-        stack.enter_context(watching_data_assignment())
-        stack.enter_context(passing_higher_order_operators())
         # A verdict must not depend on the caller's warning filters.
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         if has_compiler():  # a compiled op is checked as it was written
             stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
+
+
+@contextlib.contextmanager
+def ready_for_wrappers() -> Iterator[None]:
+    """It patches torch, so no real system runs inside it."""
+    with watching_data_assignment(), passing_higher_order_operators():
         yield
 
 

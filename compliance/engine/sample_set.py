@@ -34,6 +34,9 @@ class SampleSet:
     @functools.cached_property
     def captured(self) -> Captured:
         """What the op reaches beside its arguments, as the first sample generator left it."""
+        return self.capture()
+
+    def capture(self) -> Captured:
         op = self.subject.op
         return Captured([op.op, op.ref, *(getattr(op, f"{name}_variant") for name in VARIANTS)])
 

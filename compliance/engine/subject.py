@@ -12,7 +12,7 @@ from compliance.calls.spill import SpillStore
 from compliance.engine.isolation import reseed
 from compliance.engine.judging import Observations
 from compliance.numerics.comparison import Comparer
-from compliance.options import Options
+from compliance.options import Options, flags_selecting
 from opinfo import OpInfo
 from opinfo.samples import Make
 
@@ -45,7 +45,7 @@ class Subject:
         """The command that runs this check again, if the op can be named on a command line."""
         if self.target is None:
             return None
-        words = ["compliance", "check", self.target, "--checks", check]
+        words = ["compliance", "check", self.target, *flags_selecting(check, "--")]
         for name in ("device", "dtype", "seed", "mixing", *(["search"] if search else [])):
             if getattr(self.options, name) != getattr(Options, name):
                 words += [f"--{name}", str(getattr(self.options, name))]

@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
+from compliance.checklist import SYSTEMS
 from compliance.engine.subject import Subject
-from compliance.model import Finding, Result, Status
+from compliance.model import Finding, Result, Severity, Status
 from compliance.rules import RULES
 
 
@@ -24,10 +25,14 @@ class Tally:
         """Says, in the result's reason, what the check could not look at."""
         self.notes[text] = None
 
+    def severity_of(self, rule: str) -> Severity:
+        if self.check in SYSTEMS:  # it has a finding only if the system fails
+            return "error"
+        return self.subject.options.severity.get(rule, RULES[rule].severity)
+
     def result(self) -> Result:
-        severities = self.subject.options.severity
         findings = tuple(
-            dataclasses.replace(f, severity=severities.get(f.rule, RULES[f.rule].severity))
+            dataclasses.replace(f, severity=self.severity_of(f.rule))
             for f in self.findings.values()
         )
         status: Status = "passed"

@@ -102,6 +102,20 @@ def other_keys(actual: Sequence[Any], expected: Sequence[Any]) -> str | None:
     return "gives {}, not {}".format(*(", ".join(paths) or "no such key" for paths in shown))
 
 
+def metadata_difference(actual: Any, expected: Any, *, strides: bool = False) -> str | None:
+    if actual.dtype != expected.dtype:
+        return f"has dtype {actual.dtype}, not {expected.dtype}"
+    if actual.is_nested or expected.is_nested:
+        return None
+    if actual.shape != expected.shape:
+        return f"has shape {list(actual.shape)}, not {list(expected.shape)}"
+    if strides and layouts.is_dense(expected) and expected.numel():
+        steps = zip(expected.shape, actual.stride(), expected.stride(), strict=True)
+        if any(size > 1 and ours != theirs for size, ours, theirs in steps):
+            return f"has strides {list(actual.stride())}, not {list(expected.stride())}"
+    return None
+
+
 def as_dense(tensor: Tensor) -> Tensor:
     """For the checks that need every element."""
     if tensor.layout in layouts.SPARSE and tensor.numel() > MOST_DENSE_ELEMENTS:

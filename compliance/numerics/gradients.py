@@ -39,6 +39,12 @@ def is_reentrant(outputs: Sequence[Any]) -> bool:
     return any(map(private.refuses_grad, nodes_behind(outputs)))
 
 
+def custom_nodes(outputs: Sequence[Any]) -> list[Any]:
+    """Those of Functions, in Python or C++. torch's own each have a class of their name."""
+    nodes = nodes_behind(outputs)
+    return [n for n in nodes if private.function_class_of(n) or type(n).__name__ == "CppFunction"]
+
+
 def nodes_behind(outputs: Sequence[Any]) -> set[Any]:
     """Every autograd node that a gradient from the outputs can reach."""
     pending = [getattr(output, "grad_fn", None) for output in outputs]

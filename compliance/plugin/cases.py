@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from compliance.checklist import CHECKS
+from compliance.checklist import ORDER
 from compliance.diagnostics import text
 from compliance.diagnostics.escaping import visible
 from compliance.model import Result
@@ -61,5 +61,5 @@ def cases_of(
     return [
         Case(ops[task.op], replace(task, checks=(check,)), runner, next(positions))
         for task in runner.tasks(targets)
-        for check in filter(task.checks.__contains__, CHECKS)
+        for check in filter(task.checks.__contains__, ORDER)
     ]

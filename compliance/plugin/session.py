@@ -107,7 +107,9 @@ class Session:
         try:
             if "case" not in metafunc.fixturenames:
                 raise UsageError(f"{metafunc.definition.name} must take an argument named `case`")
-            runner = Runner(replace(self._settings, **marker.kwargs["chosen"]), ops)
+            chosen, options = dict(marker.kwargs["chosen"]), self._settings.options
+            options = replace(options, under=chosen.pop("under", options.under))
+            runner = Runner(replace(self._settings, options=options, **chosen), ops)
             cases = cases_of(runner, ops, self._positions)
         except UsageError as error:
             raise pytest.Collector.CollectError(visible_block(f"compliance: {error}")) from None

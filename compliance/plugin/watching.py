@@ -18,6 +18,8 @@ from compliance.diagnostics.escaping import visible_block
 from compliance.diagnostics.wording import plural
 from compliance.errors import UsageError
 from compliance.gate.verdicts import Tests
+from compliance.model import Result
+from compliance.options import flags_selecting
 from compliance.plugin.ledger import case_of
 from compliance.project.importing import python_files
 from compliance.running.flags import FLAGS, WATCH_FLAGS
@@ -153,12 +155,13 @@ class Watching:
             if any(fnmatch.fnmatch(file.name, glob) for glob in config.getini("python_files"))
         )
 
-    def _rerun(self, nodeids: Sequence[str], check: str) -> str:
+    def _rerun(self, nodeids: Sequence[str], result: Result) -> str:
         words = ["pytest"]
         for path, separator, name in (nodeid.partition("::") for nodeid in nodeids):
             relative = os.path.relpath(self._config.rootpath / path)
             words.append(Path(relative).as_posix() + separator + name)
-        words += ["--compliance-watch", ",".join(self._specs), "--compliance-checks", check]
+        words += ["--compliance-watch", self._journal.specs.get(result.op) or ",".join(self._specs)]
+        words += flags_selecting(result.check, "--compliance-")
         for flag in (flag for flag in (*FLAGS, *WATCH_FLAGS) if flag.name in _REPEATED):
             if (value := self._config.getoption(f"compliance_{flag.key}")) != flag.default:
                 words += [f"--compliance-{flag.name}", str(value)]

@@ -9,7 +9,7 @@ from typing import TypeVar, cast, get_args
 
 from compliance.errors import UsageError, located, unknown
 from compliance.model import Severity
-from compliance.options import Tolerance, check_names, dtype_name, rule_name
+from compliance.options import Tolerance, check_names, dtype_name, rule_name, system_names
 from compliance.project import toml_files
 from compliance.project.paths import shown
 
@@ -21,6 +21,7 @@ class Config:
     root: Path  # the folder of pyproject.toml, or the working directory if there is none
     targets: tuple[str, ...] = ()  # as typed: paths are relative to `root`
     checks: tuple[str, ...] | None = None
+    under: tuple[str, ...] = ()
     severity: Mapping[str, Severity] = field(default_factory=dict)
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
 
@@ -106,6 +107,7 @@ def _by_name(
 _READERS: dict[str, Callable[[object], object]] = {
     "targets": _words,
     "checks": lambda value: check_names(",".join(_words(value))),
+    "under": lambda value: system_names(_words(value)),
     "severity": lambda value: _by_name(value, rule_name, _severity),
     "tolerances": lambda value: _by_name(value, dtype_name, _tolerance),
 }

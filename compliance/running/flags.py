@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from compliance.checklist import CHECKS, checks_for
+from compliance.checklist import CHECKS, SYSTEMS, checks_for
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, Options
 from compliance.writers.outputs import FORMATS
 
@@ -33,10 +33,11 @@ FLAGS = [
     Flag(
         "checks",
         "A,B",
-        f"The checks to run, or 'all': {', '.join(CHECKS)}. "
+        f"The checks to run, 'all' or 'none': {', '.join(CHECKS)}. "
         f"Default: {', '.join(checks_for(None, None))}, and those that an op declares.",
         list,
     ),
+    Flag("under", "A,B", f"Also run these systems, 'all' or 'none': {', '.join(SYSTEMS)}.", list),
     Flag("device", "D,E", "Devices to run descriptors on.", list, DEFAULT_DEVICE),
     Flag("dtype", "T,U", "Dtypes of descriptors' samples.", list, DEFAULT_DTYPE),
     Flag("seed", "N", "Seeds samples and cotangents.", int, Options.seed),

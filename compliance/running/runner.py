@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from compliance.checklist import CHECKS, checks_for, execution_order
+from compliance.checklist import ORDER, execution_order
 from compliance.errors import UsageError
 from compliance.gate.accept import accept
 from compliance.gate.verdicts import Gate
@@ -52,7 +52,7 @@ class Runner:
             for dtype in dict.fromkeys(settings.dtypes)
         ]
         return [
-            Task(op.name, execution_order(checks_for(op, settings.checks)), options, target)
+            Task(op.name, execution_order(settings.checks_for(op)), options, target)
             for op, target in targets.items()
             for options in choices
         ]
@@ -66,7 +66,7 @@ class Runner:
         else:
             run_tasks(tasks, self._ops, workers, found)
         by_case = {case_key(result): result for result in found}
-        cases = ((t.op, c, t.options.device, t.options.dtype) for t in tasks for c in CHECKS)
+        cases = ((t.op, c, t.options.device, t.options.dtype) for t in tasks for c in ORDER)
         in_order = [by_case[case] for case in cases if case in by_case]
         return Outcome(in_order, len(found) == sum(len(task.checks) for task in tasks))
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from compliance.checklist import checks_for
 from compliance.errors import UsageError, located
-from compliance.options import Options, check_names, dtype_name, words
+from compliance.options import Options, check_names, dtype_name, system_names, words
 from compliance.project.config import Config
 from compliance.writers import outputs
 
@@ -24,10 +25,20 @@ class Settings:
     accept_because: str | None = None
     reports: Mapping[str, Path] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if self.checks == () and not self.options.under:
+            raise UsageError("no check is selected, and no system")
+
+    def checks_for(self, op: object) -> tuple[str, ...]:
+        return checks_for(op, self.checks, self.options.under)
+
     @classmethod
     def read(cls, given: Mapping[str, Any], config: Config, prefix: str, here: Path) -> Settings:
         """`given` is by each flag's key. The user types `prefix` before a flag's name."""
         chosen = {k: given[k] for k in ("seed", "sample", "search", "mixing") if k in given}
+        under = given.get("under")
+        with located(f"{prefix}under"):
+            chosen["under"] = config.under if under is None else system_names(under)
         options = Options(severity=config.severity, tolerances=config.tolerances, **chosen)
         with located(f"{prefix}device"):
             devices = words(given.get("device") or options.device)

@@ -40,7 +40,7 @@ class Task:
     target: str | None
 
     def run(self, ops: Ops) -> Iterator[Result]:
-        from compliance.checks.execute import run_checks
+        from compliance.running.execute import run_checks
 
         return run_checks(ops[self.op], self.checks, self.options, self.target)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from compliance.checklist import checks_for, execution_order
+from compliance.checklist import execution_order
 from compliance.model import Finding, Result, case_key
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
 from compliance.running.pool import Workers
@@ -16,7 +16,7 @@ from compliance.watch.packing import Parcel
 from compliance.watch.replay import UNREPEATABLE, Replay, Setting
 from opinfo import OpInfo
 
-Rerun = Callable[[Sequence[str], str], str]  # the command for these tests and this check
+Rerun = Callable[[Sequence[str], Result], str]  # the command that gets it from these tests
 
 
 def replays(journal: Journal[Parcel]) -> dict[str, OpInfo]:
@@ -27,7 +27,7 @@ def replays(journal: Journal[Parcel]) -> dict[str, OpInfo]:
 
 
 def check_journal(journal: Journal[Parcel], runner: Runner, limit: float, rerun: Rerun) -> Outcome:
-    checks, pages = checks_for(None, runner.settings.checks), _pages(journal)
+    checks, pages = runner.settings.checks_for(None), _pages(journal)
     options = functools.partial(replace, runner.settings.options)
     tasks = [
         Task(op, execution_order(checks), options(device=device, dtype=dtype), None)
@@ -69,7 +69,7 @@ def _explained(result: Result, page: Page[Parcel], unread: set[str], rerun: Reru
         # Samples are numbered among the calls that could be repeated.
         is_known = finding.sample is not None and result.samples == len(tests)
         callers = [tests[(finding.sample or 0) - 1]] if is_known else list(dict.fromkeys(tests))
-        return replace(finding, rerun=rerun(callers, result.check))
+        return replace(finding, rerun=rerun(callers, result))
 
     findings = tuple(map(traced, result.findings))
     return replace(result, reason="; ".join(remarks) or None, findings=findings)

@@ -72,9 +72,11 @@ class Journal(Generic[Content]):
     # By spec: the public functions that a glob has matched, or that a package has left out.
     functions: dict[str, list[str]] = field(default_factory=dict)
     unimported: set[str] = field(default_factory=set)
+    specs: dict[str, str] = field(default_factory=dict)  # by op: one that names just it
 
     def merge(self, other: Journal[Content]) -> None:
         self.answered |= other.answered
+        self.specs |= other.specs
         self.functions |= other.functions
         self.unimported |= other.unimported
         for heading, page in other.pages.items():

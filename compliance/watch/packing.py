@@ -59,7 +59,7 @@ def pack(journal: Journal[Call], scope: Scope) -> Journal[Parcel]:
     path, modules = map(os.path.abspath, sys.path), filter(scope.holds_module, list(sys.modules))
     needs = tuple(path), tuple(modules), tuple(torch.ops.loaded_libraries)
     packed: Journal[Any] = replace(journal, pages={}, unimported=scope.unimported)
-    packed.functions = scope.public_functions()
+    packed.functions, packed.specs = scope.public_functions(), scope.specs
     by_value = cloudpickle.list_registry_pickle_by_value()
     with contextlib.ExitStack() as stack:
         for name in scope.test_modules.intersection(sys.modules) - by_value:

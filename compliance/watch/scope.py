@@ -45,6 +45,7 @@ class Scope:
         self.functions: dict[FunctionType, str] = {}
         self.test_modules = set(tests)
         self.unimported: set[str] = set()  # what a glob could not look into, and why
+        self.specs: dict[str, str] = {}  # by op: a spec that names just it
         self._ignored = ignored
         self._packages: list[str] = []
         self._classes: set[type] = set()
@@ -89,6 +90,8 @@ class Scope:
         for base in kind.__mro__:
             if base in self._classes or self.holds_module(base.__module__):
                 name = f"{base.__module__}.{base.__qualname__}"
+                is_local = "<" in base.__qualname__  # so it can be named only by its module
+                self.specs[name] = base.__module__ + f":{base.__qualname__}" * (not is_local)
                 return self._unless_ignored(name) if base not in _BASES else None
             if "forward" in vars(base):
                 break
@@ -105,6 +108,7 @@ class Scope:
         name = full.partition(".")[0]
         is_named = not self._operators.isdisjoint([name, name.partition("::")[0] + "::"])
         if is_named or self._defines(name):
+            self.specs[name.replace("::", ".")] = name
             return self._unless_ignored(name.replace("::", "."))
         return None
 
@@ -138,12 +142,14 @@ class Scope:
             for function, name in public_functions(modules, path).items():
                 if self._unless_ignored(name):
                     self.functions.setdefault(function, name)
+                    self.specs[name] = ":".join(name.rsplit(".", 1))
         elif not path:
             _require_module(module)
             self._packages.append(module)
         else:
             value = functools.reduce(_attribute, path.split("."), _imported(module))
             self._add_object(value, f"{module}.{path}")
+            self.specs[f"{module}.{path}"] = spec
 
     def _add_object(self, value: Any, typed: str) -> None:
         owner = getattr(value, "__self__", value)  # of `Function.apply`

@@ -10,9 +10,9 @@ import torch
 from expecttest import assert_expected_inline
 
 import compliance
-from compliance.checks.execute import run_checks
 from compliance.diagnostics import text
 from compliance.options import Options
+from compliance.running.execute import run_checks
 
 pytestmark = pytest.mark.skipif(
     sys.version_info < (3, 11), reason="Python 3.10 has no columns to underline"

@@ -62,7 +62,7 @@ def test_a_bad_file_is_refused(content, cause):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"status": "fine"}, "results[0].status must be one of passed, xfailed"),
+        ({"status": "fine"}, "results[0].status must be one of failed, crashed"),
         ({"runs": True}, "runs must be a whole number, not True"),
         ({"op": None}, "op must be a string, not None"),
         ({"findings": {}}, "findings must be a list"),

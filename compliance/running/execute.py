@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from compliance import private
-from compliance.calls.captured import MOST_OBJECTS, Captured
+from compliance.calls.captured import Captured
 from compliance.calls.fatal import NoVerdict, raise_if_fatal
-from compliance.checklist import execution_order
+from compliance.calls.reach import MOST_OBJECTS
+from compliance.checklist import SYSTEMS, execution_order
 from compliance.checks.base import Check
 from compliance.engine import wording
 from compliance.engine.failures import PlainFailure, Skip
@@ -30,7 +31,7 @@ def run_checks(
     for name in execution_order(checks):
         had_compiler = has_compiler()
         result = _result(samples, name)
-        if not had_compiler and private.has_compiled():
+        if name != "compile" and not had_compiler and private.has_compiled():
             # The op has loaded the compiler, too late for us to keep it from tracing wrappers.
             samples = SampleSet(Subject(op, options, target))
             result = _result(samples, name)
@@ -39,16 +40,17 @@ def run_checks(
 
 def _result(samples: SampleSet, name: str) -> Result:
     tally = Tally(samples.subject, name)
-    check: Check = importlib.import_module(f"compliance.checks.{name}").CHECK(samples, tally)
+    folder = "systems" if name in SYSTEMS else "checks"
+    check: Check = importlib.import_module(f"compliance.{folder}.{name}").CHECK(samples, tally)
     try:
-        with isolated(samples.subject.make.device):
-            _run(check)
+        with isolated(samples.subject.make.device), ExitStack() as conditions:
+            _run(check, conditions)
     except NoVerdict as fatal:
         tally.errors.insert(0, f"no verdict: {wording.error_and_site(fatal.__cause__ or fatal)}")
     return tally.result()
 
 
-def _run(check: Check) -> None:
+def _run(check: Check, conditions: ExitStack) -> None:
     subject, tally = check.subject, check.tally
     with _accounted(tally, "making the samples failed"):
         subject.op.set_up(subject.make)
@@ -56,6 +58,7 @@ def _run(check: Check) -> None:
             raise Skip(reason)
         if not (samples := check.samples()):
             tally.errors.append("there are no samples")
+        conditions.enter_context(check.conditions())
     if tally.skips or tally.errors:
         return
     captured = check.sample_set.captured
@@ -75,7 +78,7 @@ def _run(check: Check) -> None:
         if subject.options.search and subject.op.strategy is not None:
             importlib.import_module("compliance.checks.search").search(check)
     finally:
-        captured.restore()
+        captured.restore(caches_too=bool(subject.options.under))
 
 
 @contextmanager

@@ -1,0 +1,36 @@
+"""Why something went wrong, before it becomes a finding."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from compliance.engine import wording
+from subclasses.location import Place, Site
+
+
+@dataclass(frozen=True)
+class Cause:
+    rule: str
+    message: str
+    site: Site | None = None
+    notes: tuple[str, ...] = ()
+    help: str | None = None  # if the rule's own does not fit
+    operator: str | None = None
+
+    @property
+    def is_vague(self) -> bool:
+        return self.rule in ("system-error", "mismatch")
+
+    @property
+    def key(self) -> Hashable:
+        """Causes of one rule at one line are one finding."""
+        return (self.site.file, self.site.line) if self.site else self.operator
+
+
+def notes_on(place: Place, site: Site | None = None) -> tuple[str, ...]:
+    """What else there is to say of a place, beside the site that is shown."""
+    notes = []
+    if place.in_torch not in (None, site or place.site) and place.in_torch:
+        notes.append(f"inside torch, at {wording.shown_site(place.in_torch)}")
+    if place.callers:  # the line may be in a helper that many ops share
+        notes.append(f"reached from {wording.shown_site(place.callers[0])}")
+    return tuple(notes)

@@ -1,0 +1,113 @@
+"""Follows a run call by call and line by line. It is slow, and serves only to explain a failure."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from compliance import private
+from compliance.engine.conversions import Conversion
+from subclasses import location
+from subclasses.location import Owner, Place, Site
+from subclasses.private import tree_leaves
+from subclasses.recorder import Log
+
+
+@dataclass
+class Step:
+    """A call to torch, or the reading of a tensor's attribute."""
+
+    function: Any
+    place: Place
+    operands: list[torch.Tensor]
+    has_grad_mode: bool
+    result: Any = None
+
+    @property
+    def name(self) -> str:
+        name = getattr(self.function, "__name__", "torch")
+        return self.custom_op or (self.function.__self__.__name__ if name == "__get__" else name)
+
+    @property
+    def custom_op(self) -> str | None:
+        return private.custom_op_name(self.function)
+
+    @property
+    def results(self) -> list[torch.Tensor]:
+        return tensors_among(self.result)
+
+
+@dataclass
+class Visit:
+    """To a function of the user's."""
+
+    caller: Site | None
+    step: Step | None  # the call to torch that led there
+    lines: list[int]
+
+
+class Trace(TorchFunctionMode):
+    def __init__(self, action: Callable[[], Any], conversion: Conversion | None = None) -> None:
+        self.steps: list[Step] = []
+        self.visits: dict[CodeType, Visit] = {}
+        self.applied: list[tuple[Any, Place]] = []  # each autograd.Function
+        self._running: Step | None = None
+        self.log: Log = (conversion or Conversion()).record(lambda: self._follow(action))
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operands, outer = tensors_among((args, kwargs)), self._running
+        step = self._running = Step(func, location.here(), operands, torch.is_grad_enabled())
+        self.steps.append(step)
+        try:
+            step.result = self.perform(step, args, kwargs or {})
+        finally:
+            self._running = outer
+        return step.result
+
+    def perform(self, step: Step, args: Any, kwargs: dict[str, Any]) -> Any:
+        return step.function(*args, **kwargs)
+
+    def maker_of(self, tensor: torch.Tensor) -> Step | None:
+        return next((s for s in self.steps if any(it is tensor for it in s.results)), None)
+
+    def history_of(self, tensor: torch.Tensor) -> Iterator[Step]:
+        """The step that made it, the one that made that one's first operand, and so on."""
+        for step in reversed(self.steps):
+            if any(it is tensor for it in step.results):
+                yield step
+                if not step.operands:
+                    return
+                tensor = step.operands[0]
+
+    def _follow(self, action: Callable[[], Any]) -> Any:
+        before = sys.gettrace()
+        sys.settrace(self._on_call)
+        try:
+            with self:
+                return action()
+        finally:
+            sys.settrace(before)
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        code = frame.f_code
+        if code is private.FUNCTION_APPLY:
+            self.applied.append((frame.f_locals["cls"], location.here()))
+        if Site(code.co_filename, 0, "").owner is not Owner.USER or code.co_name == "<module>":
+            return None
+        if code not in self.visits:
+            callers = location.here().callers
+            self.visits[code] = Visit(callers[0] if callers else None, self._running, [])
+        return self._on_line
+
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "line":
+            self.visits[frame.f_code].lines.append(frame.f_lineno)
+        return self._on_line
+
+
+def tensors_among(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]

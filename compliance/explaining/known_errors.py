@@ -1,0 +1,127 @@
+"""How the systems word each cause, in every supported torch. The first row that matches decides."""
+
+
+class Known:
+    """In `message`, `{}` is the operator that the error names."""
+
+    def __init__(self, rule: str, message: str, *patterns: str) -> None:
+        self.rule, self.message, self.patterns = rule, message, patterns
+
+
+KNOWN_ERRORS = (
+    Known(
+        "no-setup-context",
+        "torch.func refuses a Function whose forward takes ctx",
+        "must override the setup_context",
+    ),
+    Known("no-vmap-rule", "a Function has no vmap rule", "does not have vmap support"),
+    Known(
+        "wrong-vmap-rule",
+        "a vmap rule returns what vmap cannot use",
+        "vmap staticmethod|register_vmap|out_dims",
+    ),
+    Known(
+        "out-call",
+        "{} is called with out=",
+        r"\.\w*out\b.*fallback path doesn't work on out=",
+        r"out=\.\.\. arguments don't support|forward AD with \w+_out\b",
+    ),
+    Known("no-jvp", "a Function has no jvp", "must implement the jvp function"),
+    Known(
+        "no-jvp",
+        "torch has no forward-mode formula for {}",
+        "[Ff]orward[- ](mode )?AD (with|is not|not)",
+        "support forward.(AD|mode)|jvp is not implemented",
+    ),
+    Known(
+        "nested-autograd",
+        "the op uses autograd's own API, which does not work here",
+        r"requires_grad_\(\)|backward\(\) called inside|retain_grad\(\)|saved tensor hooks",
+        "does not require grad|hook on a tensor that doesn't require",
+        r"autograd\.(grad|backward)|Tensor\.backward",
+    ),
+    Known(
+        "inplace-random",
+        "random numbers are drawn in place, into a tensor that is not batched",
+        "in-?place randomness|randomness='different'",
+    ),
+    Known(
+        "mixed-inplace",
+        "{} writes a batched tensor into one that is not",
+        "inplace arithmetic|is not possible because there exists",
+    ),
+    Known(
+        "undeclared-mutation",
+        "{} writes a tensor that the transform was not given, such as a buffer",
+        "would mutate a captured Tensor",
+    ),
+    Known(
+        "mixed-inplace",
+        "batch norm writes batched statistics into buffers that are not batched",
+        "Batch norm got a batched tensor as input while the running",
+    ),
+    Known(
+        "metadata", "assigning to .data is not allowed", r"mutating directly with `?\.data|set_data"
+    ),
+    Known(
+        "mixed-operands",
+        "{} is given a DTensor and a plain tensor",
+        r"mixed torch\.Tensor and DTensor",
+    ),
+    Known(
+        "no-sharding-strategy",
+        "there is no sharding strategy for {}",
+        "sharding strategy registered",
+    ),
+    Known(
+        "data-dependent",
+        "the result of {} depends on a tensor's values",
+        r"(aten\W+|torch\.|method )(equal|allclose)\b",
+    ),
+    Known(
+        "data-dependent",
+        "the shape of a result depends on a tensor's values",
+        "DynamicOutputShape|[Dd]ynamic (output )?shape|data-independent implementation",
+        "cannot repeat_interleave a meta",
+        r"aten\W+(nonzero|masked_select|_?unique\w*|bincount)\b",
+    ),
+    Known(
+        "item",
+        "a tensor's value is read as a Python number",
+        r"\.item\(\)|_local_scalar_dense|DataDependentOutput|GuardOnDataDependent|is_nonzero",
+        "[Dd]ata.dependent (branch|control|jump|expr|assert|operator)|Dynamic control flow",
+    ),
+    Known(
+        "data-access",
+        "a tensor's memory is read directly",
+        "data pointer|data is not allocated|doesn't have storage|access storage|tolist",
+        "for tensor subclasses|tensor to numpy|copy out of meta|Cannot access data",
+    ),
+    Known(
+        "no-fake-kernel",
+        "there is no fake or meta kernel for {}",
+        "no fake impl|UnsupportedOperator|with Meta tensors|'Meta' backend|fake impl or Meta",
+        "does not support running with fake|no meta kernel",
+    ),
+    Known(
+        "no-batching-rule",
+        "there is no batching rule for {}",
+        "Batching rule not implemented|vmap: [Ww]e do not (yet )?support|hit the vmap fallback",
+        "NYI.*vmap|vmap.*(NYI|not yet|not supported)",
+    ),
+    Known(
+        "wrong-device",
+        "tensors on two devices meet",
+        "two different devices|on the same device|expected device|Expected.* on (cpu|meta)",
+    ),
+    Known(
+        "strided-cotangent",
+        "backward calls view on a tensor that is not contiguous",
+        "view size is not compatible",
+    ),
+    Known(
+        "escaped-tensor",
+        "a tensor of an earlier transform is used again",
+        "tensor may have escaped|escaped from",
+    ),
+)

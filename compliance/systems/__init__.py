@@ -1,0 +1,1 @@
+"""One module for each real system. Their table is in `compliance.checklist`."""

@@ -1,0 +1,187 @@
+"""What the systems have in common: the verdict is the system's, and the explanation is ours."""
+
+import contextlib
+import logging
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from compliance import private
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
+from compliance.checks.base import Check
+from compliance.engine import wording
+from compliance.engine.call import Call
+from compliance.engine.causes import Cause
+from compliance.engine.conversions import Conversion
+from compliance.engine.escapes import Escapes
+from compliance.engine.failures import PlainFailure, Skip
+from compliance.engine.outcomes import Values
+from compliance.engine.sample import Sample
+from compliance.engine.tracing import Trace
+from compliance.explaining import advice, answers, others, refusals
+from compliance.systems.agreement import difference, is_random
+from subclasses.recorder import Log
+
+_LOOPS = re.compile(r"have not yet implemented the batching rule for ([\w:.]*\w)")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run under the system. It must give what the plain run, `expected`, gives."""
+
+    when: str
+    run: Callable[[], Values]
+    expected: Callable[[], Values]
+    converted: TensorSet = NO_TENSORS
+    known: Values | None = None  # what `expected` gave, if it has run
+    applies: Callable[[], bool] = lambda: True  # asked only if it fails
+
+
+class System(Check):
+    kind: str  # what it makes of a tensor, such as "a fake tensor"
+    compares_values = True
+    takes_any_tensor = False  # also one that is sparse, or a subclass already
+    differentiates = False
+    is_traceable = True
+
+    def trials(self, call: Call) -> Iterable[Trial]:
+        """It may raise `Skip`."""
+        raise NotImplementedError
+
+    def own_causes(self, call: Call, trial: Trial, first: Cause | None) -> Iterable[Cause]:
+        """What only this system can tell. `first` is what stopped the trial, if it failed."""
+        return ()
+
+    @contextlib.contextmanager
+    def conditions(self) -> Iterator[None]:
+        disabled = logging.root.manager.disable
+        logging.disable(logging.CRITICAL)  # the systems log the errors that they raise
+        try:
+            yield
+        finally:
+            logging.disable(disabled)
+
+    def examine(self, sample: Sample) -> None:
+        call, known = self.call_of(sample), len(self.tally.findings)
+        if call.odd and not self.takes_any_tensor:
+            names = wording.listed(picked(sample.names, call.odd))
+            raise Skip(f"only ordinary dense tensors can be converted, and not {names}")
+        for note in sample.out_of_reach:
+            self.tally.note(note.replace("wrapped", "converted"))
+        if call.why_no_grad:
+            self.tally.note(f"checked without grad only: with it, {call.why_no_grad}")
+        for trial in self.trials(call):
+            first = self._failure(call, trial)
+            if first and (first.rule, first.key) in self.tally.findings:
+                continue
+            if first and not trial.applies():
+                continue
+            own = list(self.own_causes(call, trial, first))
+            for cause in own if first is None or (own and first.is_vague) else [*own, first]:
+                self._report(call, cause, trial.when, trial.converted)
+        if len(self.tally.findings) > known:
+            self.empty_caches()
+            for cause, when, mix in others.causes(self.tally.check, call):
+                self._report(call, cause, when, mix)
+
+    def call_of(self, sample: Sample, *, double: bool = False) -> Call:
+        self.empty_caches()
+        return Call(
+            sample, sample.differentiable_form if self.differentiates else None, double=double
+        )
+
+    def empty_caches(self) -> None:
+        """Only a first call fills a cache, and no verdict may depend on what ran before."""
+        self.sample_set.captured.restore(caches_too=True)
+
+    def passes(self, call: Call) -> bool:
+        return not any(self._failure(call, trial) for trial in self.trials(call))
+
+    def record(self, action: Callable[[], Any]) -> Log:
+        self.empty_caches()
+        log = Conversion().record(action)
+        if isinstance(log.error, Skip):
+            raise log.error
+        return log
+
+    def traced(self, action: Callable[[], Any]) -> Trace:
+        self.empty_caches()
+        return Trace(action)
+
+    def _failure(self, call: Call, trial: Trial) -> Cause | None:
+        self.tally.runs += 1
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always")
+            actual = self.record(trial.run)
+        if actual.error is not None:
+            return refusals.cause_of(self.tally.check, actual.error, lambda: self.record(trial.run))
+        for match in filter(None, (_LOOPS.search(str(it.message)) for it in warned)):
+            self.tally.note(
+                f"torch has no batching rule for {match[1]}, so vmap loops over the rows"
+            )
+        escapes = Escapes(call, self.sample_set.captured, swaps_back=True)
+        may_escape = self.is_traceable and escapes.are_possible()
+        if may_escape and (cause := escapes.find(trial.run, Conversion(), self.kind)):
+            return cause
+        expected = trial.known or self.record(trial.expected).value or {}
+        if not difference(
+            self.subject.comparer, actual.value, expected, values=self.compares_values
+        ):
+            return None
+        if not (how := self._confirmed(call, trial)):
+            return None
+        under = self.traced(trial.run) if self.is_traceable else None
+        return answers.cause_of(self.tally.check, how, self.traced(trial.expected), under)
+
+    def _confirmed(self, call: Call, trial: Trial) -> str | None:
+        """The difference, unless it is chance or rounding."""
+        comparer, note = self.subject.comparer, self.tally.note
+        with private.deterministic():  # which also fills uninitialised memory
+            actual, expected, again = map(self.record, (trial.run, trial.expected, trial.expected))
+        if actual.error or expected.error or again.error:
+            actual, expected, again = map(self.record, (trial.run, trial.expected, trial.expected))
+        if error := actual.error or expected.error or again.error:
+            raise PlainFailure("the op, run again,", error)
+        if difference(comparer, again.value, expected.value, values=False):
+            note("shapes that differ from run to run were not compared")
+            return None
+        how = difference(comparer, actual.value, expected.value, values=False)
+        if how or not self.compares_values:
+            return how
+        if is_random(call):
+            note("the op is random, so its values were not compared")
+            return None
+        stable = {
+            name: value
+            for name, value in expected.value.items()
+            if not difference(comparer, {name: again.value[name]}, {name: value})
+        }
+        if len(stable) < len(expected.value):
+            note("values that differ from run to run were not compared")
+        how = difference(comparer, {name: actual.value[name] for name in stable}, stable)
+        if how and self._agrees_in_double(call, trial):
+            note("it differs from the plain run only by rounding: in double precision both agree")
+            return None
+        return how
+
+    def _agrees_in_double(self, call: Call, trial: Trial) -> bool:
+        default_dtype = torch.get_default_dtype, torch.set_default_dtype
+        with private.changed(default_dtype, torch.float64), contextlib.suppress(PlainFailure, Skip):
+            for twin in self.trials(self.call_of(call.sample, double=True)):
+                if twin.when == trial.when:
+                    actual, expected = map(self.record, (twin.run, twin.expected))
+                    failed = actual.error or expected.error
+                    return not (
+                        failed or difference(self.subject.comparer, actual.value, expected.value)
+                    )
+        return False
+
+    def _report(self, call: Call, cause: Cause, when: str, mix: TensorSet) -> None:
+        sample = call.sample
+        cause = replace(cause, help=advice.help_for(self.tally.check, cause))
+        wrapped = tuple(picked(sample.names, mix))
+        self.report_cause(sample, cause, wrapped=wrapped, when=f"{when} ({sample.describe()})")

@@ -1,0 +1,82 @@
+"""The systems that run forward and backward once, with every tensor converted."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from compliance.calls.tensor_sets import picked
+from compliance.engine import wording
+from compliance.engine.call import Call
+from compliance.engine.failures import Skip
+from compliance.engine.outcomes import Values
+from compliance.numerics.gradients import pull_back
+from compliance.systems.base import System, Trial
+
+
+class Converter:
+    """It leaves everything plain."""
+
+    def to_system(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def cotangent(self, plain: Tensor, output: Tensor) -> Tensor:
+        return self.to_system(plain)
+
+    def to_plain(self, value: Any) -> Any:
+        return value
+
+    def running(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def through(self, op: Any) -> Any:
+        return op
+
+
+class ConvertingSystem(System):
+    when: str
+    needs_a_tensor = True
+
+    def converter(self) -> Converter:
+        """A new one for each run."""
+        raise NotImplementedError
+
+    def trials(self, call: Call) -> Iterator[Trial]:
+        if self.needs_a_tensor and not call.given:
+            raise Skip("there is no tensor to convert among the arguments")
+        run = functools.partial(forward_and_backward, call)
+        plain = self.record(lambda: run(Converter(), backward=True))
+        if plain.error is not None:
+            self.tally.note(f"only forward ran: backward raises {wording.first_line(plain.error)}")
+        run = functools.partial(run, backward=plain.error is None)
+        under, expected = (lambda: run(self.converter())), (lambda: run(Converter()))
+        yield Trial(self.when, under, expected, call.given, known=plain.value)
+
+
+def forward_and_backward(call: Call, converter: Converter, *, backward: bool) -> Values:
+    leaves = call.leaves(converter.to_system)
+    with converter.running():
+        outputs = call(leaves, converter.through)
+    values = call.named(outputs)
+    if backward and call.differentiable and len(outputs) == len(call.outputs):
+        inputs, (seeds,) = picked(leaves, call.inputs), call.cotangents()
+        # An output that has lost its graph or its shape gives no gradient, which then differs.
+        pairs = zip(picked(outputs, call.differentiable), seeds, strict=True)
+        used = [(y, seed) for y, seed in pairs if _fits(y, seed)]
+        cotangents = [converter.cotangent(seed, y) for y, seed in used]
+        with converter.running():
+            found = (
+                pull_back([y for y, _ in used], inputs, cotangents)
+                if used
+                else [None] * len(inputs)
+            )
+            values |= call.named_gradients(found, inputs)
+    return {name: converter.to_plain(value) for name, value in values.items()}
+
+
+def _fits(output: Any, seed: Tensor) -> bool:
+    if not isinstance(output, Tensor) or not output.requires_grad:
+        return False
+    return output.is_nested or (output.shape, output.dtype) == (seed.shape, seed.dtype)

@@ -1,0 +1,61 @@
+"""`dtensor`: forward and backward on replicated DTensors, on one rank in this process."""
+
+import contextlib
+import importlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compliance.engine.call import Call
+from compliance.engine.causes import Cause
+from compliance.engine.failures import Skip
+from compliance.explaining.strays import Strays
+from compliance.systems import private
+from compliance.systems.base import Trial
+from compliance.systems.converted import Converter, ConvertingSystem
+
+
+class _ToDTensor(Converter):
+    def __init__(self, mesh: Any) -> None:
+        self._mesh, self._api = mesh, importlib.import_module("torch.distributed.tensor")
+
+    def is_converted(self, value: Any) -> bool:
+        return isinstance(value, self._api.DTensor)
+
+    def to_system(self, tensor: Tensor) -> Any:
+        return self._api.DTensor.from_local(
+            tensor, self._mesh, [self._api.Replicate()], run_check=False
+        )
+
+    def cotangent(self, plain: Tensor, output: Tensor) -> Tensor:
+        return self.to_system(plain) if self.is_converted(output) else plain
+
+    def to_plain(self, value: Any) -> Any:
+        return value.detach().full_tensor() if self.is_converted(value) else value
+
+
+class DTensor(ConvertingSystem):
+    kind, when = "a DTensor", "every tensor is a replicated DTensor"
+
+    @contextlib.contextmanager
+    def conditions(self) -> Iterator[None]:
+        if not torch.distributed.is_available():
+            raise Skip("this build of torch has no torch.distributed")
+        with super().conditions(), private.one_rank_mesh(self.subject.make.device) as mesh:
+            self._converter = _ToDTensor(mesh)
+            yield
+
+    def converter(self) -> Converter:
+        return self._converter
+
+    def own_causes(self, call: Call, trial: Trial, first: Cause | None) -> Iterable[Cause]:
+        if first is None:
+            return ()
+        self.empty_caches()
+        strays = Strays(trial.run, self._converter.is_converted, self._converter.to_system)
+        return strays.causes("mixed-operands", "{} is given a DTensor and a plain tensor")
+
+
+CHECK = DTensor

@@ -1,0 +1,48 @@
+"""`fake`: forward and backward under FakeTensorMode, with no shape environment."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor
+
+from compliance.engine.call import Call
+from compliance.engine.causes import Cause
+from compliance.explaining import answers
+from compliance.systems import private
+from compliance.systems.base import System, Trial
+from compliance.systems.converted import Converter, ConvertingSystem, forward_and_backward
+
+
+class _ToFake(Converter):
+    def __init__(self, custom_ops: set[str] | None = None) -> None:
+        self._mode = private.fake_mode(custom_ops)
+
+    def to_system(self, tensor: Tensor) -> Any:
+        return self._mode.from_tensor(tensor)
+
+    def running(self) -> Any:
+        return self._mode
+
+
+class Fake(ConvertingSystem):
+    kind, when = "a fake tensor", "every tensor is fake"
+    compares_values = needs_a_tensor = False
+
+    def converter(self) -> Converter:
+        self._custom_ops: set[str] = set()
+        return _ToFake(self._custom_ops)
+
+    def own_causes(self, call: Call, trial: Trial, first: Cause | None) -> Iterable[Cause]:
+        return wrong_fake_kernels(self, call, strides=True) if self._custom_ops else ()
+
+
+def wrong_fake_kernels(system: System, call: Call, *, strides: bool) -> Iterable[Cause]:
+    """Each custom op is judged at its own results, whatever is made of them later."""
+    plain = system.traced(lambda: forward_and_backward(call, Converter(), backward=True))
+    if not any(step.custom_op for step in plain.steps):
+        return ()
+    fake = system.traced(lambda: forward_and_backward(call, _ToFake(), backward=True))
+    return answers.wrong_fake_kernel(plain, fake, strides=strides)
+
+
+CHECK = Fake

@@ -1,0 +1,75 @@
+"""`grad`: `torch.func.vjp`, its pullback under vmap as in `jacrev`, and per-sample gradients."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from compliance.engine.call import Call
+from compliance.engine.failures import Skip, derivative_failure
+from compliance.engine.outcomes import Values
+from compliance.engine.tally import Tally
+from compliance.systems import rows, vmap
+from compliance.systems.base import System, Trial
+from compliance.systems.derivatives import OfInputs, named_outputs, require_derivative, reverse
+
+
+class Grad(System):
+    kind = "a tensor of the transform"
+    takes_any_tensor = differentiates = True
+
+    def trials(self, call: Call) -> Iterator[Trial]:
+        require_derivative(call)
+        both = call.cotangents(2)
+
+        def plain(number: int = 0) -> Values:
+            return reverse(call, call.leaves(), both[number])
+
+        def vjp(tensors: list[Any]) -> Values:
+            function = OfInputs(call, tensors)
+            outputs, pullback, *_ = torch.func.vjp(function, *function.primals)
+            values = named_outputs(call, outputs)
+            if [it.shape for it in outputs] != [it.shape for it in both[0]]:
+                return values
+            found = pullback(tuple(cotangent.clone() for cotangent in both[0]))
+            return values | call.named_gradients(found, function.primals)
+
+        def jacrev() -> Values:
+            function = OfInputs(call, call.copies())
+            outputs, pullback, *_ = torch.func.vjp(function, *function.primals)
+            found = torch.func.vmap(pullback, randomness="same")(
+                tuple(map(torch.stack, zip(*both, strict=True)))
+            )
+            values = named_outputs(call, [torch.stack([output] * 2) for output in outputs])
+            return values | call.named_gradients(found, function.primals)
+
+        first = self.record(plain)
+        if first.error is not None:
+            raise derivative_failure("backward", first.error)
+        yield Trial(
+            "it runs under vjp", lambda: vjp(call.copies()), plain, call.inputs, first.value
+        )
+
+        def loop() -> Values:
+            one = plain(0)
+            self.empty_caches()
+            return rows.stacked([one, plain(1)])
+
+        known = rows.stacked([first.value, self.record(lambda: plain(1)).value])
+        yield Trial("the cotangent is batched, as in jacrev", jacrev, loop, known=known)
+        if not call.odd:
+            with contextlib.suppress(Skip):  # as `vmap` is then
+                when = "every tensor is batched, as for per-sample gradients"
+                trial = vmap.batched(
+                    self, call, call.given, when, vjp, lambda t: reverse(call, t, both[0])
+                )
+                yield replace(trial, applies=lambda: self._passes_vmap(call))
+
+    def _passes_vmap(self, call: Call) -> bool:
+        other = vmap.Vmap(self.sample_set, Tally(self.subject, "vmap"))
+        return other.passes(other.call_of(call.sample))
+
+
+CHECK = Grad

@@ -1,0 +1,43 @@
+"""`meta`: forward and backward with every tensor on the meta device."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from compliance.engine.call import Call
+from compliance.engine.causes import Cause
+from compliance.explaining.strays import Strays
+from compliance.systems.base import Trial
+from compliance.systems.converted import Converter, ConvertingSystem
+from compliance.systems.fake import wrong_fake_kernels
+
+
+class _ToMeta(Converter):
+    def to_system(self, tensor: Tensor) -> Tensor:
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+    def cotangent(self, plain: Tensor, output: Tensor) -> Tensor:
+        return plain.to(output.device)
+
+
+class Meta(ConvertingSystem):
+    kind, when = "a meta tensor", "every tensor is on the meta device"
+    compares_values = False
+
+    def converter(self) -> Converter:
+        return _ToMeta()
+
+    def own_causes(self, call: Call, trial: Trial, first: Cause | None) -> Iterator[Cause]:
+        if first is None:
+            return
+        self.empty_caches()
+        strays = Strays(trial.run, lambda tensor: tensor.is_meta, _ToMeta().to_system)
+        yield from strays.causes(
+            "wrong-device", "{} is given a meta tensor and one on another device"
+        )
+        if first.is_vague:
+            yield from wrong_fake_kernels(self, call, strides=False)
+
+
+CHECK = Meta
