@@ -26,9 +26,11 @@ _TORCH_PLUMBING = tuple(
         *("autograd/__init__.py", "autograd/graph.py", "autograd/function.py", "fx/traceback.py"),
         *("nn/modules/module.py", "_functorch/", "_subclasses/", "_dynamo/", "_compile.py"),
         *("distributed/", "utils/_stats.py", "utils/_python_dispatch.py", "_meta_registrations.py"),
+        *("library.py", "__init__.py"),
         *("_prims", "_refs/", "_decomp/__init__.py", "_decomp/decompositions.py", "fx/"),
     )
 )
+_TORCHS_HELPERS = ("numpy" + os.sep, "sympy" + os.sep, "typing_extensions.py")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _FORMATTED_FRAME = re.compile(r'\s*File "(.*)", line (\d+), in (.*)')
 _CHECKER = tuple(  # not the catalog, whose ops are checked like a user's
@@ -164,7 +166,7 @@ def _owner_of(file: str) -> Owner:
     if file.startswith(_TORCH):
         return Owner.TORCH
     _, installed, within = file.rpartition("-packages" + os.sep)
-    is_plumbing = within.startswith("numpy" + os.sep) if installed else False
+    is_plumbing = within.startswith(_TORCHS_HELPERS) if installed else False
     if is_plumbing or (not installed and file.startswith(_STANDARD_LIBRARY)):
         return Owner.PLUMBING
     return Owner.USER

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 from rich.console import Console
 
+from compliance.checklist import SYSTEMS
 from compliance.cli.matrix import matrix
 from compliance.diagnostics import text
 from compliance.errors import UsageError
@@ -45,7 +46,7 @@ def terminal(*, stderr: bool = False) -> Console | None:
 def show(report: Report, problems: Sequence[str], *, interrupted: bool = False) -> NoReturn:
     """It comes after the files are written, as a closed pipe would end the printing."""
     if console := terminal():
-        if report.results:
+        if report.results and not any(result.check in SYSTEMS for result in report.results):
             console.print(matrix(report), "")
         console.print(text.styled(report), soft_wrap=True)
     else:

@@ -1,18 +1,21 @@
 """Diagnostics for people, plain or in colour."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from compliance.diagnostics import wording
 from compliance.diagnostics.escaping import split_source, visible, visible_lines
+from compliance.diagnostics.grouping import by_cause
+from compliance.diagnostics.matrix import CELLS, matrix_of
 from compliance.model import Finding, Result, Run, Status
 
 _STYLES = {"expected": "yellow", "xfailed": "yellow", "skipped": "cyan", "passed": "green"}
 _FAILING = "bold red"
 _FRAME = "bold blue"
 _OPS_NAMED = 6  # in a group of results with one reason
+_WIDEST_NAME = 46  # with seven systems, a row is then 100 columns wide
 _QUIET: tuple[Status, ...] = ("skipped", "passed", "xfailed")
 
 
@@ -48,14 +51,38 @@ def styled(report: Run) -> Text:
     ]
     found = [(result, finding) for result in report.results for finding in result.findings]
     blocks += [_brief(result, finding) for result, finding in found if finding.expected]
-    for result in sorted(report.results, key=lambda result: not result.ok):
-        blocks += [_diagnostic(result, f) for f in result.findings if not f.expected]
-        if wording.needs_reason(result):
-            blocks.append(_verdict(result))
+    groups = by_cause(pair for pair in found if not pair[1].expected)
+    groups.sort(key=lambda group: group.members[0][1].severity == "error")
+    blocks += [_diagnostic(*group.as_one()) for group in groups]
+    blocks += [_verdict(result) for result in report.results if wording.needs_reason(result)]
+    blocks.append(table(report.results))
     if caveat := wording.caveat(report):
         blocks.append(Text.assemble(("error", _FAILING), f": {caveat}"))
     blocks.append(Text(summary(report), "bold green" if report.ok else _FAILING))
     return _paragraphs(blocks)
+
+
+def table(results: Sequence[Result]) -> Text:
+    """The ops by systems, or nothing if no system ran."""
+    if (matrix := matrix_of(results)) is None:
+        return Text()
+    width = min(max(map(cell_len, ["op", *matrix.rows])), _WIDEST_NAME)
+
+    def line(name: str, cells: Iterable[tuple[str, str]]) -> Text:
+        start = f"{name}\n{' ' * width}" if cell_len(name) > width else set_cell_size(name, width)
+        sized = zip(cells, matrix.systems, strict=True)
+        text = Text.assemble(
+            start, *((f"  {it:{max(len(s), 5)}}", style) for (it, style), s in sized)
+        )
+        text.rstrip()
+        return text
+
+    lines = [line("op", ((system, "bold") for system in matrix.systems))] * bool(matrix.rows)
+    for name, row in matrix.rows.items():
+        lines.append(
+            line(name, ((CELLS[it.status], _style(it.status)) if it else ("", "") for it in row))
+        )
+    return _lines([*lines, *map(Text, matrix.folded)])
 
 
 def _diagnostic(result: Result, finding: Finding) -> Text:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import get_args
 
-from compliance.checklist import CHECKS
+from compliance.checklist import ORDER
 from compliance.diagnostics.escaping import visible
 from compliance.model import Finding, Result, Run, Status
 
@@ -86,7 +86,7 @@ def scope(report: Run) -> str:
 def checks_in(results: Iterable[Result]) -> list[str]:
     """The checks that ran, in the order of their table and not in the order they ran."""
     ran = {result.check for result in results}
-    return [check for check in CHECKS if check in ran] + sorted(ran.difference(CHECKS))
+    return [check for check in ORDER if check in ran] + sorted(ran.difference(ORDER))
 
 
 def by_reason(results: Iterable[Result], status: Status) -> list[tuple[str, list[Result]]]:

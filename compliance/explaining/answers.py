@@ -117,11 +117,7 @@ def _wrong_rules(system: str, how: str, plain: Trace, under: Trace) -> Iterator[
         site, notes = _within(code, visit)
         if code in jvps or code.co_name == "jvp":
             yield Cause("wrong-gradient", f"this jvp disagrees with backward: {how}", site, notes)
-        elif (
-            code in vmaps
-            or code.co_name == "vmap"
-            or (is_custom and system in ("vmap", "grad", "jvp"))
-        ):
+        elif code in vmaps or code.co_name == "vmap" or (is_custom and system in ("vmap", "grad")):
             yield Cause(
                 "wrong-vmap-rule", f"this vmap rule differs from a loop: {how}", site, notes
             )

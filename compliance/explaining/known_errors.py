@@ -11,7 +11,7 @@ class Known:
 KNOWN_ERRORS = (
     Known(
         "no-setup-context",
-        "torch.func refuses a Function whose forward takes ctx",
+        "a Function has no setup_context, which torch.func needs",
         "must override the setup_context",
     ),
     Known("no-vmap-rule", "a Function has no vmap rule", "does not have vmap support"),

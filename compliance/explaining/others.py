@@ -63,23 +63,19 @@ def causes(system: str, call: Call) -> Iterator[Found]:
 
 def _unready_functions(system: str, trace: Trace) -> Iterator[Found]:
     for cls, place in trace.applied:
-        lacks = []
-        if signatures.takes_ctx(cls):
-            lacks.append(
-                ("no-setup-context", "torch.func refuses a Function whose forward takes ctx")
-            )
-        if system == "vmap" and not (cls.generate_vmap_rule or _overrides(cls, "vmap")):
-            lacks.append(("no-vmap-rule", "a Function has no vmap rule"))
-        if system == "jvp" and not _overrides(cls, "jvp"):
-            lacks.append(("no-jvp", "a Function has no jvp"))
         is_nested = any(it and it.code in _forwards(trace) for it in (place.user, *place.callers))
-        if not is_nested and not cls.__name__.startswith("GeneratedBackwardFor"):
-            for rule, message in lacks[:1]:
-                yield (
-                    Cause(rule, message, place.site, notes_on(place)),
-                    f"`{cls.__name__}` is applied",
-                    NO_TENSORS,
-                )
+        if is_nested or cls.__name__.startswith("GeneratedBackwardFor"):  # a custom op's
+            continue
+        lacks = {}
+        if signatures.takes_ctx(cls):
+            lacks["no-setup-context"] = "setup_context, which torch.func needs"
+        elif system == "vmap" and not (cls.generate_vmap_rule or _overrides(cls, "vmap")):
+            lacks["no-vmap-rule"] = "vmap rule"
+        if system == "jvp" and not _overrides(cls, "jvp"):
+            lacks["no-jvp"] = "jvp"
+        for rule, what in lacks.items():
+            message = f"the Function `{cls.__name__}` has no {what}"
+            yield Cause(rule, message, place.site, notes_on(place)), "it is applied", NO_TENSORS
 
 
 def _forwards(trace: Trace) -> set[Any]:

@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
+from compliance.calls import signatures
 from compliance.engine import wording
 from compliance.engine.causes import Cause, notes_on
 from compliance.explaining import private
 from compliance.explaining.known_errors import KNOWN_ERRORS, Known
+from compliance.private import FUNCTION_APPLY
 from subclasses import location
 from subclasses.location import Place
 
@@ -46,6 +48,12 @@ def cause_of(system: str, error: Exception, run_again: Callable[[], Any]) -> Cau
         "_library" in f.f_code.co_filename for f in _frames(error)
     ):
         message = CUSTOM_OP_AUTOGRAD
+    elif row.rule in ("no-setup-context", "no-vmap-rule", "no-jvp") and (
+        cls := _function_in(error)
+    ):
+        message = message.replace("a Function", f"the Function `{cls.__name__}`", 1)
+        if site := signatures.definition_of(cls.apply):
+            notes.append(f"it is defined at {wording.shown_site(site)}")
     if row.rule != "graph-break":
         notes.append(f"torch says: {said}")
     return Cause(row.rule, message, place.site, (*notes_on(place), *notes), None, operator)
@@ -70,6 +78,14 @@ def _frames(error: BaseException) -> Iterator[Any]:
     while link is not None:
         yield link.tb_frame
         link = link.tb_next
+
+
+def _function_in(error: BaseException) -> Any:
+    """The innermost that was being applied."""
+    found = [
+        frame.f_locals.get("cls") for frame in _frames(error) if frame.f_code is FUNCTION_APPLY
+    ]
+    return found[-1] if found else None
 
 
 def _gist(error: BaseException) -> str:

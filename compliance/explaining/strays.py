@@ -33,19 +33,21 @@ class Strays(Trace):
     def causes(self, rule: str, message: str) -> Iterator[Cause]:
         for step in self._refused:
             strays = [tensor for tensor in step.operands if not self._belongs(tensor)]
-            notes = [self._origin(max(strays, key=Tensor.dim)), *notes_on(step.place)]
+            notes = [self._origin(max(strays, key=Tensor.dim), step), *notes_on(step.place)]
             name = _AS_WRITTEN.get(
                 step.name, step.name.strip("_") if "__" in step.name else step.name
             )
             yield Cause(rule, message.format(name), step.place.site, tuple(notes))
 
-    def _origin(self, tensor: Tensor) -> str:
+    def _origin(self, tensor: Tensor, user: Step) -> str:
         history = list(self.history_of(tensor))
         if not history or history[-1].operands or not (site := history[-1].place.site):
             return (
                 "the plain one is no argument, parameter or buffer, and was not made by torch here"
             )
-        variable = _assigned_in(site.source or "")
+        variable = _assigned_in(
+            (site.source or "") * (user.place.site != site == history[0].place.site)
+        )
         return f"{variable} was made at {wording.shown_site(site)}, by `{history[-1].name}`"
 
 

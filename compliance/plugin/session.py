@@ -36,9 +36,10 @@ class Session:
         self._watching: Watching | None = None
         self._conclusion: Conclusion | None = None
         config.pluginmanager.register(self._ledger, "compliance-ledger")
+        # No property, as pytest before 8.1 reads every attribute of a plugin.
+        self._settings = functools.cache(self._read_settings)
 
-    @functools.cached_property
-    def _settings(self) -> Settings:
+    def _read_settings(self) -> Settings:
         """Whatever imports the engine comes after this."""
         from compliance.project.config import find_config
         from compliance.project.devices import require_supported_torch
@@ -56,7 +57,7 @@ class Session:
     def pytest_sessionstart(self) -> None:
         try:
             if self._is_asked_for:
-                self._start(self._settings)
+                self._start(self._settings())
         except UsageError as error:
             raise pytest.UsageError(visible_block(f"compliance: {error}")) from None
 
@@ -107,9 +108,9 @@ class Session:
         try:
             if "case" not in metafunc.fixturenames:
                 raise UsageError(f"{metafunc.definition.name} must take an argument named `case`")
-            chosen, options = dict(marker.kwargs["chosen"]), self._settings.options
+            chosen, options = dict(marker.kwargs["chosen"]), self._settings().options
             options = replace(options, under=chosen.pop("under", options.under))
-            runner = Runner(replace(self._settings, options=options, **chosen), ops)
+            runner = Runner(replace(self._settings(), options=options, **chosen), ops)
             cases = cases_of(runner, ops, self._positions)
         except UsageError as error:
             raise pytest.Collector.CollectError(visible_block(f"compliance: {error}")) from None
@@ -122,7 +123,7 @@ class Session:
         if self._ledger.records or self._is_asked_for:
             from compliance.plugin.conclusion import conclude
 
-            self._conclusion = conclude(session, self._settings, self._ledger, self._watching)
+            self._conclusion = conclude(session, self._settings(), self._ledger, self._watching)
             self._conclusion.remarks += self._remarks
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import pytest
 
+from compliance.checklist import SYSTEMS
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import visible, visible_block
-from compliance.model import Finding, Result
+from compliance.diagnostics.grouping import by_cause
+from compliance.model import Result
 from compliance.plugin.conclusion import Conclusion
 
 _MOST_REPEATS = 2
@@ -21,15 +23,18 @@ def summarize(end: Conclusion, terminal: pytest.TerminalReporter) -> None:
     # The errors of cases that ran as tests are in pytest's own list of failures.
     warned = [(r, f) for r in end.tested for f in r.findings if wording.level(f) == "warning"]
     watched = [(r, f) for r in end.watched for f in r.findings if not f.expected]
+    groups = by_cause([*warned, *watched])
+    groups.sort(key=lambda group: group.members[0][1].severity == "error")
     blocks = [
         "\n".join(_table(end.watched)),
-        *_diagnostics(sorted([*warned, *watched], key=lambda pair: pair[1].severity == "error")),
+        *(text.render_finding(*group.as_one()) for group in groups),
         *(
             text.render_result(replace(result, findings=()))
             for result in end.watched
             if not result.ok and result.status != "failed"
         ),
         "\n".join(map(visible_block, end.remarks)),
+        text.table(end.report.results).plain,
     ]
     for block in filter(None, blocks):
         terminal.write_line(block + "\n")
@@ -44,11 +49,14 @@ def summarize(end: Conclusion, terminal: pytest.TerminalReporter) -> None:
 
 def _table(results: Sequence[Result]) -> Iterator[str]:
     """Each watched op with its verdicts, and what was not looked at: once, if many share it."""
-    rows = defaultdict(list)
+    rows: dict[str, list[str]] = defaultdict(list)
+    counts: Counter[str] = Counter()
     checks_by_remark: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for result in results:
         row = visible(result.op) + wording.setting(result)
-        rows[row].append(f"{result.check} {result.status}")
+        # The systems have a table of their own.
+        rows[row] += [f"{result.check} {result.status}"] * (result.check not in SYSTEMS)
+        counts[row] += 1
         if result.reason and (result.ok or result.status == "failed"):
             for remark in visible(result.reason).split("; "):
                 checks_by_remark[remark][row].append(result.check)
@@ -58,19 +66,6 @@ def _table(results: Sequence[Result]) -> Iterator[str]:
         yield " ".join([f"{row}:", ", ".join(verdicts), *marks])
         for remark, where in checks_by_remark.items():
             if row in where and remark not in shared:
-                is_general = len(where[row]) == len(verdicts)
+                is_general = len(where[row]) == counts[row]
                 yield f"    {remark}" if is_general else f"    {', '.join(where[row])}: {remark}"
     yield from (f"[{number}] {remark}" for number, remark in enumerate(shared, 1))
-
-
-def _diagnostics(found: Sequence[tuple[Result, Finding]]) -> Iterator[str]:
-    """One for each faulty line, which many ops and dtypes may reach."""
-    by_place = defaultdict(list)
-    for index, (result, f) in enumerate(found):
-        place = (f.rule, f.operator, f.file, f.line, f.columns) if f.line else (index,)
-        by_place[place].append((result, f))
-    for (result, finding), *others in by_place.values():
-        if others:
-            cases = dict.fromkeys(wording.case_name(other) for other, _ in others)
-            finding = replace(finding, notes=(*finding.notes, "\n".join(["also found in", *cases])))
-        yield text.render_finding(result, finding)

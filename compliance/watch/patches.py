@@ -31,7 +31,13 @@ class Patches(contextlib.ExitStack):
     def __init__(self, scope: Scope, recorder: Recorder) -> None:
         super().__init__()
         self._scope = scope
-        self._record, self._if_new = recorder.call, recorder.if_new
+
+        def record(*call: Any) -> Any:  # torch 2.6 cannot trace a closure over a bound method
+            __tracebackhide__ = True
+            return recorder.call(*call)
+
+        private.never_compile(record)
+        self._record, self._if_new = record, recorder.if_new
         self._forwards: dict[type, Any] = {}  # of the Functions patched, as they were
         self._module_calls: set[Any] = set()  # our own
         self._patch_subclasses(torch.nn.Module, self._patch_module)

@@ -8,8 +8,10 @@ from importlib import resources
 from string import Template
 from typing import Any
 
+from compliance.checklist import SYSTEMS
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import split_source, visible, visible_block
+from compliance.diagnostics.grouping import by_cause
 from compliance.model import Finding, Result, Run
 from compliance.rules import RULES
 
@@ -19,7 +21,9 @@ def render(report: Run) -> str:
     data = {
         "statuses": wording.STATUSES,
         "checks": [visible(check) for check in wording.checks_in(report.results)],
+        "systems": [check for check in wording.checks_in(report.results) if check in SYSTEMS],
         "results": [_result(result) for result in report.results],
+        "causes": _causes(report),
     }
     return Template(_asset("report.html")).substitute(
         policy=f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}",
@@ -32,6 +36,14 @@ def render(report: Run) -> str:
         # With no "<" in it, nothing can end the element that holds it.
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )
+
+
+def _causes(report: Run) -> list[list[tuple[int, int]]]:
+    """Each is a list of findings, given by the place of their result and their place in it."""
+    places = {id(result): index for index, result in enumerate(report.results)}
+    groups = by_cause((r, finding) for r in report.results for finding in r.findings)
+    groups.sort(key=lambda group: wording.level(group.members[0][1]) != "error")
+    return [[(places[id(r)], r.findings.index(f)) for r, f in it.members] for it in groups]
 
 
 def _result(result: Result) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import visible, visible_block
+from compliance.diagnostics.grouping import by_cause
+from compliance.diagnostics.matrix import CELLS, Matrix, matrix_of
 from compliance.model import Result, Run, Status, case_key
 
 _FINDING_SECTIONS = {"error": "Failures", "warning": "Warnings", "expected": "Expected failures"}
@@ -34,6 +36,8 @@ def blocks(report: Run) -> Iterator[str]:
         yield f"> **Warning:** {caveat}."
     if results:
         yield _counts(results)
+    if matrix := matrix_of(results):
+        yield from _matrix(matrix)
     yield from _section("Errors, crashes and stale entries", _verdicts(results))
     for level, title in _FINDING_SECTIONS.items():
         yield from _section(title, _findings(results, level))
@@ -55,6 +59,21 @@ def _counts(results: list[Result]) -> str:
     for check in wording.checks_in(results):
         rows.append([_prose(visible(check)), *(f"{counts[check, s]:,}" for s in statuses)])
     rows.append(["**total**", *(f"{totals[status]:,}" for status in statuses)])
+    return _table(rows)
+
+
+def _matrix(matrix: Matrix) -> Iterator[str]:
+    rows = [["op", *matrix.systems], ["---", *(":---:" for _ in matrix.systems)]]
+    for name, row in matrix.rows.items():
+        cells = (
+            "" if not it else CELLS[it.status] if it.ok else f"**{CELLS[it.status]}**" for it in row
+        )
+        rows.append([_prose(name), *cells])
+    yield from [_table(rows)] * bool(matrix.rows)
+    yield from (f"{line}." for line in matrix.folded)
+
+
+def _table(rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
@@ -65,11 +84,11 @@ def _verdicts(results: list[Result]) -> Iterator[str]:
 
 
 def _findings(results: list[Result], level: str) -> Iterator[str]:
-    for result in results:
-        for finding in result.findings:
-            if wording.level(finding) == level:
-                diagnostic = text.render_finding(result, finding)
-                yield f"{_heading(result, finding.rule)}\n\n{_fenced(diagnostic)}"
+    found = [(r, f) for r in results for f in r.findings if wording.level(f) == level]
+    # Each expected failure has a reason of its own.
+    shown = found if level == "expected" else [group.as_one() for group in by_cause(found)]
+    for result, finding in shown:
+        yield f"{_heading(result, finding.rule)}\n\n{_fenced(text.render_finding(result, finding))}"
 
 
 def _reasons(results: list[Result], status: Status) -> Iterator[str]:

@@ -23,7 +23,7 @@ def test_an_untidy_file_reads_as_the_clean_one(project):
     [
         ("format = 2\nnew_key = 1", "format 2 is newer"),
         ('format = "one"', "`format` must be the number 1"),
-        ("[[expected]\n", "not valid TOML"),
+        ("[[expected\n", "not valid TOML"),
         (ENTRY + 'op = "elu"', "not valid TOML"),
         (ENTRY + 'OP = "elu"', "`op` is given twice"),
         (ENTRY.replace("[[expected]]", "[expected]"), "double brackets"),

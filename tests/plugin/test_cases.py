@@ -85,8 +85,9 @@ def test_each_status_has_its_native_outcome(project, way):
             "XFAIL*listed*an old fault",
         ]
     )
-    assert "cases.py" not in outcome.stdout.str()
-    assert "_pytest" not in outcome.stdout.str()
+    failures = outcome.stdout.str().partition("XFAILURES")[0]  # pytest 8.0 traces those under -rx
+    assert "cases.py" not in failures
+    assert "_pytest" not in failures
 
 
 def test_results_equal_the_commands_with_and_without_xdist(project):

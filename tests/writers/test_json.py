@@ -31,7 +31,7 @@ def test_the_schema_keeps_up_with_the_records():
         required = {field.name for field in fields if field.default is dataclasses.MISSING}
         assert set(schema["properties"]) - {"format"} == {field.name for field in fields}
         assert set(schema["required"]) - {"format"} == required
-    assert result["properties"]["status"]["enum"] == list(typing.get_args(model.Status))
+    assert {*result["properties"]["status"]["enum"]} == {*typing.get_args(model.Status)}
 
 
 def test_optional_keys_may_be_missing_and_new_ones_are_ignored(build):

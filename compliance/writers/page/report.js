@@ -1,7 +1,7 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
-const { statuses, checks, results } = JSON.parse(byId("data").textContent);
+const { statuses, checks, systems, results, causes } = JSON.parse(byId("data").textContent);
 // "warning" is no status, but people look for it among them: just after what fails the gate.
 const tones = statuses.flatMap((status) => (status === "xfailed" ? ["warning", status] : [status]));
 const distinct = (values) => [...new Set(values)];
@@ -18,6 +18,11 @@ function element(tag, className, ...children) {
   if (className) node.className = className;
   node.append(...children.filter(Boolean));
   return node;
+}
+
+// Messages mark code with backticks.
+function prose(text) {
+  return text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? element("code", "span", part) : part));
 }
 
 function prepare(result) {
@@ -98,29 +103,78 @@ function filter() {
   if (byId("order").value !== "name") kept.sort((a, b) => a.rank - b.rank);
   body.replaceChildren(...kept.map((row) => row.node));
   for (const button of byId("statuses").children) button.ariaPressed = chosenTones.has(button.value);
-  byId("empty").hidden = shown.size > 0;
+  const byCause = byId("view").value === "cause";
+  const listed = byCause ? showCauses(shown, rule) : shown.size;
+  byId("causes").hidden = !byCause;
+  document.querySelector("table").hidden = byId("order").disabled = byCause;
+  byId("empty").hidden = listed > 0;
   byId("shown").value = `${shown.size.toLocaleString("en")} of ${results.length.toLocaleString("en")} results`;
   byId("matrix").scrollTop = 0;
-  if (!shown.has(selected)) {
+  if (byCause) {
+    select(null);
+    byId("causes").querySelector("button")?.click();
+  } else if (!shown.has(selected)) {
     const first = kept[0]?.members.filter((result) => shown.has(result));
     select(first?.sort((a, b) => a.rank - b.rank)[0]);
   }
 }
 
+const opsOf = (members) => distinct(members.map(({ result }) => result.op));
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+// One entry for each rule and source line. It returns how many there are.
+function showCauses(shown, rule) {
+  const groups = causes
+    .map((places) => places
+      .map(([at, index]) => ({ result: results[at], finding: results[at].findings[index] }))
+      .filter(({ result, finding }) => shown.has(result) && (!rule || finding.rule === rule)))
+    .filter((members) => members.length);
+  const isError = (members) => members[0].finding.level === "error";
+  groups.sort((a, b) => isError(b) - isError(a) || opsOf(b).length - opsOf(a).length);
+  byId("causes").replaceChildren(...groups.map((members) => {
+    const { finding } = members[0];
+    const where = checks.filter((check) => members.some(({ result }) => result.check === check));
+    const button = element(
+      "button", finding.level,
+      element("b", "", counted(opsOf(members).length, "op")),
+      element("span", "", element("span", "badge", finding.rule), element("span", "muted", where.join(", "))),
+      element("span", "", ...prose(finding.message)),
+      element("code", "muted", finding.location || finding.operator),
+    );
+    button.addEventListener("click", () => describeCause(button, members));
+    return element("li", "", button);
+  }));
+  return groups.length;
+}
+
+function describeCause(button, members) {
+  for (const other of byId("causes").querySelectorAll("[aria-current]")) other.ariaCurrent = null;
+  button.ariaCurrent = "true";
+  const links = opsOf(members).map((op) => element(
+    "li", "", element("code", "", op),
+    ...members.filter(({ result }) => result.op === op).map(({ result }) =>
+      Object.assign(element("a", "", result.check), { href: result.link })),
+  ));
+  byId("detail").replaceChildren(
+    element("h2", "", counted(links.length, "op")), describeFinding(members[0].finding), element("ul", "", ...links),
+  );
+  byId("detail").scrollTop = 0;
+}
+
 function describeFinding(finding) {
   const [before, marked, after] = finding.source;
-  const remarks = finding.remarks.flatMap(([label, text]) => [element("dt", "", label), element("dd", label, text)]);
+  const remarks = finding.remarks.flatMap(([label, text]) => [element("dt", "", label), element("dd", label, ...(label === "rerun" ? [text] : prose(text)))]);
   return element(
     "article", finding.level,
     element("p", "", element("span", "badge", `${finding.level}[${finding.rule}]`), element("code", "muted", finding.operator)),
-    element("h3", "", finding.message),
+    element("h3", "", ...prose(finding.message)),
     finding.location && element("p", "", element("code", "", finding.location)),
     (before || marked || after) && element(
       "pre", "box",
       finding.line && element("span", "number", finding.line), before, marked && element("mark", "", marked), after,
     ),
     element("dl", "", ...remarks),
-    finding.explanation && element("details", "", element("summary", "", "Why it matters"), finding.explanation),
+    finding.explanation && element("details", "", element("summary", "", "Why it matters"), ...prose(finding.explanation)),
   );
 }
 
@@ -129,7 +183,7 @@ function describe(result) {
   return [
     element("h2", "", result.op),
     element("p", "", element("span", `badge ${result.status}`, result.status), element("span", "muted", facts)),
-    result.reason && element("pre", "box", result.reason),
+    result.reason && element("pre", "box", ...prose(result.reason)),
     !result.reason && !result.findings.length && element("p", "muted", "No findings."),
     ...result.findings.map(describeFinding),
   ].filter(Boolean);
@@ -181,7 +235,9 @@ function followLink() {
 
 results.forEach(prepare);
 const rows = buildRows();
-heading.append(...["op", ...checks].map((name) => element("th", "", name)));
+heading.append(...["op", ...checks].map((name) => element("th", name === systems[0] ? "systems" : "", name)));
+document.body.classList.toggle("wide", checks.length > 6);
+byId("view").hidden = !causes.length;
 buildFilters();
 byId("plain").remove();
 byId("filters").hidden = document.querySelector("main").hidden = false;
@@ -200,6 +256,8 @@ body.addEventListener("keydown", (event) => {
   choose(next);
 });
 addEventListener("hashchange", followLink);
+// A link to the address that is open already changes no hash.
+byId("detail").addEventListener("click", (event) => event.target.hash === location.hash && followLink());
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target === byId("search")) return;
   event.preventDefault();
