@@ -14,7 +14,7 @@ NEWEST := VENV=.matrix/newest PYTHON=$(NEWEST_PYTHON) TORCH=torch
 
 REPORT = reports/torch-$(shell $(BIN)/python -c 'import torch; print(torch.__version__.split("+")[0])').md
 
-.PHONY: setup check test test-browser lint lint-action matrix report reports check-report
+.PHONY: setup check test test-browser lint lint-action matrix report reports report-systems check-report
 
 setup: $(READY)
 
@@ -57,6 +57,10 @@ report: $(READY)
 reports:
 	$(MAKE) report
 	$(MAKE) report $(NEWEST)
+
+# About a quarter of an hour on two cores.
+report-systems: $(READY)
+	$(BIN)/python benchmarks/torch_systems.py $(REPORT:.md=-systems.md)
 
 # Gates torch's op database, and fails if the committed report is stale. The build's name, such as
 # +cpu, is no part of the comparison.

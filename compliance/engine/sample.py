@@ -10,6 +10,7 @@ import torch
 
 from compliance.calls import layouts, signatures
 from compliance.calls.fatal import raise_if_fatal
+from compliance.calls.kinds import MODULE
 from compliance.calls.reach import Reach
 from compliance.calls.results import Leaves, leaves
 from compliance.calls.snapshot import Before, Snapshot
@@ -62,7 +63,7 @@ class Sample:
         values = walk.nodes[0].parts
         self.switches = (*given.kwargs, *(v for v in values if v is None or type(v) in (bool, str)))
         self._has_repeats = any(walk.nodes[index].holders[1:] for index in walk.copied)
-        self.holds_objects = any(node.owner for node in walk.nodes)
+        self.holds_objects = any(node.owner or node.kind is MODULE for node in walk.nodes)
         self.has_rnn = any(isinstance(node.value, torch.nn.RNNBase) for node in walk.nodes)
         self.shared_arguments = [value for value in walk.shared() if value is not self.function]
         # torch draws from neither Python's generator nor NumPy's, which are slow to reset.

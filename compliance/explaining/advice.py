@@ -12,7 +12,7 @@ _BATCHING = ("vmap", "grad", "jvp")
 _EVERYWHERE = "To satisfy every system, validate in a caller that is not transformed"
 VALIDATE_BATCHED = (
     "this read only guards an error: `torch._check_tensor_all(ok)`, with `ok` a bool tensor, "
-    f"raises under vmap too, but fails under fake, meta and compile. {_EVERYWHERE}"
+    f"raises under vmap too, but fails under fake, meta and dtensor. {_EVERYWHERE}"
 )
 VALIDATE_TRACED = (
     "this read only guards an error: `torch._assert_async(ok.all())`, with `ok` a bool tensor, "
@@ -38,6 +38,10 @@ STATISTICS = (
     "`track_running_stats=False`"
 )
 PASS_BUFFER = "compute the new value out of place and return it, or leave the write out in `eval()`"
+ANY_DEVICE = (
+    "ask `torch.amp.is_autocast_available(x.device.type)` before using autocast, and write "
+    "`to(x.dtype)` for `type(x.type())`"
+)
 AVOID = "write the step with other operators; a newer torch may close the gap"
 REGISTER_BUFFER = "if it is a module's attribute, make it a buffer with `register_buffer`"
 
@@ -46,6 +50,7 @@ def help_for(system: str, cause: Cause) -> str | None:
     """None leaves it to the rule."""
     rule, text = cause.rule, " ".join([cause.message, cause.operator or "", *cause.notes])
     source = (cause.site and cause.site.source) or ""
+    text += cause.site.file if cause.site else ""
     if TORCHS_GAP in cause.notes:
         return AVOID
     if rule in ("item", "data-dependent") and cause.site and only_guards_an_error(cause.site):
@@ -60,12 +65,12 @@ def help_for(system: str, cause: Cause) -> str | None:
             if system == "dtensor"
             else OPAQUE_TRACED
         )
-    if rule in ("mixed-inplace", "undeclared-mutation") and (
-        "batch norm" in text or "batchnorm" in text
-    ):
+    if rule in ("mixed-inplace", "undeclared-mutation") and _is_batch_norm(text):
         return STATISTICS
     if rule == "mixed-inplace" and _assigns_to_item(source):
         return diagnosis.ASSEMBLE
+    if rule == "wrong-device" and "device's type" in text:
+        return ANY_DEVICE
     if rule == "undeclared-mutation":
         return PASS_BUFFER
     if rule == "graph-break" and "jvp" in text:
@@ -94,6 +99,10 @@ def only_guards_an_error(site: Site) -> bool:
 def _only_raises(node: ast.If) -> bool:
     last = node.body[-1]
     return isinstance(last, ast.Raise) or (isinstance(last, ast.If) and _only_raises(last))
+
+
+def _is_batch_norm(text: str) -> bool:
+    return any(word in text for word in ("batch norm", "batch_norm", "batchnorm"))
 
 
 def _assigns_to_item(source: str) -> bool:

@@ -67,7 +67,7 @@ def wrong_fake_kernel(plain: Trace, fake: Trace, *, strides: bool) -> Iterator[C
 def _grad_branches(how: str, plain: Trace, under: Trace) -> Iterator[Cause]:
     def answers(trace: Trace) -> dict[Site | None, tuple[bool, Step]]:
         reads = (it for it in trace.steps if it.name in ("requires_grad", "grad_fn"))
-        own = (it for it in reads if it.place.site and it.name in (it.place.site.source or ""))
+        own = (it for it in reads if it.place.site and it.name in (it.place.site.source or it.name))
         return {step.place.site: (bool(step.result), step) for step in own}
 
     before = answers(plain)

@@ -71,7 +71,7 @@ KNOWN_ERRORS = (
     Known(
         "no-sharding-strategy",
         "there is no sharding strategy for {}",
-        "sharding strategy registered",
+        "sharding strategy registered|not supported with DTensor",
     ),
     Known(
         "data-dependent",
@@ -82,8 +82,9 @@ KNOWN_ERRORS = (
         "data-dependent",
         "the shape of a result depends on a tensor's values",
         "DynamicOutputShape|[Dd]ynamic (output )?shape|data-independent implementation",
-        "cannot repeat_interleave a meta",
-        r"aten\W+(nonzero|masked_select|_?unique\w*|bincount)\b",
+        "cannot repeat_interleave a meta|differently shaped Tensor",
+        "PendingUnbackedSymbol|Runtime assertion failed for expression u",
+        r"aten\W+(nonzero\w*|masked_select|_?unique\w*|bincount)\b",
     ),
     Known(
         "item",
@@ -107,12 +108,19 @@ KNOWN_ERRORS = (
         "no-batching-rule",
         "there is no batching rule for {}",
         "Batching rule not implemented|vmap: [Ww]e do not (yet )?support|hit the vmap fallback",
-        "NYI.*vmap|vmap.*(NYI|not yet|not supported)",
+        "NYI.*vmap|vmap.*(NYI|not yet|not supported)|not yet have a batching rule",
+        "required rank . tensor to use channels_last",
     ),
     Known(
         "wrong-device",
         "tensors on two devices meet",
         "two different devices|on the same device|expected device|Expected.* on (cpu|meta)",
+    ),
+    Known(
+        "wrong-device",
+        "the op goes by the device's type, and does not allow for meta",
+        "unsupported scalarType|unsupported autocast device_type|invalid type: 'torch.meta",
+        "unknown device type for autocast",
     ),
     Known(
         "strided-cotangent",

@@ -17,10 +17,15 @@ from subclasses import location
 from subclasses.location import Place
 
 TORCHS_GAP = "this is a gap in torch, and no fault of the op's"
+_LONGEST = 300
 _GAPS = ("no-jvp", "no-sharding-strategy", "no-fake-kernel", "no-batching-rule")
 _OPERATOR = re.compile(r"\b(aten|[a-z_]\w*(?=::))(?:::|\.)(\w+)")
 _NOT_OPERATORS = ("torch", "c10", "at", "std", "vmap")
 _BACKWARD_OF = re.compile(r"Error detected in (\S+?)\. Traceback of forward call")
+CUSTOM_OP_AUTOGRAD = "torch.func refuses the Function that register_autograd builds for a custom op"
+_NO_BREAK = (
+    r"TorchRuntimeError|BackendCompilerFailed|InternalTorchDynamoError|call_function .* got \w+\("
+)
 
 
 def cause_of(system: str, error: Exception, run_again: Callable[[], Any]) -> Cause:
@@ -31,7 +36,7 @@ def cause_of(system: str, error: Exception, run_again: Callable[[], Any]) -> Cau
     if is_backward and place.user is None and system != "compile":
         place, notes = _forward_line(run_again, place)
     operator = _operator_in(errors, text)
-    said = re.sub(r"0x[0-9a-f]{6,}", "0x...", wording.first_line(errors[0]))
+    said = _without_addresses(wording.first_line(errors[0]))
     rows = (it for it in KNOWN_ERRORS if is_backward or it.rule != "strided-cotangent")
     row = next((it for it in rows if re.search("|".join(it.patterns), text)), None)
     if row is None and private.is_dynamos(error) and not re.search(_NO_BREAK, text):
@@ -54,15 +59,15 @@ def cause_of(system: str, error: Exception, run_again: Callable[[], Any]) -> Cau
         message = message.replace("a Function", f"the Function `{cls.__name__}`", 1)
         if site := signatures.definition_of(cls.apply):
             notes.append(f"it is defined at {wording.shown_site(site)}")
-    if row.rule != "graph-break":
+    if explained := re.search(r"Explanation: (.*)", text):  # Dynamo's first line is only a title
+        said = _without_addresses(explained[1])[:_LONGEST]
+    if row.rule != "graph-break" or explained:
         notes.append(f"torch says: {said}")
     return Cause(row.rule, message, place.site, (*notes_on(place), *notes), None, operator)
 
 
-CUSTOM_OP_AUTOGRAD = "torch.func refuses the Function that register_autograd builds for a custom op"
-_NO_BREAK = (
-    r"TorchRuntimeError|BackendCompilerFailed|InternalTorchDynamoError|call_function .* got \w+\("
-)
+def _without_addresses(text: str) -> str:
+    return re.sub(r"0x[0-9a-f]{6,}", "0x...", text)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

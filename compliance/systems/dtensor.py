@@ -55,7 +55,7 @@ class DTensor(ConvertingSystem):
             return ()
         self.empty_caches()
         strays = Strays(trial.run, self._converter.is_converted, self._converter.to_system)
-        return strays.causes("mixed-operands", "{} is given a DTensor and a plain tensor")
+        return strays.causes("mixed-operands", "{} is given a DTensor and a plain tensor", first)
 
 
 CHECK = DTensor

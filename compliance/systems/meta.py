@@ -34,7 +34,7 @@ class Meta(ConvertingSystem):
         self.empty_caches()
         strays = Strays(trial.run, lambda tensor: tensor.is_meta, _ToMeta().to_system)
         yield from strays.causes(
-            "wrong-device", "{} is given a meta tensor and one on another device"
+            "wrong-device", "{} is given a meta tensor and one on another device", first
         )
         if first.is_vague:
             yield from wrong_fake_kernels(self, call, strides=False)

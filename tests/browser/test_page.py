@@ -159,3 +159,24 @@ def test_without_scripts_it_shows_the_text_report(show, one, browser):
         assert "error[mixed-inplace]: loss, backward" in one("#plain").text
     finally:
         browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": False})
+
+
+def test_the_view_by_cause_puts_the_widest_first_and_leads_to_its_ops(show, one, texts):
+    shared = Finding(rule="item", message="`x` is read", file="util.py", line=3, help="use `where`")
+    many = [
+        result(f"op{n}", s, "failed", findings=(shared,))
+        for n in range(3)
+        for s in ("vmap", "fake")
+    ]
+    show(*RESULTS, *many)
+    assert texts("thead th") == ["op", "forward", "backward", "vmap", "fake"]
+    Select(one("#view")).select_by_value("cause")
+    assert not one("table").is_displayed()
+    assert texts("#causes b") == ["3 ops", "1 op", "1 op", "1 op"]
+    assert texts("#detail code.span") == ["x", "where"]
+    assert texts("#detail li code") == ["op0", "op1", "op2"]
+    Select(one("#check")).select_by_value("backward")
+    assert texts("#causes .badge") == ["mixed-inplace", "item"]
+    one("#detail li a").click()
+    assert one("table").is_displayed() and not one("#causes").is_displayed()
+    assert texts("#detail h2") == ["loss"]

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -41,15 +42,17 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.fixture(scope="module")
-def repairs():
-    """The `before` and `after` of each section of rules.md."""
-    preamble, *sections = (ROOT / "docs" / "rules.md").read_text().split("\n## ")
-    namespace = {}
-    exec(*blocks(preamble, "python"), namespace)
+def repairs(tmp_path_factory):
+    """The `before`, `after` and `under` of each section about a rule."""
     found = {}
-    for section in sections:
-        exec(*blocks(section, "python"), namespace)
-        found[section.split()[0]] = namespace.pop("before"), namespace.pop("after")
+    for page in ("rules", "causes"):
+        preamble, *sections = (ROOT / "docs" / f"{page}.md").read_text().split("\n## ")
+        module = sys.modules[f"manual_{page}"] = types.ModuleType(f"manual_{page}")  # for Dynamo
+        names = vars(module)
+        exec(*blocks(preamble, "python"), names)
+        for section in sections:
+            exec(*blocks(section, "python"), names)
+            found[section.split()[0]] = [names.pop(it, None) for it in ("before", "after", "under")]
     return found
 
 
@@ -64,9 +67,19 @@ def rules_broken_by(example):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_each_repair_works(rule, repairs):
-    before, after = repairs[rule]
-    assert rule in rules_broken_by(before)[1]
-    assert rules_broken_by(after) == (True, set())
+    before, after, under = repairs[rule]
+    if under is None:
+        assert rule in rules_broken_by(before)[1]
+        assert rules_broken_by(after) == (True, set())
+        return
+    x = torch.tensor([-1.0, 2.0, 3.0], requires_grad=True)
+    faulty, repaired = (
+        compliance.check(f, [x], checks="none", under=under) for f in (before, after)
+    )
+    assert [finding.rule for finding in faulty.findings] == [rule], str(faulty)
+    assert [result.status for result in repaired.results] == ["passed"], str(repaired)
+    if rule != "inplace-random":
+        torch.testing.assert_close(after(x), before(x))
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 has no columns to underline")
