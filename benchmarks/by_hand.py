@@ -16,6 +16,7 @@ import torch.distributed as dist
 from torch import Tensor, func
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed.tensor import DTensor, Replicate, init_device_mesh
+from torch.nn.utils.stateless import _reparametrize_module  # as in `functional_call`
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils import _pytree as pytree
 
@@ -29,6 +30,7 @@ class Call:
 
     def __init__(self, function: Any, args: Any, kwargs: Any) -> None:
         self.function, state = function, {}
+        self.compiled: Any = None
         if isinstance(function, torch.nn.Module):
             self.function = copy.deepcopy(function)
             state = dict(function.named_parameters()) | dict(function.named_buffers())
@@ -49,10 +51,13 @@ class Call:
         given = list(tensors)
         flat = [given.pop(0) if isinstance(it, Tensor) else it for it in self._flat]
         state, args, kwargs = pytree.tree_unflatten(flat, self._spec)
-        if isinstance(self.function, torch.nn.Module):
-            result = func.functional_call(self.function, state, args, kwargs)
-        else:
-            result = self.function(*args, **kwargs)
+        is_module = isinstance(self.function, torch.nn.Module)
+        with (
+            _reparametrize_module(self.function, state, tie_weights=True)
+            if is_module
+            else contextlib.nullcontext()
+        ):
+            result = (self.function if self.compiled is None else self.compiled)(*args, **kwargs)
         return [it for it in pytree.tree_leaves(result) if isinstance(it, Tensor)]
 
     def of_varying(self, tensors: list[Tensor]) -> tuple[Any, tuple[Tensor, ...]]:
@@ -206,15 +211,8 @@ def dtensor(call: Call) -> None:
 
 def compile(call: Call) -> None:
     torch._dynamo.reset()
-    original = call.function
-    call.function = torch.compile(original, fullgraph=True, backend="aot_eager")
-    if isinstance(original, torch.nn.Module):
-        call.function = copy.deepcopy(original)
-        call.function.compile(fullgraph=True, backend="aot_eager")
-    try:
-        actual = call.both_passes(call.tensors())
-    finally:
-        call.function = original
+    call.compiled = torch.compile(call.function, fullgraph=True, backend="aot_eager")
+    actual, call.compiled = call.both_passes(call.tensors()), None
     call.compare(actual, call.both_passes(call.tensors()))
 
 

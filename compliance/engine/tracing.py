@@ -96,7 +96,7 @@ class Trace(TorchFunctionMode):
         code = frame.f_code
         if code is private.FUNCTION_APPLY:
             self.applied.append((frame.f_locals["cls"], location.here()))
-        is_generated = code.co_filename == "<string>" and code.co_name.startswith("__")
+        is_generated = code.co_filename == "<string>" and code.co_name.startswith(("__", "<"))
         if is_generated or Site(code.co_filename, 0, "").owner is not Owner.USER:
             return None
         if code not in self.visits:

@@ -57,6 +57,10 @@ def help_for(system: str, cause: Cause) -> str | None:
         return VALIDATE_BATCHED if system in _BATCHING else VALIDATE_TRACED
     if rule == "data-dependent" and ("index_put" in text or _assigns_to_item(source)):
         return diagnosis.MASKED_WRITE
+    if rule == "data-access" and "`.data`" in cause.message:
+        return "use `detach()`"
+    if rule == "data-dependent" and "num_classes" in text:
+        return "pass `num_classes`"
     if rule == "data-access":
         return (
             OPAQUE_BATCHED

@@ -63,6 +63,7 @@ KNOWN_ERRORS = (
     Known(
         "metadata", "assigning to .data is not allowed", r"mutating directly with `?\.data|set_data"
     ),
+    Known("data-access", "`.data` cannot be read", "accessing `data` under"),
     Known(
         "mixed-operands",
         "{} is given a DTensor and a plain tensor",
@@ -83,6 +84,7 @@ KNOWN_ERRORS = (
         "the shape of a result depends on a tensor's values",
         "DynamicOutputShape|[Dd]ynamic (output )?shape|data-independent implementation",
         "cannot repeat_interleave a meta|differently shaped Tensor",
+        "data-dependent shape|explicit positive num_classes",
         "PendingUnbackedSymbol|Runtime assertion failed for expression u",
         r"aten\W+(nonzero\w*|masked_select|_?unique\w*|bincount)\b",
     ),
@@ -91,6 +93,7 @@ KNOWN_ERRORS = (
         "a tensor's value is read as a Python number",
         r"\.item\(\)|_local_scalar_dense|DataDependentOutput|GuardOnDataDependent|is_nonzero",
         "[Dd]ata.dependent (branch|control|jump|expr|assert|operator)|Dynamic control flow",
+        "unsupported format string passed to \\w*Tensor",
     ),
     Known(
         "data-access",

@@ -61,10 +61,19 @@ def causes(system: str, call: Call) -> Iterator[Found]:
                 yield Cause(event.rule, message, site, notes, None, event.operator), when, mix
 
 
+def are_alike(first: str, second: str) -> bool:
+    """Whether two rules at one line are most likely two names for one fault."""
+    return first == second or any({first, second} <= {*kind} for kind in (_WRITES, _READS))
+
+
 def _unready_functions(system: str, trace: Trace) -> Iterator[Found]:
     for cls, place in trace.applied:
         is_nested = any(it and it.code in _forwards(trace) for it in (place.user, *place.callers))
-        if is_nested or cls.__name__.startswith("GeneratedBackwardFor"):  # a custom op's
+        if (
+            is_nested
+            or cls.__module__.startswith("torch._")
+            or cls.__name__.startswith("GeneratedBackwardFor")
+        ):
             continue
         lacks = {}
         if signatures.takes_ctx(cls):

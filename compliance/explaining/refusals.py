@@ -14,7 +14,7 @@ from compliance.explaining import private
 from compliance.explaining.known_errors import KNOWN_ERRORS, Known
 from compliance.private import FUNCTION_APPLY
 from subclasses import location
-from subclasses.location import Place
+from subclasses.location import Owner, Place, Site
 
 TORCHS_GAP = "this is a gap in torch, and no fault of the op's"
 _LONGEST = 300
@@ -39,8 +39,14 @@ def cause_of(system: str, error: Exception, run_again: Callable[[], Any]) -> Cau
     said = _without_addresses(wording.first_line(errors[0]))
     rows = (it for it in KNOWN_ERRORS if is_backward or it.rule != "strided-cotangent")
     row = next((it for it in rows if re.search("|".join(it.patterns), text)), None)
-    if row is None and private.is_dynamos(error) and not re.search(_NO_BREAK, text):
+    if (
+        row is None
+        and system == "compile"
+        and private.is_dynamos(error)
+        and not re.search(_NO_BREAK, text)
+    ):
         row = Known("graph-break", f"Dynamo cannot trace this: {said.partition(': ')[2]}")
+    row = row or _raising_rule(error)
     if row is None:
         message = f"{system} raises {said}"
         return Cause(
@@ -83,6 +89,21 @@ def _frames(error: BaseException) -> Iterator[Any]:
     while link is not None:
         yield link.tb_frame
         link = link.tb_next
+
+
+def _raising_rule(error: BaseException) -> Known | None:
+    """If the error comes out of a function that the user wrote for the system."""
+    found = inside = None
+    for code in (frame.f_code for frame in _frames(error)):
+        if code.co_name.startswith("custom_function_call_vmap") and "generate" not in code.co_name:
+            inside = Known("wrong-vmap-rule", "a vmap rule raises")
+        elif code.co_name in ("meta_kernel", "fake_impl", "_dispatch_impl"):
+            inside = Known("wrong-fake-kernel", "a fake kernel raises")
+        elif "generate_rule" in code.co_name:
+            inside = None
+        elif Site(code.co_filename, 0, "").owner is Owner.USER:
+            found = found or inside
+    return found
 
 
 def _function_in(error: BaseException) -> Any:

@@ -5,12 +5,11 @@ import logging
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from compliance import private
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.base import Check
 from compliance.engine import wording
@@ -18,27 +17,18 @@ from compliance.engine.call import Call
 from compliance.engine.causes import Cause
 from compliance.engine.conversions import Conversion
 from compliance.engine.escapes import Escapes
-from compliance.engine.failures import PlainFailure, Skip
-from compliance.engine.outcomes import Values
+from compliance.engine.failures import Skip
+from compliance.engine.isolation import has_compiler
 from compliance.engine.sample import Sample
 from compliance.engine.tracing import Trace
 from compliance.explaining import advice, answers, others, refusals
-from compliance.systems.agreement import difference, is_random
+from compliance.systems.agreement import difference
+from compliance.systems.confirming import confirmed
+from compliance.systems.private import uses_control_flow
+from compliance.systems.trials import Trial
 from subclasses.recorder import Log
 
 _LOOPS = re.compile(r"have not yet implemented the batching rule for ([\w:.]*\w)")
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One run under the system. It must give what the plain run, `expected`, gives."""
-
-    when: str
-    run: Callable[[], Values]
-    expected: Callable[[], Values]
-    converted: TensorSet = NO_TENSORS
-    known: Values | None = None  # what `expected` gave, if it has run
-    applies: Callable[[], bool] = lambda: True  # asked only if it fails
 
 
 class System(Check):
@@ -47,6 +37,7 @@ class System(Check):
     takes_any_tensor = False  # also one that is sparse, or a subclass already
     differentiates = False
     is_traceable = True
+    _needs_compiler: bool | None = None
 
     def trials(self, call: Call) -> Iterable[Trial]:
         """It may raise `Skip`."""
@@ -66,6 +57,20 @@ class System(Check):
             logging.disable(disabled)
 
     def examine(self, sample: Sample) -> None:
+        if self._needs_compiler is None:
+            self._needs_compiler = has_compiler() and uses_control_flow(
+                lambda: sample.call(sample.fresh(NO_TENSORS))
+            )
+        # Compiled parts of an op run eagerly, so that their caches stay as they are. But control
+        # flow works only through the compiler.
+        with (
+            torch.compiler.set_stance("default")
+            if self._needs_compiler
+            else contextlib.nullcontext()
+        ):
+            self._examine(sample)
+
+    def _examine(self, sample: Sample) -> None:
         call, known = self.call_of(sample), len(self.tally.findings)
         if call.odd and not self.takes_any_tensor:
             names = wording.listed(picked(sample.names, call.odd))
@@ -86,7 +91,10 @@ class System(Check):
         if len(self.tally.findings) > known:
             self.empty_caches()
             for cause, when, mix in others.causes(self.tally.check, call):
-                self._report(call, cause, when, mix)
+                there = [rule for rule, key in self.tally.findings if key == cause.key]
+                if not any(others.are_alike(rule, cause.rule) for rule in there):
+                    self.tally.findings.pop(("system-error", cause.key), None)
+                    self._report(call, cause, when, mix)
 
     def call_of(self, sample: Sample, *, double: bool = False) -> Call:
         self.empty_caches()
@@ -132,53 +140,10 @@ class System(Check):
             self.subject.comparer, actual.value, expected, values=self.compares_values
         ):
             return None
-        if not (how := self._confirmed(call, trial)):
+        if not (how := confirmed(self, call, trial)):
             return None
         under = self.traced(trial.run) if self.is_traceable else None
         return answers.cause_of(self.tally.check, how, self.traced(trial.expected), under)
-
-    def _confirmed(self, call: Call, trial: Trial) -> str | None:
-        """The difference, unless it is chance or rounding."""
-        comparer, note = self.subject.comparer, self.tally.note
-        with private.deterministic():  # which also fills uninitialised memory
-            actual, expected, again = map(self.record, (trial.run, trial.expected, trial.expected))
-        if actual.error or expected.error or again.error:
-            actual, expected, again = map(self.record, (trial.run, trial.expected, trial.expected))
-        if error := actual.error or expected.error or again.error:
-            raise PlainFailure("the op, run again,", error)
-        if difference(comparer, again.value, expected.value, values=False):
-            note("shapes that differ from run to run were not compared")
-            return None
-        how = difference(comparer, actual.value, expected.value, values=False)
-        if how or not self.compares_values:
-            return how
-        if is_random(call):
-            note("the op is random, so its values were not compared")
-            return None
-        stable = {
-            name: value
-            for name, value in expected.value.items()
-            if not difference(comparer, {name: again.value[name]}, {name: value})
-        }
-        if len(stable) < len(expected.value):
-            note("values that differ from run to run were not compared")
-        how = difference(comparer, {name: actual.value[name] for name in stable}, stable)
-        if how and self._agrees_in_double(call, trial):
-            note("it differs from the plain run only by rounding: in double precision both agree")
-            return None
-        return how
-
-    def _agrees_in_double(self, call: Call, trial: Trial) -> bool:
-        default_dtype = torch.get_default_dtype, torch.set_default_dtype
-        with private.changed(default_dtype, torch.float64), contextlib.suppress(PlainFailure, Skip):
-            for twin in self.trials(self.call_of(call.sample, double=True)):
-                if twin.when == trial.when:
-                    actual, expected = map(self.record, (twin.run, twin.expected))
-                    failed = actual.error or expected.error
-                    return not (
-                        failed or difference(self.subject.comparer, actual.value, expected.value)
-                    )
-        return False
 
     def _report(self, call: Call, cause: Cause, when: str, mix: TensorSet) -> None:
         sample = call.sample

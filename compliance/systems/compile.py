@@ -10,9 +10,9 @@ from compliance.engine.call import Call
 from compliance.engine.causes import Cause
 from compliance.engine.failures import Skip
 from compliance.systems import private
-from compliance.systems.base import Trial
 from compliance.systems.converted import Converter, ConvertingSystem
 from compliance.systems.fake import wrong_fake_kernels
+from compliance.systems.trials import Trial
 
 
 def _entry(op: Any, args: Any, kwargs: Any) -> Any:

@@ -13,7 +13,8 @@ from compliance.engine.call import Call
 from compliance.engine.failures import Skip
 from compliance.engine.outcomes import Values
 from compliance.numerics.gradients import pull_back
-from compliance.systems.base import System, Trial
+from compliance.systems.base import System
+from compliance.systems.trials import Trial
 
 
 class Converter:

@@ -13,8 +13,8 @@ from compliance.engine.causes import Cause
 from compliance.engine.failures import Skip
 from compliance.explaining.strays import Strays
 from compliance.systems import private
-from compliance.systems.base import Trial
 from compliance.systems.converted import Converter, ConvertingSystem
+from compliance.systems.trials import Trial
 
 
 class _ToDTensor(Converter):

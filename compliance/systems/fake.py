@@ -9,8 +9,9 @@ from compliance.engine.call import Call
 from compliance.engine.causes import Cause
 from compliance.explaining import answers
 from compliance.systems import private
-from compliance.systems.base import System, Trial
+from compliance.systems.base import System
 from compliance.systems.converted import Converter, ConvertingSystem, forward_and_backward
+from compliance.systems.trials import Trial
 
 
 class _ToFake(Converter):

@@ -12,8 +12,9 @@ from compliance.engine.failures import Skip, derivative_failure
 from compliance.engine.outcomes import Values
 from compliance.engine.tally import Tally
 from compliance.systems import rows, vmap
-from compliance.systems.base import System, Trial
+from compliance.systems.base import System
 from compliance.systems.derivatives import OfInputs, named_outputs, require_derivative, reverse
+from compliance.systems.trials import Trial
 
 
 class Grad(System):

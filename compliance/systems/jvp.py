@@ -12,8 +12,9 @@ from compliance.engine import wording
 from compliance.engine.call import Call
 from compliance.engine.outcomes import Values
 from compliance.systems.agreement import Slope
-from compliance.systems.base import System, Trial
+from compliance.systems.base import System
 from compliance.systems.derivatives import OfInputs, named_outputs, require_derivative, reverse
+from compliance.systems.trials import Trial
 
 _SLOPES = ("the derivative along a random tangent", "the derivative along a second tangent")
 

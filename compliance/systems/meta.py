@@ -8,9 +8,9 @@ from torch import Tensor
 from compliance.engine.call import Call
 from compliance.engine.causes import Cause
 from compliance.explaining.strays import Strays
-from compliance.systems.base import Trial
 from compliance.systems.converted import Converter, ConvertingSystem
 from compliance.systems.fake import wrong_fake_kernels
+from compliance.systems.trials import Trial
 
 
 class _ToMeta(Converter):

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from compliance.private import custom_op_name
@@ -20,13 +21,33 @@ def fake_mode(custom_ops: set[str] | None = None) -> Any:
     """It adds the custom ops that it meets to the set."""
     met = set() if custom_ops is None else custom_ops
 
-    class Mode(importlib.import_module("torch._subclasses.fake_tensor").FakeTensorMode):  # type: ignore[misc]
-        def dispatch(self, func: Any, *args: Any, **kwargs: Any) -> Any:
-            if func.namespace != "aten" and (name := custom_op_name(func)):
-                met.add(name)
-            return super().dispatch(func, *args, **kwargs)
+    fake = importlib.import_module("torch._subclasses.fake_tensor")
+    mode = fake.FakeTensorMode(allow_non_fake_inputs=True)
+    dispatch = mode.dispatch
 
-    return Mode(allow_non_fake_inputs=True)
+    def noting(func: Any, *args: Any, **kwargs: Any) -> Any:
+        if func.namespace != "aten" and (name := custom_op_name(func)):
+            met.add(name)
+        return dispatch(func, *args, **kwargs)
+
+    mode.dispatch = noting  # no subclass, as control flow knows the mode by its exact type
+    return mode
+
+
+def uses_control_flow(action: Callable[[], Any]) -> bool:
+    """Whether it calls `torch.cond` or its like."""
+    met = []
+
+    class Mode(TorchFunctionMode):
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            met.append(isinstance(func, _torch._ops.HigherOrderOperator))
+            return func(*args, **kwargs or {})
+
+    with contextlib.suppress(Exception), Mode():
+        action()
+    return any(met)
 
 
 def draws_random_numbers(action: Callable[[], Any]) -> bool:
@@ -34,10 +55,12 @@ def draws_random_numbers(action: Callable[[], Any]) -> bool:
     drawn = []
 
     class Mode(TorchDispatchMode):
+        supports_higher_order_operators = True
+
         def __torch_dispatch__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            if torch.Tag.nondeterministic_seeded in func.tags:
+            if torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()):
                 listed = func._schema.arguments
                 given = {a.name: a.default_value for a in listed}
                 given |= dict(zip(given, args, strict=False), **kwargs or {})

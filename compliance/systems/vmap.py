@@ -12,7 +12,8 @@ from compliance.engine.call import Call
 from compliance.engine.failures import Skip
 from compliance.engine.outcomes import Values
 from compliance.systems import rows
-from compliance.systems.base import System, Trial
+from compliance.systems.base import System
+from compliance.systems.trials import Trial
 
 OfTensors = Callable[[list[Any]], Values]
 

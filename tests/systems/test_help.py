@@ -168,6 +168,8 @@ REPAIRS = [
     ("meta", "is_autocast_available", lambda x: x * torch.is_autocast_enabled(x.device.type), autocasting, []),
     ("meta", "to(x.dtype)", lambda x: (x * 2).type(x.type()), lambda x: (x * 2).to(x.dtype), []),
     ("grad", "leave the write out", Counting().train(), Counting().eval(), []),
+    ("vmap", "detach()", lambda x: x / x.data.norm(), lambda x: x / x.detach().norm(), []),
+    ("vmap", "num_classes", nn.functional.one_hot, lambda at: nn.functional.one_hot(at, 3), [torch.arange(3)]),
     ("meta dtensor", "register_buffer", Scaled(as_buffer=False), Scaled(as_buffer=True), []),
 ]  # fmt: skip
 

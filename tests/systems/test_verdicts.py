@@ -311,3 +311,24 @@ def test_a_backward_that_misreads_a_strided_cotangent_is_a_warning():
     assert (report.ok, [f.rule for f in report.findings]) == (True, ["strided-cotangent"])
     sound = with_backward(lambda grad, x: formula(grad.contiguous(), x))
     assert compliance.check(sound, [matrix(2, 3)], checks="backward").findings == ()
+
+
+def test_control_flow_runs_as_it_does_by_hand(under):
+    def op(x):
+        return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))
+
+    assert [under(system, op).status for system in ("compile", "fake")] == ["passed"] * 2
+
+
+def test_a_vmap_rule_that_raises_is_named(under):
+    class Product(Sorted):
+        @staticmethod
+        def forward(x, y):
+            return x * y
+
+        @staticmethod
+        def vmap(info, in_dims, x, y):
+            return x.movedim(in_dims[0], 0) * y.movedim(in_dims[1], 0), 0
+
+    result = under("vmap", Product.apply, torch.ones(3), torch.ones(3))
+    assert causes(result) == [("wrong-vmap-rule", line_of(Product.vmap, "return"))]
