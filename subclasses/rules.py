@@ -1,12 +1,14 @@
 """The rules that one operator call can break."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from subclasses.operators import OperatorInfo, tensors_in
+from subclasses.private import as_in_a_kernel
 from subclasses.recorder import Recorder
 
 Bound = dict[str, Any]  # a call's arguments by name
@@ -62,4 +64,16 @@ def _reveals_a_wrapper(bound: Bound, origins_of: Origins) -> bool:
     selectors = bound.get("indices", bound.get("mask"))
     if selectors is None:
         return True
+    if "values" in bound and bound["values"].numel() == 1 and _vmap_fills_through_masks():
+        return False
     return any(t.dtype in _MASK_DTYPES and origins_of(t) for t in tensors_in(selectors))
+
+
+@functools.cache
+def _vmap_fills_through_masks() -> bool:
+    """Whether `y[mask] = 0` works under vmap, as it does in newer releases."""
+    with as_in_a_kernel(), contextlib.suppress(RuntimeError):
+        zero, rows = torch.zeros((), device="cpu"), torch.ones(2, 2, device="cpu")
+        torch.func.vmap(lambda row: row.index_put_((row > 0,), zero))(rows)
+        return True
+    return False

@@ -1,5 +1,6 @@
 """Follows a run call by call and line by line. It is slow, and serves only to explain a failure."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -84,18 +85,22 @@ class Trace(TorchFunctionMode):
                 tensor = step.operands[0]
 
     def _follow(self, action: Callable[[], Any]) -> Any:
-        before = sys.gettrace()
-        sys.settrace(self._on_call)
-        try:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(private.changed((sys.gettrace, sys.settrace), self._on_call))
+            if sys.getprofile() is None:  # a profiler in C could not be put back
+                stack.enter_context(
+                    private.changed((sys.getprofile, sys.setprofile), self._on_event)
+                )
             with self:
                 return action()
-        finally:
-            sys.settrace(before)
+
+    def _on_event(self, frame: FrameType, event: str, called: Any) -> None:
+        owner = getattr(called, "__self__", None) if event == "c_call" else None
+        if isinstance(owner, type(torch.autograd.Function)) and called.__name__ == "apply":
+            self.applied.append((owner, location.here()))
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
-        if code is private.FUNCTION_APPLY:
-            self.applied.append((frame.f_locals["cls"], location.here()))
         is_generated = code.co_filename == "<string>" and code.co_name.startswith(("__", "<"))
         if is_generated or Site(code.co_filename, 0, "").owner is not Owner.USER:
             return None

@@ -32,12 +32,13 @@ _SHAPES_FROM_VALUES = (
     "_unique2",
     "unique_dim",
 )
+_TRANSFORMS = ("vmap", "grad", "jvp")
 _NEXT = "the system stops before this; the wrapper found it"
 
 
 def causes(system: str, call: Call) -> Iterator[Found]:
     trace = Trace(lambda: call(call.leaves()))
-    if system in ("vmap", "grad", "jvp"):
+    if system in _TRANSFORMS:
         yield from _unready_functions(system, trace)
     # Under vmap, a Function with a rule of its own may run anything.
     own_rules = (cls for cls, _ in trace.applied if _overrides(cls, "vmap"))
@@ -48,7 +49,7 @@ def causes(system: str, call: Call) -> Iterator[Found]:
         found = [it for run in _wrapped_runs(system, call) for it in _events(*run)]
     for event, when, mix in found:
         stack = (event.place.user, *event.place.callers)
-        if system in ("vmap", "grad", "jvp") and any(it and it.code in opaque for it in stack):
+        if system in _TRANSFORMS and any(it and it.code in opaque for it in stack):
             continue
         if _breaks(system, event) and diagnosis.site_of(event):
             details = diagnosis.details_of(event, call.sample)
@@ -129,7 +130,7 @@ def _events(
 def _breaks(system: str, event: Event) -> bool:
     name = (event.operator or "..").split(".")[1]
     if event.rule == "data-dependent" and name not in _SHAPES_FROM_VALUES:
-        return system in ("vmap", "grad", "jvp") and name.startswith("index_put")
+        return system in _TRANSFORMS and name.startswith("index_put")
     if system == "dtensor":  # it has real values, but no memory of its own
         return event.rule == "data-access" and name in ("numpy", "tolist", "__array__")
     if system == "compile":  # it traces NumPy, and some reads and shapes

@@ -86,4 +86,11 @@ def test_each_repair_works(rule, repairs):
 def test_the_readme_shows_the_real_diagnostic():
     command = [sys.executable, "-m", "compliance", "check", "examples/bce_with_logits.py:faulty"]
     finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert blocks((ROOT / "README.md").read_text(), "text")[1] in finished.stdout
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 has no columns to underline")
+def test_the_readme_shows_the_real_table():
+    command = [sys.executable, "-m", "compliance", "check", "examples/luma.py", "--under", "all"]
+    finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert blocks((ROOT / "README.md").read_text(), "text")[0] in finished.stdout

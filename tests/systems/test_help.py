@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 from torch.utils.checkpoint import checkpoint
 
+import compliance
+
 ALL = ("vmap", "grad", "jvp", "fake", "meta", "dtensor", "compile")
 
 
@@ -181,6 +183,10 @@ REPAIRS = [
 )
 def test_the_help_works(under, system, words, fault, repair, args):
     result = under(system, fault, *args)
+    if fault is masked_write and result.ok:
+        assert torch.func.vmap(fault)(vector()[None]).shape == (1, 3)
+        assert compliance.check(fault, [vector()]).findings == ()
+        pytest.skip("this torch's vmap fills through a mask")
     assert result.status == "failed"
     assert words in result.findings[0].help
     assert under(system, repair, *args).status == "passed"
