@@ -53,7 +53,8 @@ def by_cause(found: Iterable[tuple[Result, Finding]]) -> list[Group]:
     seen: Counter[Hashable] = Counter()
     for result, finding in found:
         place = (finding.file, finding.line) if finding.line else (finding.operator or result.op,)
-        key = wording.level(finding), finding.rule, place
+        in_cpp = (note for note in finding.notes if "the C++ function" in note)  # a place too
+        key = wording.level(finding), finding.rule, place, *in_cpp
         seen[key, id(result)] += 1  # two findings of one result are two faults
         groups.setdefault((key, seen[key, id(result)]), Group([])).members.append((result, finding))
     return sorted(groups.values(), key=lambda group: -len(group.ops))

@@ -36,26 +36,28 @@ class Call:
         given |= registered_in(walk)
         self.given = those(originals, lambda tensor: id(tensor) in given)
         self.odd = self.given & those(originals, lambda tensor: not layouts.is_ordinary(tensor))
-        self._grads = [i for i in sample.snapshot.followers if sample.names[i].endswith(".grad")]
+        self._grads = {i for i in sample.snapshot.followers if sample.names[i].endswith(".grad")}
         self.inputs = sample.requires_grad & self.given  # what is differentiated
         self.why_no_grad: str | None = None
         self._writable = sample.mutated | (sample.computed & self.inputs)
         self.outputs = self._first_outputs()
 
     def copies(self) -> list[Any]:
-        copies: list[Any] = self.sample.copies()
-        for index in self._grads:
-            copies[index] = None
-        if self._double:
-            return [_in_double(tensor) for tensor in copies]
-        return copies
+        """For a transform, whose tensors have no `.grad`."""
+        return [None if i in self._grads else it for i, it in enumerate(self._copies())]
 
-    def leaves(self, convert: Callable[[Tensor], Tensor] | None = None) -> list[Any]:
+    def leaves(self, convert: Callable[[Tensor], Tensor] = lambda tensor: tensor) -> list[Any]:
         """Fresh copies, which are parameters and require grad where the sample's do."""
-        copies = self.copies()
-        for index in sorted(self.given) if convert else ():
-            copies[index] = convert(copies[index])  # type: ignore[misc]
-        return self.sample.snapshot.as_leaves(copies, self.inputs)
+        copies, snapshot = self._copies(), self.sample.snapshot
+        for index in sorted(
+            self.given | {i for i in self._grads if snapshot.leaders[i] in self.given}
+        ):
+            copies[index] = convert(copies[index])
+        return snapshot.as_leaves(copies, self.inputs)
+
+    def _copies(self) -> list[Tensor]:
+        copies = self.sample.copies()
+        return list(map(_in_double, copies)) if self._double else copies
 
     def __call__(self, tensors: Sequence[Any], through: Any = None) -> Leaves:
         """The outputs, then the arguments that it is meant to write. `through` wraps the op."""
@@ -117,7 +119,7 @@ def _is_given(walk: Walk, node: Node) -> bool:
     return not is_the_ops_own and {MODULE, FUNCTION, TENSOR}.isdisjoint(holders)
 
 
-def _in_double(tensor: Tensor | None) -> Tensor | None:
-    if tensor is None or not layouts.is_inexact(tensor):
+def _in_double(tensor: Tensor) -> Tensor:
+    if not layouts.is_inexact(tensor):
         return tensor
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
