@@ -7,6 +7,7 @@ opinion on the checker's verdicts, and the floor of its cost.
 import contextlib
 import copy
 import logging
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -42,7 +43,7 @@ class Call:
         self.outputs = self(*self.tensors())
         self.is_random = not torch.equal(before, torch.get_rng_state())
         self.used = [i for i, it in enumerate(self.outputs) if it.requires_grad]
-        self.cotangents = [torch.randn_like(self.outputs[i]) for i in self.used]
+        self.cotangents = [_random_like(self.outputs[i]) for i in self.used]
 
     def tensors(self, convert: Callable[[Tensor], Tensor] = lambda tensor: tensor) -> list[Tensor]:
         return [convert(t.detach().clone()).requires_grad_(t.requires_grad) for t in self._tensors]
@@ -98,6 +99,10 @@ class Call:
                 torch.testing.assert_close(
                     got, wanted, rtol=1e-3, atol=1e-3 * scale, equal_nan=True
                 )
+
+
+def _random_like(tensor: Tensor) -> Tensor:
+    return torch.randn_like(tensor) if tensor.layout is torch.strided else tensor.detach() * 0.5
 
 
 def _other_row(tensor: Tensor) -> Tensor:
@@ -156,9 +161,14 @@ def jvp(call: Call) -> None:
         return func.jvp(*call.of_varying(copies.pop()), tangents)[1]
 
     primals = call.of_varying(call.tensors())[1]
-    tangents = [torch.randn_like(primal) for primal in primals]
+    tangents = [_random_like(primal) for primal in primals]
     for index, primal in enumerate(primals):
-        if primal.dim() > 1 and primal.shape == primal.mT.shape and primal.allclose(primal.mH):
+        if (
+            primal.layout is torch.strided
+            and primal.dim() > 1
+            and primal.shape == primal.mT.shape
+            and primal.allclose(primal.mH)
+        ):
             tangents[index] = tangents[index] + tangents[index].mH
     found = push(*tangents)
     batch = func.vmap(push, randomness="same")(*(torch.stack([t, t]) for t in tangents))
@@ -190,6 +200,7 @@ def meta(call: Call) -> None:
 @contextlib.contextmanager
 def _mesh() -> Iterator[Any]:
     dist.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+    sys.excepthook = sys.__excepthook__
     try:
         yield init_device_mesh("cpu", (1,))
     finally:

@@ -38,7 +38,7 @@ def argument(kind: Any) -> Any:
 
 
 def calls_of(module_name: str) -> Iterator[tuple[str, Any, list[Any]]]:
-    for name, value in vars(importlib.import_module(module_name)).items():
+    for name, value in list(vars(importlib.import_module(module_name)).items()):
         is_module = inspect.isclass(value) and issubclass(value, torch.nn.Module)
         if name.startswith("_") or not (is_module or inspect.isfunction(value)):
             continue

@@ -47,13 +47,13 @@ def dtype_of(op: TorchOpInfo) -> str:
 
 _ALL = [Spread(op.theirs) for op in torch_db.OPS]
 # A target for each dtype.
-globals().update({name: [op for op in _ALL if dtype_of(op) == name] for name in DTYPES})
+globals().update({f"OPS_{name}": [op for op in _ALL if dtype_of(op) == name] for name in DTYPES})
 
 
 def run(dtype: str, folder: Path) -> tuple[Result, ...]:
     report = folder / f"{dtype}.json"
     if not report.exists():
-        command = [sys.executable, "-m", "compliance", "check", f"{__file__}:{dtype}"]
+        command = [sys.executable, "-m", "compliance", "check", f"{__file__}:OPS_{dtype}"]
         flags = ["--checks=forward", "--under=all", "--timeout=90", f"--dtype={dtype}"]
         subprocess.run([*command, *flags, f"--json={report}", *sys.argv[3:]], capture_output=True)
     return json.load(report).results
@@ -121,7 +121,7 @@ def main() -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(sys.argv[2] if sys.argv[2:] else scratch)  # one that is kept lets it resume
-        results = [it for dtype in DTYPES if globals()[dtype] for it in run(dtype, folder)]
+        results = [it for dtype in DTYPES if globals()[f"OPS_{dtype}"] for it in run(dtype, folder)]
     by_op: dict[str, dict[str, Result]] = collections.defaultdict(dict)
     for result in sorted(results, key=lambda result: result.op):
         by_op[result.op][result.check] = result

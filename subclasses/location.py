@@ -125,14 +125,27 @@ def in_summary(stack: Iterable[traceback.FrameSummary]) -> Place:
     return _place_in(reversed([Site(it.filename, it.lineno or 0, it.name) for it in stack]))
 
 
-def running_line() -> tuple[CodeType, int] | None:
+def running_line(*, users_only: bool = False) -> tuple[CodeType, int] | None:
     """A cheap identity for the line that called into this package."""
-    for frame, line in traceback.walk_stack(sys._getframe(1)):
-        if _owner_of(frame.f_code.co_filename) is not Owner.PLUMBING:
-            return frame.f_code, line
-        if _is_boundary(frame.f_code.co_filename, frame.f_code.co_name):
-            break
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not _is_boundary((code := frame.f_code).co_filename, code.co_name):
+        owner = _owner_of(code.co_filename)
+        if owner is Owner.USER or (owner is Owner.TORCH and not users_only):
+            return code, frame.f_lineno
+        frame = frame.f_back
     return None
+
+
+def running_modules() -> list[torch.nn.Module]:
+    """Those that are being called, the innermost first."""
+    modules = []
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        code = frame.f_code
+        if code.co_name == "_call_impl" and code.co_filename.startswith(_TORCH):
+            modules.append(frame.f_locals["self"])
+        elif _is_boundary(code.co_filename, code.co_name):
+            break
+    return modules
 
 
 def _sites_from(frame: FrameType | None) -> Iterator[Site]:

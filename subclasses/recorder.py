@@ -26,6 +26,7 @@ class Event:
     node: str | None = None  # the autograd node that was running
     node_origin: Place | None = None  # the forward line that made it, under anomaly mode
     written_input: int | None = None  # which of the run's inputs was written
+    submodule: str | None = field(default=None, compare=False)  # such as "layers.16.mlp"
     cpp_stack: Any = field(default=None, compare=False)
 
 
@@ -33,16 +34,18 @@ class SuspectWrite(NamedTuple):
     """A wrapper was written from an operand that derives from inputs it does not derive from."""
 
     target: int  # the inputs that it derives from, as in `Wrapper.origins`
-    call: Hashable
+    call: tuple[str, Any]  # the operator, and its `running_line`
+    submodule: str | None
 
 
 class Log:
-    __slots__ = ("error", "events", "meets_scratch", "suspects", "trace", "value")
+    __slots__ = ("calls", "error", "events", "meets_scratch", "suspects", "trace", "value")
 
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.suspects: list[SuspectWrite] = []
         self.trace: list[str] = []  # every operator that met a wrapper
+        self.calls: list[tuple[Hashable, list[int]]] = []  # in a survey: a site, and its origins
         self.meets_scratch = False  # whether one of them had a plain operand that was written to
         self.value: Any = None
         self.error: Exception | None = None
@@ -54,11 +57,13 @@ class Recorder:
     Outside `record` they act as plain tensors, so one that an op has cached misleads no later run.
     """
 
-    __slots__ = ("inputs", "log")
+    __slots__ = ("_names", "inputs", "is_surveying", "log")
 
     def __init__(self) -> None:
         self.log: Log | None = None
         self.inputs: Sequence[torch.Tensor] = ()
+        self.is_surveying = False  # it then logs where each operator is called, which is slow
+        self._names: dict[int, str] = {}  # of the submodules, by id
 
     def record(self, action: Callable[..., Any], *args: Any) -> Log:
         """Runs `action(*args)`. The log holds what it returned or raised."""
@@ -84,12 +89,26 @@ class Recorder:
         origin = location.in_formatted_stack(stack) if stack else None
         target = None if written is None else self._input_aliasing(written)
         name = node.name() if node else None
-        event = Event(rule, operator, place, name, origin, target, private.capture_cpp_stack())
-        self.log.events.append(event)
+        known = name, origin, target, self._submodule()
+        self.log.events.append(Event(rule, operator, place, *known, private.capture_cpp_stack()))
 
     def suspect(self, operator: str, target: int) -> None:
         if self.log is not None:
-            self.log.suspects.append(SuspectWrite(target, (operator, location.running_line())))
+            call = operator, location.running_line()
+            self.log.suspects.append(SuspectWrite(target, call, self._submodule()))
+
+    def survey(self, operator: str, origins: list[int]) -> None:
+        if self.log is not None:
+            node = private.current_node()
+            site = operator, location.running_line(users_only=True), node and node.name()
+            self.log.calls.append((site, origins))
+
+    def _submodule(self) -> str | None:
+        if len(modules := location.running_modules()) < 2:
+            return None
+        if id(modules[0]) not in self._names:
+            self._names = {id(module): name for name, module in modules[-1].named_modules()}
+        return self._names.get(id(modules[0]))
 
     def _input_aliasing(self, tensor: torch.Tensor) -> int | None:
         storage = private.storage_id(tensor)

@@ -49,6 +49,8 @@ class Wrapper(torch.Tensor):
             # Nearly half of all calls. They read no values, so they need none of the care below.
             base, *sizes = args
             log.trace.append(info.name)
+            if base.recorder.is_surveying:
+                base.recorder.survey(info.name, [base.origins])
             return wrap(info.kernel(base.plain, *sizes), base.origins, base.recorder)
         if info.is_elementwise and not kwargs and (result := _elementwise(info, args)) is not None:
             return result
@@ -70,6 +72,8 @@ class Wrapper(torch.Tensor):
             return call_kernel(info.kernel, plain_args, named)
         log.trace.append(info.name)
         log.meets_scratch |= meets_scratch
+        if recorder.is_surveying:
+            recorder.survey(info.name, list(map(origins_of, operands)))
         if not info.needs_a_look:
             result = call_kernel(info.kernel, plain_args, named)
             if type(result) is _Tensor:
@@ -181,7 +185,7 @@ def _elementwise(info: OperatorInfo, args: Any) -> torch.Tensor | None:
         elif kind is _Tensor and private.may_have_been_written(value):
             meets_scratch = True
         plain_args.append(value)
-    if recorder is None:
+    if recorder is None or recorder.is_surveying:
         return None
     recorder.log.trace.append(info.name)
     recorder.log.meets_scratch |= meets_scratch

@@ -11,11 +11,13 @@ from compliance.checks.cotangents import strided_cotangent
 from compliance.checks.forward import ForwardScenario
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import phases
+from compliance.engine.conversions import Surveying
 from compliance.engine.diagnosis import custom_formula
 from compliance.engine.failures import PlainFailure, Skip, derivative_failure
 from compliance.engine.judging import EarlierPhaseFailed
 from compliance.engine.phases import NO_GRAD, differentiable, random_cotangents
 from compliance.engine.plain import require_grad
+from compliance.engine.roles import Calls
 from compliance.engine.sample import Sample
 from compliance.engine.scenario import Scenario
 from compliance.numerics.gradients import custom_nodes
@@ -73,6 +75,13 @@ class BackwardScenario(Scenario):
         inputs = mix & self.sample.everything
         return bool(inputs) and self.forward.observe(inputs).mismatch is not None
 
+    def survey(self) -> Calls:
+        made = self.forward.surveyed_pass()
+        if made.log.error is not None or len(made.log.value) != len(self.forward.outputs):
+            return made.log.calls
+        conversion = Surveying(self.sources, made.conversion, self.forced)
+        return [*made.log.calls, *self.phase.run(made, conversion, retain_graph=False).calls]
+
     def run(self, mix: TensorSet, scratch: bool = False, alone: bool = False) -> Log:
         made = self.forward.judged_pass(mix & self.sample.everything, alone)
         if made.log.error is not None or len(made.log.value) != len(self.forward.outputs):
@@ -107,10 +116,10 @@ class Backward(MixedCheck):
             and (cause := strided_cotangent(forward.phase, main.phase))
         ):
             self.report_cause(sample, cause)
-        for part in self.parts(used):
+        for part in self.mixer.parts(used):
             yield self.scenario_type(forward, part, main)
         forward.release_passes()
-        for part in self.parts(sample.requires_grad):
+        for part in self.mixer.parts(sample.requires_grad, forward):
             frozen = ForwardScenario(sample, part, form, like=forward)
             if used := differentiable(frozen.outputs):
                 yield self.scenario_type(frozen, used, main)

@@ -12,11 +12,12 @@ from compliance.calls.tensor_sets import NO_TENSORS, TensorSet
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import phases, wording
 from compliance.engine.call import Call
-from compliance.engine.conversions import Wrapping
+from compliance.engine.conversions import Surveying, Wrapping
 from compliance.engine.diagnosis import grad_condition
 from compliance.engine.escapes import Escapes
 from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.phases import NO_GRAD, Pass
+from compliance.engine.roles import Calls
 from compliance.engine.sample import Sample
 from compliance.engine.scenario import Scenario
 from subclasses.recorder import Log
@@ -53,6 +54,12 @@ class ForwardScenario(Scenario):
         if scratch or alone:
             return self.phase.run(self.conversion(mix, scratch)).log
         return self._shared_pass(mix).log
+
+    def survey(self) -> Calls:
+        return self.surveyed_pass().log.calls
+
+    def surveyed_pass(self) -> Pass:
+        return self.phase.run(Surveying(self.sources, None, self.forced))
 
     def value_name(self, index: int) -> str:
         return phases.output_name(self.sample, index, self.reference.value)
@@ -126,7 +133,7 @@ class Forward(MixedCheck):
             self.tally.note(f"checked without grad only: with it, {wording.first_line(error)}")
         yield as_given
         yield without_grad
-        for part in self.parts(given):
+        for part in self.mixer.parts(given, as_given):
             yield ForwardScenario(sample, part, like=as_given)
         if given and self.mixer.sample_is_new:
             yield ForwardScenario(sample, NO_TENSORS, like=without_grad)

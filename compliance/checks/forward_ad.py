@@ -7,9 +7,11 @@ from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, shifted
 from compliance.checks.forward import ForwardScenario
 from compliance.checks.mixed import MixedCheck
 from compliance.engine import diagnosis, phases, wording
+from compliance.engine.conversions import Surveying
 from compliance.engine.failures import PlainFailure, Skip, derivative_failure
 from compliance.engine.mixing import Mixer
 from compliance.engine.plain import require_grad
+from compliance.engine.roles import Calls
 from compliance.engine.sample import Sample
 from compliance.engine.scenario import Scenario
 from subclasses.location import Site
@@ -42,6 +44,9 @@ class TangentScenario(Scenario):
         inputs = mix & self.sample.everything
         return bool(inputs) and self.forward.observe(inputs).mismatch is not None
 
+    def survey(self) -> Calls:
+        return self.phase.run(Surveying(self.sources, None, self.forced)).calls
+
     def run(self, mix: TensorSet, scratch: bool = False, alone: bool = False) -> Log:
         return self.phase.run(self.conversion(mix, scratch))
 
@@ -61,7 +66,7 @@ class ForwardAD(MixedCheck):
         if all(tangent is None for tangent in main.reference.value[1::2]):
             raise Skip("nothing to differentiate: no output has a tangent")
         yield main
-        for part in self.parts(sample.requires_grad):
+        for part in self.mixer.parts(sample.requires_grad, forward):
             yield TangentScenario(forward, {index: tangents[index] for index in sorted(part)})
 
     def is_earlier(self, event: Event, scenario: Scenario, mix: TensorSet) -> bool:

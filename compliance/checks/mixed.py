@@ -7,12 +7,13 @@ from compliance import private
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.base import Check
 from compliance.engine import diagnosis, wording
+from compliance.engine.causes import notes_on_submodules
 from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.judging import Mismatch, Observation
 from compliance.engine.mixing import Mixer, smallest_mix
 from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
-from compliance.engine.scenario import Scenario, parts_of
+from compliance.engine.scenario import Scenario
 from compliance.engine.tally import Tally
 from compliance.errors import UsageError
 from subclasses.location import Site
@@ -35,10 +36,6 @@ class MixedCheck(Check):
     def formula_site(self, scenario: Scenario) -> Site | None:
         """Where to point for a wrong value, if not at the op."""
         return None
-
-    def parts(self, whole: TensorSet) -> list[TensorSet]:
-        """The inputs, outputs or tangents to keep in each side scenario, once the main one ran."""
-        return parts_of(whole, alone_too=self.mixer.sample_is_new)
 
     def examine(self, sample: Sample) -> None:
         self.note_what_is_not_mixed(sample)
@@ -93,6 +90,15 @@ class MixedCheck(Check):
         mix = NO_TENSORS if scratch else smallest_mix(scenario, mix, lambda seen: bool(same(seen)))
         event = same(scenario.observe(mix))[0] if mix else event
         details = diagnosis.details_of(event, scenario.sample) | _conditions(scenario, mix)
+        runs = scenario.observations.values()
+        alike: list[Any] = [
+            *(e for seen in runs for e in same(seen)),
+            *(w for seen in runs for w in seen.suspects if diagnosis.is_of(w, event)),
+        ]
+        details["notes"] = (
+            *notes_on_submodules(event.submodule, [it.submodule for it in alike]),
+            *details["notes"],
+        )
         message = diagnosis.message_of(event)
         self.report(scenario.sample, event.rule, message, cause, cause.site, **details)
 

@@ -8,7 +8,6 @@ from rich.table import Column
 
 from compliance.cli.output import terminal
 from compliance.diagnostics.escaping import visible
-from compliance.running.worker import Task
 
 _SECONDS_PER_FRAME = 0.1
 
@@ -42,8 +41,8 @@ class Bar:
         if not self._progress.disable:
             self._progress.stop()
 
-    def show(self, done: int, running: Sequence[Task]) -> None:
+    def show(self, done: int, running: Sequence[str]) -> None:
         if time.monotonic() - self._drawn >= _SECONDS_PER_FRAME:
             self._drawn = time.monotonic()
-            names = visible(", ".join(f"{task.op} {task.checks[0]}" for task in running))
+            names = visible(", ".join(running))
             self._progress.update(self._bar, completed=done, description=names, refresh=True)

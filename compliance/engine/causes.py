@@ -1,6 +1,6 @@
 """Why something went wrong, before it becomes a finding."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from compliance.engine import wording
@@ -34,3 +34,10 @@ def notes_on(place: Place, site: Site | None = None) -> tuple[str, ...]:
     if place.callers:  # the line may be in a helper that many ops share
         notes.append(f"reached from {wording.shown_site(place.callers[0])}")
     return tuple(notes)
+
+
+def notes_on_submodules(first: str | None, alike: Iterable[str | None] = ()) -> tuple[str, ...]:
+    if not first:
+        return ()
+    count = len({first, *filter(None, alike)})
+    return (f"in the submodule `{first}`" + f"; {count} submodules run this line" * (count > 1),)

@@ -68,6 +68,14 @@ class WrappingScratchToo(Wrapping):
             return super().call(op, inputs, *more)
 
 
+class Surveying(Wrapping):
+    """It logs each operator's line, and what each operand derives from."""
+
+    def __init__(self, mix: TensorSet, after: Conversion | None, forced: TensorSet) -> None:
+        super().__init__(mix, after, forced)
+        self.recorder.is_surveying = True
+
+
 def sources_outside(mix: TensorSet, origins: int) -> TensorSet:
     """Those of the mix that a wrapper with these origins does not derive from."""
     return frozenset([source for source in mix if not origins >> source & 1])

@@ -14,7 +14,7 @@ from compliance.engine.sample import Sample
 from compliance.numerics.gradients import nodes_behind
 from compliance.rules import RULES
 from subclasses.location import Site
-from subclasses.recorder import Event
+from subclasses.recorder import Event, SuspectWrite
 from subclasses.symbols import autograd_kernel_of, cpp_caller
 
 _MESSAGES = {
@@ -74,6 +74,12 @@ def site_of(event: Event) -> Site | None:
     if event.place.user or not origin:
         return event.place.site
     return origin.user or event.place.in_torch or origin.in_torch
+
+
+def is_of(write: SuspectWrite, event: Event) -> bool:
+    """Whether it is the event's write, at the same line."""
+    site = event.place.in_torch or event.place.user
+    return site is not None and write.call == (event.operator, (site.code, site.line))
 
 
 def message_of(event: Event) -> str:

@@ -1,28 +1,32 @@
 """Chooses which mixes of plain and wrapped tensors to run. See docs/architecture.md."""
 
+import collections
 import itertools
+import math
 from collections.abc import Callable, Hashable
 
 from compliance.calls.tensor_sets import TensorSet
 from compliance.engine.conversions import sources_outside
 from compliance.engine.judging import Observation, Observations
-from compliance.engine.scenario import Scenario
+from compliance.engine.roles import FEW, representatives
+from compliance.engine.scenario import Scenario, parts_of
 from compliance.errors import UsageError
 
 MOST_EXHAUSTIVE_SOURCES = 12
-# Up to here, running each source alone in every side scenario costs a constant factor.
-_FEW_SOURCES = 4
+_FIRST_SAMPLES = 3  # they count as new, whatever they run
+_FEW_TO_REPEAT = 4  # with more tensors, a side scenario is new only for a new operator
+_MOST_TARGETS = 4  # of one write, to follow among many tensors
 
 
 class Mixer:
     """Explores the scenarios of one check, remembering across an op's samples what it has seen."""
 
     def __init__(self, exhaustive: bool) -> None:
-        self.sample_is_new = True  # whether the last main scenario ran new code
+        self.sample_is_new = True  # whether the last main scenario was
         self._exhaustive = exhaustive
-        self._operators: set[str] = set()
+        self._samples = 0
         self._traces: set[Hashable] = set()
-        self._followed: set[Hashable] = set()
+        self._roles: dict[Hashable, set[Hashable]] = collections.defaultdict(set)
 
     def explore(self, scenario: Scenario) -> Observations:
         everything = scenario.sources
@@ -39,61 +43,93 @@ class Mixer:
             attempt(everything, scratch=True)
             return seen
         all_wrapped = attempt(everything)
-        is_new = self._is_new(scenario, all_wrapped)
-        if scenario.main:
-            self.sample_is_new = is_new
-        if scenario.main or is_new:
+        if is_new := self._is_new(scenario, all_wrapped):
             # ATen asks of each operand whether it is a subclass, so each must be one alone.
-            for index in sorted(everything):
+            for index in self._alone(scenario):
                 attempt(frozenset([index]))
         if is_new or (all_wrapped.uses_scratch and not scenario.is_one_of_many):
             attempt(everything, scratch=True)
-        self._follow_suspects(scenario, attempt, scenario.main or is_new)
+        _follow_suspects(scenario, attempt)
         return seen
+
+    def parts(self, whole: TensorSet, forward: Scenario | None = None) -> list[TensorSet]:
+        """The inputs, outputs or tangents to keep in each side scenario, once the main one ran."""
+        if not self.sample_is_new:
+            return []
+        if len(whole) <= FEW:
+            return parts_of(whole)
+        ordered = sorted(whole)
+        alone = (
+            representatives(forward.survey(), whole, set())
+            if forward
+            else ordered[:: len(whole) - 1]
+        )
+        # Each is left out once, while its neighbours, such as a weight's bias, stay.
+        thirds = (whole.difference(ordered[start::3]) for start in range(3))
+        return [*thirds, *(frozenset([index]) for index in alone)]
 
     def _is_new(self, scenario: Scenario, all_wrapped: Observation) -> bool:
         """Whether the scenario runs code that no earlier one of this op has run."""
-        if scenario.is_one_of_many and len(scenario.sources) > _FEW_SOURCES:
-            is_new = not self._operators.issuperset(all_wrapped.trace)
+        operators, sample = frozenset(all_wrapped.trace), scenario.sample
+        if scenario.is_one_of_many and len(scenario.sources) > _FEW_TO_REPEAT:
+            is_new = not self._traces.issuperset(operators)
         else:
-            operators = frozenset(all_wrapped.trace)
-            trace = scenario.label, scenario.sources, scenario.sample.switches, operators
+            trace = scenario.label, scenario.sources, sample.switches, operators
             is_new = trace not in self._traces
             self._traces.add(trace)
-        self._operators.update(all_wrapped.trace)
+        self._traces.update(operators)
+        if scenario.main:
+            self._samples += 1
+            is_new = self.sample_is_new = is_new or self._samples <= _FIRST_SAMPLES
         return is_new
 
-    def _follow_suspects(
-        self, scenario: Scenario, attempt: Callable[[TensorSet], Observation], thorough: bool
-    ) -> None:
-        """For each write into a wrapper, runs the mix that should leave its target plain."""
-        pending = [scenario.sources]
-        calls: set[Hashable] = set()
-        repeats = thorough or len(scenario.sources) <= _FEW_SOURCES
-        while pending:
-            mix = pending.pop()
-            # A smaller mix shows the same writes again. Following those too is exponential.
-            suspects = [write for write in attempt(mix).suspects if write.call not in calls]
-            for write in suspects:
-                calls.add(write.call)
-                key = write.call, write.target
-                if repeats or key not in self._followed:
-                    self._followed.add(key)
-                    pending.append(sources_outside(mix, write.target))
+    def _alone(self, scenario: Scenario) -> list[int]:
+        if len(scenario.sources) <= FEW:
+            return sorted(scenario.sources)
+        if scenario.main:
+            self._roles.clear()
+        known = self._roles[None if scenario.main or scenario.is_one_of_many else scenario.label]
+        return representatives(scenario.survey(), scenario.sources, known)
+
+
+def _follow_suspects(scenario: Scenario, attempt: Callable[[TensorSet], Observation]) -> None:
+    """For each write into a wrapper, runs the mix that should leave its target plain."""
+    pending = [scenario.sources]
+    followed: set[Hashable] = set()
+    while pending:
+        mix = pending.pop()
+        targets = collections.defaultdict[Hashable, dict[int, None]](dict)
+        # A smaller mix shows the same writes again. Following those too is exponential.
+        for write in attempt(mix).suspects:
+            if write.call not in followed:
+                targets[write.call][write.target] = None
+        followed.update(targets)
+        for each in targets.values():
+            step = 1 if len(scenario.sources) <= FEW else math.ceil(len(each) / _MOST_TARGETS)
+            pending += [sources_outside(mix, target) for target in list(each)[::step]]
 
 
 def smallest_mix(
     scenario: Scenario, mix: TensorSet, triggers: Callable[[Observation], bool]
 ) -> TensorSet:
     """A part of `mix` that still triggers, and from which nothing more can be left out."""
-    optional = sorted(mix - scenario.forced)
-    for index in optional:
-        if triggers(scenario.observe(scenario.forced | {index})):
-            mix, optional = scenario.forced | {index}, [index]
+    forced, is_few = scenario.forced, len(mix) <= FEW
+    for index in sorted(mix - forced):
+        alone = forced | {index}
+        if (is_few or (alone, False) in scenario.observations) and triggers(
+            scenario.observe(alone)
+        ):
+            mix = alone
             break
-    for index in optional:
-        if (smaller := mix - {index}) and triggers(scenario.observe(smaller)):
-            mix = smaller
+    size = len(mix - forced)
+    while size:  # it leaves out halves, then quarters, down to single ones
+        size = 1 if is_few else math.ceil(size / 2)
+        optional = sorted(mix - forced)
+        for start in range(0, len(optional), size):
+            smaller = mix.difference(optional[start : start + size])
+            if smaller and triggers(scenario.observe(smaller)):
+                mix = smaller
+        size *= size > 1
     return mix
 
 

@@ -10,7 +10,9 @@ from compliance.engine import judging, wording
 from compliance.engine.conversions import Conversion, Wrapping, WrappingScratchToo
 from compliance.engine.judging import EarlierPhaseFailed, Observation, Observations
 from compliance.engine.phases import Pass
+from compliance.engine.roles import Calls
 from compliance.engine.sample import Sample
+from compliance.progress import RUNS
 from subclasses.recorder import Log, is_raw_read
 
 
@@ -52,6 +54,10 @@ class Scenario(abc.ABC):
         after = made.conversion if made else None
         return (WrappingScratchToo if scratch else Wrapping)(mix, after, self.forced)
 
+    @abc.abstractmethod
+    def survey(self) -> Calls:
+        """The operator calls of the all-wrapped run."""
+
     def stand_in(self) -> Sequence[Any] | None:
         """Another scenario's plain values, which this one should repeat.
 
@@ -82,6 +88,7 @@ class Scenario(abc.ABC):
     def observe(self, mix: TensorSet, scratch: bool = False) -> Observation:
         key = mix, scratch
         if key not in self.observations:
+            self.sample.subject.progress[RUNS] += 1
             self.observations[key] = self._observe_scratch(mix) if scratch else self.judge(mix)
         return self.observations[key]
 
@@ -126,9 +133,9 @@ class Scenario(abc.ABC):
         return observation
 
 
-def parts_of(whole: TensorSet, *, alone_too: bool = True) -> list[TensorSet]:
+def parts_of(whole: TensorSet) -> list[TensorSet]:
     """The parts that lack one member, then those that have only one."""
     if len(whole) < 2:
         return []
     singles = [frozenset([index]) for index in sorted(whole)]
-    return list(dict.fromkeys([*(whole - single for single in singles), *singles * alone_too]))
+    return list(dict.fromkeys([*(whole - single for single in singles), *singles]))

@@ -13,6 +13,7 @@ from compliance.engine.isolation import reseed
 from compliance.engine.judging import Observations
 from compliance.numerics.comparison import Comparer
 from compliance.options import Options, flags_selecting
+from compliance.progress import Progress
 from opinfo import OpInfo
 from opinfo.samples import Make
 
@@ -27,6 +28,7 @@ class Subject:
         self.seed = zlib.crc32(f"{options.seed}:{op.name}".encode(errors="replace"))
         self.comparer = Comparer(options.tolerances, op.tolerance(self.make))
         self.writes = signatures.declared_writes(op.op)
+        self.progress: Progress = [0, 0, 0]
         self.store = SpillStore()
         # By sample and scenario. `backward` makes most of the runs that `forward` needs.
         self.forward_runs: weakref.WeakKeyDictionary[Any, dict[Any, Observations]]

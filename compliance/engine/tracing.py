@@ -26,12 +26,18 @@ class Step:
     place: Place
     operands: list[torch.Tensor]
     has_grad_mode: bool
+    modules: list[torch.nn.Module]  # being called, the innermost first
     result: Any = None
 
     @property
     def name(self) -> str:
         name = getattr(self.function, "__name__", "torch")
         return self.custom_op or (self.function.__self__.__name__ if name == "__get__" else name)
+
+    @property
+    def submodule(self) -> str | None:
+        named = self.modules[-1].named_modules() if self.modules else ()
+        return next((name for name, module in named if module is self.modules[0]), None)
 
     @property
     def custom_op(self) -> str | None:
@@ -61,7 +67,8 @@ class Trace(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operands, outer = tensors_among((args, kwargs)), self._running
-        step = self._running = Step(func, location.here(), operands, torch.is_grad_enabled())
+        now = torch.is_grad_enabled(), location.running_modules()
+        step = self._running = Step(func, location.here(), operands, *now)
         self.steps.append(step)
         try:
             step.result = self.perform(step, args, kwargs or {})

@@ -12,7 +12,7 @@ from compliance.checks.forward import ForwardScenario
 from compliance.checks.forward_ad import TangentScenario
 from compliance.engine import batching, diagnosis, phases
 from compliance.engine.call import Call
-from compliance.engine.causes import Cause, notes_on
+from compliance.engine.causes import Cause, notes_on, notes_on_submodules
 from compliance.engine.isolation import ready_for_wrappers
 from compliance.engine.scenario import Scenario
 from compliance.engine.tracing import Trace
@@ -57,7 +57,10 @@ def causes(system: str, call: Call) -> Iterator[Found]:
             if not any(
                 note.startswith(("called from the C++", "in torch's")) for note in details["notes"]
             ):
-                site, notes = diagnosis.site_of(event), (*details["notes"], _NEXT)
+                site, notes = (
+                    diagnosis.site_of(event),
+                    (*notes_on_submodules(event.submodule), *details["notes"], _NEXT),
+                )
                 message = diagnosis.message_of(event)
                 yield Cause(event.rule, message, site, notes, None, event.operator), when, mix
 

@@ -9,7 +9,7 @@ import torch
 
 from compliance.calls import signatures
 from compliance.engine import wording
-from compliance.engine.causes import Cause, notes_on
+from compliance.engine.causes import Cause, notes_on, notes_on_submodules
 from compliance.explaining import private
 from compliance.explaining.known_errors import KNOWN_ERRORS, Known
 from compliance.private import FUNCTION_APPLY
@@ -35,6 +35,7 @@ def cause_of(system: str, error: Exception, run_again: Callable[[], Any]) -> Cau
     is_backward = any(f.f_code.co_name == "_engine_run_backward" for f in _frames(error))
     if is_backward and place.user is None and system != "compile":
         place, notes = _forward_line(run_again, place)
+    notes += notes_on_submodules(_submodule_in(error))
     operator = _operator_in(errors, text)
     said = _without_addresses(wording.first_line(errors[0]))
     rows = (it for it in KNOWN_ERRORS if is_backward or it.rule != "strided-cotangent")
@@ -104,6 +105,16 @@ def _raising_rule(error: BaseException) -> Known | None:
         elif Site(code.co_filename, 0, "").owner is Owner.USER:
             found = found or inside
     return found
+
+
+def _submodule_in(error: BaseException) -> str | None:
+    """The innermost that was being called. Dynamo calls none, as it only reads them."""
+    frames = (frame for frame in _frames(error) if frame.f_code.co_name == "_call_impl")
+    modules = [
+        it for frame in frames if isinstance(it := frame.f_locals.get("self"), torch.nn.Module)
+    ]
+    named = modules[0].named_modules() if modules else ()
+    return next((name for name, module in named if module is modules[-1]), None)
 
 
 def _function_in(error: BaseException) -> Any:

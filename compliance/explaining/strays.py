@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from compliance.engine import wording
-from compliance.engine.causes import Cause, notes_on
+from compliance.engine.causes import Cause, notes_on, notes_on_submodules
 from compliance.engine.tracing import Step, Trace
 from compliance.explaining.refusals import TORCHS_GAP
 from subclasses.private import tree_map_only
@@ -37,14 +37,17 @@ class Strays(Trace):
 
     def causes(self, rule: str, message: str, first: Cause) -> Iterator[Cause]:
         """`first` is the one at which the system stopped."""
-        found = [self._cause(rule, message, step) for step in self._refused]
+        by_site: dict[object, list[Step]] = {}
+        for step in self._refused:
+            by_site.setdefault(step.place.site, []).append(step)
+        found = [self._cause(rule, message, *steps) for steps in by_site.values()]
         yield from found
         is_stray = first.rule == rule and "device's type" not in first.message
         if is_stray and first.key not in [cause.key for cause in found]:
             # It was met inside an operator, or in the backward of one that let it through.
             there = (step for step in self.steps if step.place.site == first.site)
-            step = next((step for step in there if self._strays(step)), None)
-            notes = (self._origin(step),) if step else (_TORCHS_OWN, TORCHS_GAP)
+            user = next((step for step in there if self._strays(step)), None)
+            notes = (self._origin(user),) if user else (_TORCHS_OWN, TORCHS_GAP)
             yield replace(first, notes=(*notes, *first.notes))
 
     def _strays(self, step: Step) -> list[Tensor]:
@@ -52,8 +55,9 @@ class Strays(Trace):
         strays = [tensor for tensor in step.operands if not self._belongs(tensor)]
         return sorted(strays, key=Tensor.dim) if len(strays) < len(step.operands) else []
 
-    def _cause(self, rule: str, message: str, step: Step) -> Cause:
+    def _cause(self, rule: str, message: str, step: Step, *more: Step) -> Cause:
         notes = [self._origin(step), *notes_on(step.place)]
+        notes += notes_on_submodules(step.submodule, (it.submodule for it in more))
         *_, maker = step, *self.history_of(self._strays(step)[-1])
         notes += [TORCHS_GAP] * bool(maker.place.in_torch and not maker.operands)
         name = _AS_WRITTEN.get(step.name, step.name.strip("_") if "__" in step.name else step.name)

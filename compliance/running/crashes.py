@@ -12,10 +12,10 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _FRAMES_SHOWN = 12
 
 
-def crash_reason(exit_code: int, dump: str, timeout: float, *, overdue: bool) -> str:
+def crash_reason(exit_code: int, dump: str, timeout: float, got: str, *, overdue: bool) -> str:
     """`dump` is what faulthandler wrote; `overdue` says that the parent had to kill the worker."""
     if overdue or dump.startswith("Timeout"):
-        cause = f"timed out after {timeout:g} s (--timeout)"
+        cause = f"timed out after {timeout:g} s (--timeout)" + f", at {got}" * bool(got)
     elif exit_code < 0:
         cause = f"the process was killed by {_signal_name(-exit_code)}"
     else:

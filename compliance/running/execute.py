@@ -20,25 +20,32 @@ from compliance.engine.tally import Tally
 from compliance.errors import UsageError
 from compliance.model import Result
 from compliance.options import Options
+from compliance.progress import SAMPLE, SAMPLES, Progress
 from opinfo import DescriptorError, OpInfo
 
 
 def run_checks(
-    op: OpInfo, checks: Sequence[str], options: Options, target: str | None = None
+    op: OpInfo,
+    checks: Sequence[str],
+    options: Options,
+    target: str | None = None,
+    progress: Progress = None,
 ) -> Iterator[Result]:
     """One result for each check, in `execution_order`. `target` names the op for a rerun."""
     samples = SampleSet(Subject(op, options, target))
     for name in execution_order(checks):
         had_compiler = has_compiler()
-        result = _result(samples, name)
+        result = _result(samples, name, progress)
         if name != "compile" and not had_compiler and private.has_compiled():
             # The op has loaded the compiler, too late for us to keep it from tracing wrappers.
             samples = SampleSet(Subject(op, options, target))
-            result = _result(samples, name)
+            result = _result(samples, name, progress)
         yield result
 
 
-def _result(samples: SampleSet, name: str) -> Result:
+def _result(samples: SampleSet, name: str, progress: Progress) -> Result:
+    samples.subject.progress = [0, 0, 0] if progress is None else progress
+    samples.subject.progress[:] = [0, 0, 0]
     tally = Tally(samples.subject, name)
     folder = "systems" if name in SYSTEMS else "checks"
     check: Check = importlib.import_module(f"compliance.{folder}.{name}").CHECK(samples, tally)
@@ -67,6 +74,7 @@ def _run(check: Check, conditions: ExitStack) -> None:
     try:
         for sample in samples:
             tally.samples += 1
+            subject.progress[SAMPLE], subject.progress[SAMPLES] = tally.samples, len(samples)
             with _accounted(tally, "the check could not finish", sample), ExitStack() as stack:
                 if sample.shared_arguments:
                     stack.callback(Captured(sample.shared_arguments, whole=True).restore)

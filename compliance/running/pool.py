@@ -26,6 +26,7 @@ import torch
 
 from compliance.errors import UsageError
 from compliance.model import Result
+from compliance.progress import in_words
 from compliance.running.crashes import crash_reason
 from compliance.running.worker import Failed, Load, Ops, Ready, Task, serve, warm_up_for
 
@@ -42,7 +43,7 @@ class Workers:
     reload: Load  # for those that are not forked. It must be picklable
     timeout: float | None  # for each check; 0 is no limit
     jobs: int | None = None
-    on_tick: Callable[[int, Sequence[Task]], None] = lambda done, running: None
+    on_tick: Callable[[int, Sequence[str]], None] = lambda done, running: None
 
     def count_for(self, tasks: Sequence[Task]) -> int:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
@@ -81,7 +82,7 @@ def run_tasks(tasks: Sequence[Task], ops: Ops, wanted: Workers, results: list[Re
                 for worker in workers:
                     if worker.ready and not worker.task and pending:
                         worker.assign(pending.popleft())
-                wanted.on_tick(len(results), [worker.task for worker in workers if worker.task])
+                wanted.on_tick(len(results), [w.doing(w.task) for w in workers if w.task])
                 wait([worker.pipe for worker in workers], _TICK)
                 for worker in list(workers):
                     failure = worker.receive(on_result)
@@ -113,10 +114,15 @@ class _Worker:
         self._stack_file.touch()
         context: Any = multiprocessing.get_context("fork" if forked else "spawn")
         self.pipe, theirs = context.Pipe()
-        arguments = (theirs, load, self._stack_file, timeout)
+        self._progress = context.RawArray("q", 3)
+        arguments = (theirs, load, self._stack_file, timeout, self._progress)
         self._process = context.Process(target=serve, args=arguments)
         self._process.start()
         theirs.close()
+
+    def doing(self, task: Task) -> str:
+        got = in_words(self._progress)
+        return f"{task.op} {task.checks[0]}" + f" ({got})" * bool(got)
 
     def assign(self, task: Task) -> None:
         self._await(task)
@@ -153,7 +159,13 @@ class _Worker:
             return None
         self.kill()
         dump = self._stack_file.read_text(errors="replace")
-        reason = crash_reason(self._process.exitcode, dump, self._timeout or 0, overdue=alive)
+        reason = crash_reason(
+            self._process.exitcode,
+            dump,
+            self._timeout or 0,
+            in_words(self._progress),
+            overdue=alive,
+        )
         return Failed("crashed", reason)
 
     def kill(self) -> None:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, NoReturn, TextIO
 from compliance.errors import UsageError
 from compliance.model import Result, Status
 from compliance.options import Options
+from compliance.progress import Progress
 from compliance.project.importing import on_os_exit, users_traceback
 
 if TYPE_CHECKING:
@@ -39,10 +40,10 @@ class Task:
     options: Options
     target: str | None
 
-    def run(self, ops: Ops) -> Iterator[Result]:
+    def run(self, ops: Ops, progress: Progress = None) -> Iterator[Result]:
         from compliance.running.execute import run_checks
 
-        return run_checks(ops[self.op], self.checks, self.options, self.target)
+        return run_checks(ops[self.op], self.checks, self.options, self.target, progress)
 
     def unfinished(self, status: Status, reason: str) -> Result:
         """The result of its first check, which did not get to give one."""
@@ -63,7 +64,9 @@ class Failed:
     reason: str
 
 
-def serve(parent: Connection, load: Load, stack_file: Path, timeout: float | None) -> NoReturn:
+def serve(
+    parent: Connection, load: Load, stack_file: Path, timeout: float | None, progress: Progress
+) -> NoReturn:
     """Runs tasks until it is killed. If it dies or hangs, its stack is left in `stack_file`."""
     exit_now = os._exit
     _tie_to_parent()
@@ -78,7 +81,7 @@ def serve(parent: Connection, load: Load, stack_file: Path, timeout: float | Non
 
     try:
         with on_os_exit(leave_stack):
-            _serve(parent, load(), stacks, timeout)
+            _serve(parent, load(), stacks, timeout, progress)
     except BaseException as error:
         reason = str(error) if isinstance(error, UsageError) else users_traceback(error)
         sys.stderr.flush()
@@ -87,7 +90,9 @@ def serve(parent: Connection, load: Load, stack_file: Path, timeout: float | Non
         exit_now(1)
 
 
-def _serve(parent: Connection, ops: Ops, stacks: TextIO, timeout: float | None) -> NoReturn:
+def _serve(
+    parent: Connection, ops: Ops, stacks: TextIO, timeout: float | None, progress: Progress
+) -> NoReturn:
     import torch
 
     torch.set_num_threads(1)
@@ -100,7 +105,7 @@ def _serve(parent: Connection, ops: Ops, stacks: TextIO, timeout: float | None) 
     while True:
         task: Task = parent.recv()
         os.chdir(folder)
-        results = task.run(ops)
+        results = task.run(ops, progress)
         for _ in task.checks:
             if timeout:
                 # Its watchdog is a C thread, so it fires even while the op holds the GIL.

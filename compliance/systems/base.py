@@ -22,6 +22,7 @@ from compliance.engine.isolation import has_compiler
 from compliance.engine.sample import Sample
 from compliance.engine.tracing import Trace
 from compliance.explaining import advice, answers, others, refusals
+from compliance.progress import RUNS
 from compliance.systems.agreement import difference
 from compliance.systems.confirming import confirmed
 from compliance.systems.private import uses_control_flow
@@ -122,6 +123,7 @@ class System(Check):
 
     def _failure(self, call: Call, trial: Trial) -> Cause | None:
         self.tally.runs += 1
+        self.subject.progress[RUNS] += 1
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
             actual = self.record(trial.run)

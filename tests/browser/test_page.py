@@ -173,7 +173,7 @@ def test_the_view_by_cause_puts_the_widest_first_and_leads_to_its_ops(show, one,
     Select(one("#view")).select_by_value("cause")
     assert not one("table").is_displayed()
     assert texts("#causes b") == ["3 ops", "1 op", "1 op", "1 op"]
-    assert texts("#detail code.span") == ["x", "where"]
+    assert texts("#detail :is(h3, dd) code") == ["x", "where"]
     assert texts("#detail li code") == ["op0", "op1", "op2"]
     Select(one("#check")).select_by_value("backward")
     assert texts("#causes .badge") == ["mixed-inplace", "item"]

@@ -1,0 +1,11 @@
+"""How far a check has got. A worker keeps it in memory that its parent can read."""
+
+from typing import Any
+
+SAMPLE, SAMPLES, RUNS = range(3)
+Progress = Any  # three whole numbers, at those places
+
+
+def in_words(progress: Progress) -> str:
+    sample, samples, runs = progress
+    return f"sample {sample:,} of {samples:,}, run {runs:,}" if sample else ""
