@@ -174,7 +174,12 @@ def schemas_of(function: Any) -> list[Any]:
         function = getattr(torch.ops.aten, function.__name__, None)
     if isinstance(function, OPERATOR_TYPES[0]):
         return [function._schema]
-    return list(function._schemas.values()) if isinstance(function, OPERATOR_TYPES[1]) else []
+    return _overloads_of(function) if isinstance(function, OPERATOR_TYPES[1]) else []
+
+
+@functools.cache
+def _overloads_of(packet: Any) -> list[Any]:
+    return list(packet._schemas.values())
 
 
 def custom_op_name(function: Any) -> str | None:

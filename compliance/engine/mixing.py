@@ -13,7 +13,6 @@ from compliance.engine.scenario import Scenario, parts_of
 from compliance.errors import UsageError
 
 MOST_EXHAUSTIVE_SOURCES = 12
-_FIRST_SAMPLES = 3  # they count as new, whatever they run
 _FEW_TO_REPEAT = 4  # with more tensors, a side scenario is new only for a new operator
 _MOST_TARGETS = 4  # of one write, to follow among many tensors
 
@@ -24,7 +23,6 @@ class Mixer:
     def __init__(self, exhaustive: bool) -> None:
         self.sample_is_new = True  # whether the last main scenario was
         self._exhaustive = exhaustive
-        self._samples = 0
         self._traces: set[Hashable] = set()
         self._roles: dict[Hashable, set[Hashable]] = collections.defaultdict(set)
 
@@ -43,11 +41,12 @@ class Mixer:
             attempt(everything, scratch=True)
             return seen
         all_wrapped = attempt(everything)
-        if is_new := self._is_new(scenario, all_wrapped):
+        if self._is_new(scenario, all_wrapped):
             # ATen asks of each operand whether it is a subclass, so each must be one alone.
             for index in self._alone(scenario):
                 attempt(frozenset([index]))
-        if is_new or (all_wrapped.uses_scratch and not scenario.is_one_of_many):
+            attempt(everything, scratch=True)
+        elif all_wrapped.uses_scratch and scenario.main:
             attempt(everything, scratch=True)
         _follow_suspects(scenario, attempt)
         return seen
@@ -71,16 +70,16 @@ class Mixer:
     def _is_new(self, scenario: Scenario, all_wrapped: Observation) -> bool:
         """Whether the scenario runs code that no earlier one of this op has run."""
         operators, sample = frozenset(all_wrapped.trace), scenario.sample
+        lines = scenario.plain_lines() if scenario.main else None
         if scenario.is_one_of_many and len(scenario.sources) > _FEW_TO_REPEAT:
             is_new = not self._traces.issuperset(operators)
         else:
-            trace = scenario.label, scenario.sources, sample.switches, operators
+            trace = scenario.label, scenario.sources, sample.switches, operators, lines
             is_new = trace not in self._traces
             self._traces.add(trace)
         self._traces.update(operators)
         if scenario.main:
-            self._samples += 1
-            is_new = self.sample_is_new = is_new or self._samples <= _FIRST_SAMPLES
+            self.sample_is_new = is_new
         return is_new
 
     def _alone(self, scenario: Scenario) -> list[int]:

@@ -71,6 +71,11 @@ class Sample:
         self.is_torch_builtin = signatures.is_torch_builtin(self.function) and not takes_code
         self.out_of_reach = list(self._out_of_reach(walk))
 
+    @property
+    def has_siblings(self) -> bool:
+        """Whether code of the user's may take another path for another sample."""
+        return len(self._among) > 1 and not self.is_torch_builtin
+
     def redirected(self, function: Callable[..., Any], mutates: Iterable[int | str] = ()) -> Sample:
         """The same arguments, for another function."""
         place, mutates = (self.number, self._among), (*self._mutates, *mutates)
@@ -105,7 +110,12 @@ class Sample:
     @functools.cached_property
     def mutated(self) -> TensorSet:
         """The tensors that the op is meant to write."""
-        return self.select([*self._declared, *self._mutates]) | self.written_out
+        # Nearly every operator has an out= form, and naming its arguments is slow.
+        by_position = any(isinstance(place, int) for place in self._declared)
+        declared = [
+            place for place in self._declared if by_position or place in self.snapshot.places
+        ]
+        return self.select([*declared, *self._mutates]) | self.written_out
 
     @functools.cached_property
     def written_out(self) -> TensorSet:

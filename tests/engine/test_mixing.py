@@ -1,11 +1,16 @@
 """Guided mixing against two oracles, exhaustive mixing and vmap, on small random programs."""
 
+from unittest import mock
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch import nn
 
 import compliance
+from compliance.engine import mixing
+from opinfo import OpInfo, SampleInput
 
 INPUTS = 3
 STEPS = {
@@ -23,6 +28,10 @@ GUARDED_STEPS = {
     "guard": "{a} * {b} if is_subclass({c}) else ({a} * 1).mul_({b})",
     "reverse guard": "({a} * 1).mul_({b}) if is_subclass({b}) else {a} * {b}",
 }
+OWN_GUARDS = [
+    "{a} * {b} if is_subclass({a}) else ({a} * 1).mul_({b})",
+    GUARDED_STEPS["reverse guard"],
+]
 quick = settings(max_examples=80, derandomize=True, database=None, deadline=None)
 
 
@@ -43,9 +52,9 @@ def compiled(source):
     return namespace["program"]
 
 
-def findings(source, mixing):
+def findings(source, how):
     args = [torch.rand(3) for _ in range(INPUTS)]
-    report = compliance.check(compiled(source), args, checks=["forward"], mixing=mixing)
+    report = compliance.check(compiled(source), args, checks=["forward"], mixing=how)
     assert report.results[0].status in ("passed", "failed")
     return {(finding.rule, finding.operator, finding.line) for finding in report.findings}
 
@@ -76,13 +85,74 @@ def total(*tensors):
     return torch.stack(tensors).sin().sum(0)
 
 
-def test_runs_grow_linearly():
+def test_runs_do_not_grow_with_the_tensors():
     def runs(count):
         args = [torch.rand(2, requires_grad=True) for _ in range(count)]
         return [result.runs for result in compliance.check(total, args).results]
 
-    for few, many in zip(runs(8), runs(32), strict=True):
-        assert 3 * few < many <= 4.2 * few
+    assert runs(16) == runs(128)
+
+
+@quick
+@given(programs([*STEPS.values(), *OWN_GUARDS]))
+def test_representatives_find_what_exhaustive_finds(source):
+    with mock.patch.object(mixing, "FEW", 0):
+        assert findings(source, "guided") == findings(source, "exhaustive")
+
+
+class Block(nn.Module):
+    def __init__(self, write):
+        super().__init__()
+        self.linear, self.gain, self.write = nn.Linear(3, 3), nn.Parameter(torch.ones(3)), write
+
+    def forward(self, x):
+        y = self.linear(x).tanh() * 1
+        if self.write == "always" or (self.write == "if plain" and type(y) is torch.Tensor):
+            return y.mul_(self.gain)
+        if self.write:
+            return y * self.gain
+        return self.gain * y
+
+
+def stack(*writes):
+    return nn.Sequential(*map(Block, writes)), [torch.rand(2, 3, requires_grad=True)]
+
+
+@pytest.mark.parametrize("write", ["always", "if plain"])
+@pytest.mark.parametrize("check", [{"checks": "forward"}, {"checks": "none", "under": "vmap"}])
+def test_a_write_in_one_deep_layer_is_blamed_on_its_parameter(write, check):
+    model, args = stack(*[None] * 7, write, *[None] * 4)
+    report = compliance.check(model, args, **check)
+    (finding,) = report.findings
+    assert (finding.rule, finding.wrapped) == ("mixed-inplace", ("7.gain",))
+    assert "in the submodule `7`" in finding.notes
+    assert report.results[0].runs < 60
+
+
+def test_one_line_in_many_layers_is_one_finding_with_a_count():
+    (finding,) = compliance.check(*stack(*["always"] * 12), checks="forward").findings
+    assert finding.notes[0].endswith("12 submodules run this line")
+
+
+def test_a_fault_that_needs_two_of_many_tensors_names_just_those():
+    def op(*tensors):
+        if type(tensors[5]) is type(tensors[17]) is not torch.Tensor:
+            tensors[5].sum().item()
+        return total(*tensors)
+
+    (finding,) = compliance.check(op, [*torch.rand(24, 2)], checks="forward").findings
+    assert finding.wrapped == ("tensors[5]", "tensors[17]")
+
+
+def test_a_later_sample_is_mixed_in_full_if_its_plain_run_takes_another_line():
+    def op(x, y):
+        if type(x) is torch.Tensor and len(x) > 4:
+            return (x * 2).mul_(y)
+        return x * 2 * y
+
+    info = OpInfo("op", op, lambda make: [SampleInput(make(n), make(n)) for n in range(2, 7)])
+    (finding,) = compliance.run(info, checks="forward").findings
+    assert (finding.rule, finding.sample) == ("mixed-inplace", 4)
 
 
 def test_exhaustive_refuses_many_tensors(verdict):
@@ -91,9 +161,9 @@ def test_exhaustive_refuses_many_tensors(verdict):
     assert "at most 12 tensors" in result.reason
 
 
-@pytest.mark.parametrize("mixing", ["guided", "exhaustive"])
-def test_the_smallest_mix_is_named(mixing, verdict):
+@pytest.mark.parametrize("how", ["guided", "exhaustive"])
+def test_the_smallest_mix_is_named(how, verdict):
     def function(a, b, c, d):
         return torch.zeros(3).add_(c) + a + b + d
 
-    assert verdict(function, mixing=mixing)[1] == [("mixed-inplace", "c")]
+    assert verdict(function, mixing=how)[1] == [("mixed-inplace", "c")]
