@@ -51,9 +51,7 @@ def main(names: list[str]) -> None:
                         f"    {result.check} {result.status} {result.reason or ''} {theirs!r:.120}"
                     )
                     for it in result.findings:
-                        print(
-                            f"      {it.rule} {it.function}:{it.line} {it.message} {it.wrapped[:2]} {it.notes[:2]}"
-                        )
+                        print("     ", it.rule, it.function, it.line, it.message, *it.notes[:3])
 
 
 if __name__ == "__main__":

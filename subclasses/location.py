@@ -1,7 +1,6 @@
 """Where a call came from: the user's line, and the place inside torch below it."""
 
 import ast
-import contextlib
 import enum
 import functools
 import itertools
@@ -14,7 +13,6 @@ import traceback
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any
 
 import torch
 
@@ -136,24 +134,6 @@ def running_line(*, users_only: bool = False) -> tuple[CodeType, int] | None:
             return code, frame.f_lineno
         frame = frame.f_back
     return None
-
-
-@contextlib.contextmanager
-def lines_run(lines: set[Any]) -> Iterator[None]:
-    """Adds the user's lines that this thread runs inside the block."""
-
-    def note(frame: FrameType, event: str, argument: Any) -> Any:
-        if event == "call" and _owner_of(frame.f_code.co_filename) is not Owner.USER:
-            return None
-        lines.add((frame.f_code, frame.f_lineno))
-        return note
-
-    before = sys.gettrace()
-    sys.settrace(note)
-    try:
-        yield
-    finally:
-        sys.settrace(before)
 
 
 def running_modules() -> list[torch.nn.Module]:

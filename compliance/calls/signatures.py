@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from compliance import private
-from subclasses.location import Site
+from subclasses.location import Owner, Site
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _SHELLS = ("torch.nn.functional", "torch.functional", "torch.masked._ops", "torch._ops.aten")
@@ -63,6 +63,17 @@ def is_torch_builtin(function: Any) -> bool:
     """Whether it is C++ of torch's, or one of the Python shells around that."""
     home = str(getattr(function, "__module__", None))
     return home in _SHELLS or (inspect.isbuiltin(function) and home.partition(".")[0] == "torch")
+
+
+def is_torchs(function: Any) -> bool:
+    """Whether it is a function that torch defines, in C++ or in Python."""
+    is_python = inspect.isfunction(function) and not function.__closure__
+    if is_python and Site(function.__code__.co_filename, 0, "").owner is Owner.TORCH:
+        return True
+    return (
+        is_torch_builtin(function)
+        or getattr(function, "__objclass__", None) is torch.Tensor.__base__
+    )
 
 
 def name_of(function: Any) -> str:

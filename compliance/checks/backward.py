@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from compliance import private
@@ -81,9 +81,6 @@ class BackwardScenario(Scenario):
             return made.log.calls
         conversion = Surveying(self.sources, made.conversion, self.forced)
         return [*made.log.calls, *self.phase.run(made, conversion, retain_graph=False).calls]
-
-    def plain_lines(self) -> frozenset[Hashable]:
-        return super().plain_lines() | self.forward.plain_lines()
 
     def run(self, mix: TensorSet, scratch: bool = False, alone: bool = False) -> Log:
         made = self.forward.judged_pass(mix & self.sample.everything, alone)

@@ -132,14 +132,14 @@ class Forward(MixedCheck):
                 raise PlainFailure("the op", error)
             self.tally.note(f"checked without grad only: with it, {wording.first_line(error)}")
         yield as_given
-        if error or self.mixer.sample_is_new or not sample.mixable:
+        if error or not self.mixer.is_brief:
             yield without_grad
         for part in self.mixer.parts(given, as_given):
             yield ForwardScenario(sample, part, like=as_given)
-        if self.mixer.sample_is_new and (given or sample.inexact):
-            yield ForwardScenario(
-                sample, NO_TENSORS if given else sample.inexact, like=without_grad
-            )
+        if given and self.mixer.sample_is_new:
+            yield ForwardScenario(sample, NO_TENSORS, like=without_grad)
+        if not given and sample.inexact and not self.mixer.is_brief:
+            yield ForwardScenario(sample, sample.inexact, like=without_grad)
         if not sample.mixable:
             raise Skip("there is no tensor to wrap among the arguments")
 

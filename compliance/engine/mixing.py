@@ -22,6 +22,7 @@ class Mixer:
 
     def __init__(self, exhaustive: bool) -> None:
         self.sample_is_new = True  # whether the last main scenario was
+        self.is_brief = False  # whether that sample gets no side scenario, and no tensor alone
         self._exhaustive = exhaustive
         self._traces: set[Hashable] = set()
         self._roles: dict[Hashable, set[Hashable]] = collections.defaultdict(set)
@@ -41,22 +42,22 @@ class Mixer:
             attempt(everything, scratch=True)
             return seen
         all_wrapped = attempt(everything)
-        if self._is_new(scenario, all_wrapped):
+        is_new = self._is_new(scenario, all_wrapped)
+        if is_new or (scenario.main and not self.is_brief):
             # ATen asks of each operand whether it is a subclass, so each must be one alone.
             for index in self._alone(scenario):
                 attempt(frozenset([index]))
-            attempt(everything, scratch=True)
-        elif all_wrapped.uses_scratch and scenario.main:
+        if is_new or (all_wrapped.uses_scratch and not scenario.is_one_of_many):
             attempt(everything, scratch=True)
         _follow_suspects(scenario, attempt)
         return seen
 
     def parts(self, whole: TensorSet, forward: Scenario | None = None) -> list[TensorSet]:
         """The inputs, outputs or tangents to keep in each side scenario, once the main one ran."""
-        if not self.sample_is_new:
+        if self.is_brief:
             return []
         if len(whole) <= FEW:
-            return parts_of(whole)
+            return [it for it in parts_of(whole) if self.sample_is_new or len(it) + 1 == len(whole)]
         ordered = sorted(whole)
         alone = (
             representatives(forward.survey(), whole, set())
@@ -65,21 +66,22 @@ class Mixer:
         )
         # Each is left out once, while its neighbours, such as a weight's bias, stay.
         thirds = (whole.difference(ordered[start::3]) for start in range(3))
-        return [*thirds, *(frozenset([index]) for index in alone)]
+        return [*thirds, *(frozenset([index]) for index in alone if self.sample_is_new)]
 
     def _is_new(self, scenario: Scenario, all_wrapped: Observation) -> bool:
         """Whether the scenario runs code that no earlier one of this op has run."""
         operators, sample = frozenset(all_wrapped.trace), scenario.sample
-        lines = scenario.plain_lines() if scenario.main else None
         if scenario.is_one_of_many and len(scenario.sources) > _FEW_TO_REPEAT:
             is_new = not self._traces.issuperset(operators)
         else:
-            trace = scenario.label, scenario.sources, sample.switches, operators, lines
+            trace = scenario.label, scenario.sources, sample.switches, operators
             is_new = trace not in self._traces
             self._traces.add(trace)
         self._traces.update(operators)
         if scenario.main:
             self.sample_is_new = is_new
+            # A branch of the user's may depend on anything, such as a size.
+            self.is_brief = sample.is_torchs and not is_new
         return is_new
 
     def _alone(self, scenario: Scenario) -> list[int]:

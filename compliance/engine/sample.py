@@ -69,12 +69,8 @@ class Sample:
         # torch draws from neither Python's generator nor NumPy's, which are slow to reset.
         takes_code = any(callable(node.value) for node in walk.nodes if node.root < len(values) - 1)
         self.is_torch_builtin = signatures.is_torch_builtin(self.function) and not takes_code
+        self.is_torchs = not takes_code and signatures.is_torchs(self.function)
         self.out_of_reach = list(self._out_of_reach(walk))
-
-    @property
-    def has_siblings(self) -> bool:
-        """Whether code of the user's may take another path for another sample."""
-        return len(self._among) > 1 and not self.is_torch_builtin
 
     def redirected(self, function: Callable[..., Any], mutates: Iterable[int | str] = ()) -> Sample:
         """The same arguments, for another function."""

@@ -3,7 +3,6 @@
 import abc
 import functools
 from collections.abc import Hashable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet
@@ -14,7 +13,6 @@ from compliance.engine.phases import Pass
 from compliance.engine.roles import Calls
 from compliance.engine.sample import Sample
 from compliance.progress import RUNS
-from subclasses.location import lines_run
 from subclasses.recorder import Log, is_raw_read
 
 
@@ -36,7 +34,6 @@ class Scenario(abc.ABC):
         self.is_one_of_many = not (main or few)
         self.observations: Observations = {}
         self._reference: Log | None = None
-        self._lines: set[Hashable] = set()
 
     @abc.abstractmethod
     def describe(self) -> str | None:
@@ -76,18 +73,10 @@ class Scenario(abc.ABC):
     def reference(self) -> Log:
         """The run on plain tensors."""
         if self._reference is None:
-            # A branch that only plain tensors take shows in no wrapped run.
-            with (
-                lines_run(self._lines) if self.main and self.sample.has_siblings else nullcontext()
-            ):
-                self._reference = self.run(NO_TENSORS)
+            self._reference = self.run(NO_TENSORS)
             if self._reference.error is not None:
                 self._reference = self.run(NO_TENSORS, alone=True)
         return self._reference
-
-    def plain_lines(self) -> frozenset[Hashable]:
-        """The user's lines that the plain run reaches."""
-        return frozenset(self._lines if self.sample.has_siblings and self.reference else ())
 
     @property
     def plain_error(self) -> Exception | None:

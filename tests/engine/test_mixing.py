@@ -144,7 +144,7 @@ def test_a_fault_that_needs_two_of_many_tensors_names_just_those():
     assert finding.wrapped == ("tensors[5]", "tensors[17]")
 
 
-def test_a_later_sample_is_mixed_in_full_if_its_plain_run_takes_another_line():
+def test_a_later_sample_is_mixed_in_full_though_its_wrapped_run_is_no_news():
     def op(x, y):
         if type(x) is torch.Tensor and len(x) > 4:
             return (x * 2).mul_(y)
@@ -167,3 +167,12 @@ def test_the_smallest_mix_is_named(how, verdict):
         return torch.zeros(3).add_(c) + a + b + d
 
     assert verdict(function, mixing=how)[1] == [("mixed-inplace", "c")]
+
+
+def test_only_torchs_own_ops_get_fewer_runs_for_samples_that_repeat():
+    def runs(function, count):
+        info = OpInfo("op", function, lambda make: [SampleInput(make(2), make(2))] * count)
+        return compliance.run(info, checks="backward").results[0].runs
+
+    assert runs(torch.mul, 2) - runs(torch.mul, 1) == 2
+    assert runs(total, 2) - runs(total, 1) > 6
