@@ -7,7 +7,6 @@ from compliance import private
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.base import Check
 from compliance.engine import diagnosis, wording
-from compliance.engine.causes import notes_on_submodules
 from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.judging import Mismatch, Observation
 from compliance.engine.mixing import Mixer, smallest_mix
@@ -90,13 +89,8 @@ class MixedCheck(Check):
         mix = NO_TENSORS if scratch else smallest_mix(scenario, mix, lambda seen: bool(same(seen)))
         event = same(scenario.observe(mix))[0] if mix else event
         details = diagnosis.details_of(event, scenario.sample) | _conditions(scenario, mix)
-        runs = scenario.observations.values()
-        alike: list[Any] = [
-            *(e for seen in runs for e in same(seen)),
-            *(w for seen in runs for w in seen.suspects if diagnosis.is_of(w, event)),
-        ]
         details["notes"] = (
-            *notes_on_submodules(event.submodule, [it.submodule for it in alike]),
+            *diagnosis.submodules_of(event, scenario.observations),
             *details["notes"],
         )
         message = diagnosis.message_of(event)

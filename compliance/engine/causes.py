@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from compliance.engine import wording
 from subclasses.location import Place, Site
 
+IN_SUBMODULE = "in the submodule"
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -40,4 +42,4 @@ def notes_on_submodules(first: str | None, alike: Iterable[str | None] = ()) -> 
     if not first:
         return ()
     count = len({first, *filter(None, alike)})
-    return (f"in the submodule `{first}`" + f"; {count} submodules run this line" * (count > 1),)
+    return (f"{IN_SUBMODULE} `{first}`" + f"; it shows in {count} submodules" * (count > 1),)

@@ -9,12 +9,13 @@ from compliance import private
 from compliance.calls import signatures
 from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.engine import wording
-from compliance.engine.causes import notes_on
+from compliance.engine.causes import notes_on, notes_on_submodules
+from compliance.engine.judging import Observations
 from compliance.engine.sample import Sample
 from compliance.numerics.gradients import nodes_behind
 from compliance.rules import RULES
 from subclasses.location import Site
-from subclasses.recorder import Event, SuspectWrite
+from subclasses.recorder import Event
 from subclasses.symbols import autograd_kernel_of, cpp_caller
 
 _MESSAGES = {
@@ -76,10 +77,15 @@ def site_of(event: Event) -> Site | None:
     return origin.user or event.place.in_torch or origin.in_torch
 
 
-def is_of(write: SuspectWrite, event: Event) -> bool:
-    """Whether it is the event's write, at the same line."""
-    site = event.place.in_torch or event.place.user
-    return site is not None and write.call == (event.operator, (site.code, site.line))
+def submodules_of(event: Event, runs: Observations) -> tuple[str, ...]:
+    """A note on the event's submodule, which counts those that do the same at that line."""
+    site, key = event.place.in_torch or event.place.user, (event.rule, cause_of(event))
+    if not (event.submodule and site):
+        return ()
+    call = event.operator, (site.code, site.line)
+    alike = [e.submodule for it in runs.values() for e in it.events if (e.rule, cause_of(e)) == key]
+    alike += [w.submodule for it in runs.values() for w in it.suspects if w.call == call]
+    return notes_on_submodules(event.submodule, alike)
 
 
 def message_of(event: Event) -> str:

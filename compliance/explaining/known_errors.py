@@ -48,7 +48,7 @@ KNOWN_ERRORS = (
     Known(
         "mixed-inplace",
         "{} writes a batched tensor into one that is not",
-        "inplace arithmetic|is not possible because there exists",
+        "inplace arithmetic|is not possible because there exists|match the broadcast shape",
     ),
     Known(
         "undeclared-mutation",

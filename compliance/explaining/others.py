@@ -12,7 +12,7 @@ from compliance.checks.forward import ForwardScenario
 from compliance.checks.forward_ad import TangentScenario
 from compliance.engine import batching, diagnosis, phases
 from compliance.engine.call import Call
-from compliance.engine.causes import Cause, notes_on, notes_on_submodules
+from compliance.engine.causes import Cause, notes_on
 from compliance.engine.isolation import ready_for_wrappers
 from compliance.engine.scenario import Scenario
 from compliance.engine.tracing import Trace
@@ -33,7 +33,7 @@ _SHAPES_FROM_VALUES = (
     "unique_dim",
 )
 _TRANSFORMS = ("vmap", "grad", "jvp")
-_NEXT = "the system stops before this; the wrapper found it"
+NEXT = "the system stops before this; the wrapper found it"
 
 
 def causes(system: str, call: Call) -> Iterator[Found]:
@@ -46,8 +46,13 @@ def causes(system: str, call: Call) -> Iterator[Found]:
     if system in ("grad", "jvp"):  # its forward gets plain tensors
         opaque = _forwards(trace)
     with ready_for_wrappers():
-        found = [it for run in _wrapped_runs(system, call) for it in _events(*run)]
-    for event, when, mix in found:
+        runs = [run for run in _wrapped_runs(system, call) if run[1]]
+        found = [(event, *run) for run in runs for event in run[0].observe(run[1]).events]
+    seen = set()
+    for event, scenario, mix, when in found:
+        if (key := (event.rule, diagnosis.cause_of(event))) in seen:
+            continue
+        seen.add(key)
         stack = (event.place.user, *event.place.callers)
         if system in _TRANSFORMS and any(it and it.code in opaque for it in stack):
             continue
@@ -59,10 +64,18 @@ def causes(system: str, call: Call) -> Iterator[Found]:
             ):
                 site, notes = (
                     diagnosis.site_of(event),
-                    (*notes_on_submodules(event.submodule), *details["notes"], _NEXT),
+                    (
+                        *diagnosis.submodules_of(event, scenario.observations),
+                        *details["notes"],
+                        NEXT,
+                    ),
                 )
                 message = diagnosis.message_of(event)
-                yield Cause(event.rule, message, site, notes, None, event.operator), when, mix
+                yield (
+                    Cause(event.rule, message, site, notes, None, event.operator),
+                    when,
+                    mix & call.given,
+                )
 
 
 def are_alike(first: str, second: str) -> bool:
@@ -121,13 +134,6 @@ def _wrapped_runs(system: str, call: Call) -> Iterator[tuple[Scenario, TensorSet
             yield backward, cotangents, "the cotangent is batched, as in jacrev"
         else:
             yield backward, given | cotangents, "every tensor is converted"
-
-
-def _events(
-    scenario: Scenario, mix: TensorSet, when: str
-) -> Iterator[tuple[Event, str, TensorSet]]:
-    for event in scenario.observe(mix).events if mix else ():
-        yield event, when, mix & scenario.sample.everything
 
 
 def _breaks(system: str, event: Event) -> bool:

@@ -39,6 +39,7 @@ def cause_of(system: str, error: Exception, run_again: Callable[[], Any]) -> Cau
     operator = _operator_in(errors, text)
     said = _without_addresses(wording.first_line(errors[0]))
     rows = (it for it in KNOWN_ERRORS if is_backward or it.rule != "strided-cotangent")
+    rows = (it for it in rows if system in ("vmap", "grad", "jvp") or it.rule != "mixed-inplace")
     row = next((it for it in rows if re.search("|".join(it.patterns), text)), None)
     if (
         row is None

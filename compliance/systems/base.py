@@ -14,7 +14,7 @@ from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.base import Check
 from compliance.engine import wording
 from compliance.engine.call import Call
-from compliance.engine.causes import Cause
+from compliance.engine.causes import IN_SUBMODULE, Cause
 from compliance.engine.conversions import Conversion
 from compliance.engine.escapes import Escapes
 from compliance.engine.failures import Skip
@@ -92,10 +92,22 @@ class System(Check):
         if len(self.tally.findings) > known:
             self.empty_caches()
             for cause, when, mix in others.causes(self.tally.check, call):
-                there = [rule for rule, key in self.tally.findings if key == cause.key]
-                if not any(others.are_alike(rule, cause.rule) for rule in there):
-                    self.tally.findings.pop(("system-error", cause.key), None)
-                    self._report(call, cause, when, mix)
+                self._add(call, cause, when, mix)
+
+    def _add(self, call: Call, cause: Cause, when: str, mix: TensorSet) -> None:
+        """A cause that the system has not met, or more of what is known of one that it has."""
+        findings = self.tally.findings
+        if vague := findings.pop(("system-error", cause.key), None):
+            notes = (*(it for it in cause.notes if it != others.NEXT), vague.message)
+            cause = replace(cause, notes=notes)
+        for rule, key in findings:
+            if key == cause.key and others.are_alike(rule, cause.rule):
+                if counted := [it for it in cause.notes if it.startswith(IN_SUBMODULE)]:
+                    old = findings[rule, key]
+                    rest = (it for it in old.notes if not it.startswith(IN_SUBMODULE))
+                    findings[rule, key] = replace(old, notes=(*counted, *rest))
+                return
+        self._report(call, cause, when, mix)
 
     def call_of(self, sample: Sample, *, double: bool = False) -> Call:
         self.empty_caches()

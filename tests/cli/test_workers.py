@@ -49,7 +49,10 @@ ops = [op("first"), op("hangs", hang)]
         ("os.abort()", "killed by SIGABRT"),
         ("os._exit(0)", "exited with status 0"),
         ("exec('raise KeyboardInterrupt')", "KeyboardInterrupt"),
-        ("ctypes.PyDLL(None).sleep(600)", "timed out after 2 s"),
+        (
+            "ctypes.PyDLL(None).sleep(600)",
+            "timed out after 2 s (--timeout), at sample 1 of 1, run ",
+        ),
     ],
 )
 def test_a_crash_costs_only_its_op_and_check(project, action, cause):

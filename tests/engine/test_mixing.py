@@ -129,9 +129,12 @@ def test_a_write_in_one_deep_layer_is_blamed_on_its_parameter(write, check):
     assert report.results[0].runs < 60
 
 
-def test_one_line_in_many_layers_is_one_finding_with_a_count():
-    (finding,) = compliance.check(*stack(*["always"] * 12), checks="forward").findings
-    assert finding.notes[0].endswith("12 submodules run this line")
+@pytest.mark.parametrize("check", [{"checks": "forward"}, {"checks": "none", "under": "vmap"}])
+def test_one_line_in_many_layers_is_one_finding_with_a_count(check):
+    (finding,) = compliance.check(*stack(*["always"] * 12), **check).findings
+    assert [note[-25:] for note in finding.notes if "submodule" in note] == [
+        "it shows in 12 submodules"
+    ]
 
 
 def test_a_fault_that_needs_two_of_many_tensors_names_just_those():
