@@ -34,7 +34,7 @@ class SuspectWrite(NamedTuple):
     """A wrapper was written from an operand that derives from inputs it does not derive from."""
 
     target: int  # the inputs that it derives from, as in `Wrapper.origins`
-    call: tuple[str, Any]  # the operator, and its `running_line`
+    call: tuple[str, Any, Any]  # the operator, its `running_line`, and the user's line
     submodule: str | None
 
 
@@ -94,7 +94,7 @@ class Recorder:
 
     def suspect(self, operator: str, target: int) -> None:
         if self.log is not None:
-            call = operator, location.running_line()
+            call = operator, location.running_line(), location.running_line(users_only=True)
             self.log.suspects.append(SuspectWrite(target, call, self._submodule()))
 
     def survey(self, operator: str, origins: list[int]) -> None:

@@ -82,7 +82,8 @@ def submodules_of(event: Event, runs: Observations) -> tuple[str, ...]:
     site, key = event.place.in_torch or event.place.user, (event.rule, cause_of(event))
     if not (event.submodule and site):
         return ()
-    call = event.operator, (site.code, site.line)
+    user = event.place.user
+    call = event.operator, (site.code, site.line), (user.code, user.line) if user else None
     alike = [e.submodule for it in runs.values() for e in it.events if (e.rule, cause_of(e)) == key]
     alike += [w.submodule for it in runs.values() for w in it.suspects if w.call == call]
     return notes_on_submodules(event.submodule, alike)

@@ -25,7 +25,7 @@ def representatives(calls: Calls, sources: TensorSet, known: set[Hashable]) -> l
             holders[site, pattern] = holders.get((site, pattern), 0) | bits
             unmet &= ~bits
     holders["unmet"] = unmet
-    chosen = 0
+    chosen = 0 if known else everything & -everything  # the first is the one that people batch
     for role, bits in sorted(holders.items(), key=lambda item: item[1].bit_count()):
         if bits and role not in known and not bits & chosen:
             chosen |= 1 << bits.bit_length() - 1  # the last, which leaves most of a run plain
