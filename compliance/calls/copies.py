@@ -46,7 +46,8 @@ class Copier:
     def _copy(self, tensors: list[Tensor], devices: list[torch.device] | None) -> list[Tensor]:
         if not self._odd:
             return [tensor.clone() for tensor in tensors]
-        copies, by_storage = {}, collections.defaultdict[object, _Group](dict)
+        copies = {}
+        by_storage: dict[object, _Group] = collections.defaultdict(dict)
         for index in self._odd:
             if layouts.is_ordinary(tensor := tensors[index]):
                 by_storage[storage_id(tensor)][index] = tensor

@@ -26,6 +26,10 @@ class Check:
         self.subject = sample_set.subject
         self.tally = tally
 
+    def twin(self, tally: Tally) -> "Check":
+        """One that has seen no sample, for use under this one's `conditions`."""
+        return type(self)(self.sample_set, tally)
+
     def conditions(self) -> AbstractContextManager[object]:
         """What must hold while it runs. Entering it may raise `Skip`."""
         return ready_for_wrappers()

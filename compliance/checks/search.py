@@ -78,7 +78,7 @@ class _Search:
         own = Tally(subject, tally.check)
         refusals = []
         try:
-            check = type(self._check)(self._check.sample_set, own)
+            check = self._check.twin(own)
             check.examine(Sample(subject, given))
             check.conclude()
         except Skip as skip:

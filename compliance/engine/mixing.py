@@ -99,11 +99,11 @@ def _follow_suspects(scenario: Scenario, attempt: Callable[[TensorSet], Observat
     followed: set[Hashable] = set()
     while pending:
         mix = pending.pop()
-        targets = collections.defaultdict[Hashable, dict[int, None]](dict)
+        targets: dict[Hashable, dict[int, None]] = {}
         # A smaller mix shows the same writes again. Following those too is exponential.
         for write in attempt(mix).suspects:
             if write.call not in followed:
-                targets[write.call][write.target] = None
+                targets.setdefault(write.call, {})[write.target] = None
         followed.update(targets)
         for each in targets.values():
             step = 1 if len(scenario.sources) <= FEW else math.ceil(len(each) / _MOST_TARGETS)

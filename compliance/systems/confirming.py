@@ -7,8 +7,12 @@ import torch
 from compliance import private
 from compliance.engine.call import Call
 from compliance.engine.failures import PlainFailure, Skip
+from compliance.engine.outcomes import Values
+from compliance.numerics.comparison import Comparer
 from compliance.systems.agreement import difference, is_random
 from compliance.systems.trials import Runs, Trial
+
+_WITHOUT_DOUBLE = 20  # times the tolerance, where rounding cannot be ruled out
 
 
 def confirmed(system: Runs, call: Call, trial: Trial) -> str | None:
@@ -37,20 +41,38 @@ def confirmed(system: Runs, call: Call, trial: Trial) -> str | None:
     if len(stable) < len(expected.value):
         note("values that differ from run to run were not compared")
     how = difference(comparer, {name: actual.value[name] for name in stable}, stable)
-    if how and _agrees_in_double(system, call, trial):
-        note("it differs from the plain run only by rounding: in double precision both agree")
+    if not how:
         return None
-    return how
+    in_double = _in_double(system, call, trial)
+    # The op may still compute a part in single precision, so the tolerance stays that of float32.
+    limit = comparer.tolerance(torch.float32)
+    factor = 1 if in_double else _WITHOUT_DOUBLE
+    lenient = Comparer(
+        call.sample.subject.options.tolerances, (factor * limit.rtol, factor * limit.atol)
+    )
+    if _is_double(expected.value):  # so there is no finer precision to ask
+        return how
+    got, wanted = in_double or (actual.value, expected.value)
+    if difference(lenient, *({name: it.get(name) for name in stable} for it in (got, wanted))):
+        return how
+    note("it differs from the plain run only by rounding")
+    return None
 
 
-def _agrees_in_double(system: Runs, call: Call, trial: Trial) -> bool:
+def _in_double(system: Runs, call: Call, trial: Trial) -> tuple[Values, Values] | None:
+    """Both runs again, unless the op refuses double precision."""
     default_dtype = torch.get_default_dtype, torch.set_default_dtype
     with private.changed(default_dtype, torch.float64), contextlib.suppress(PlainFailure, Skip):
         for twin in system.trials(system.call_of(call.sample, double=True)):
             if twin.when == trial.when:
                 actual, expected = map(system.record, (twin.run, twin.expected))
-                failed = actual.error or expected.error
-                return not (
-                    failed or difference(call.sample.subject.comparer, actual.value, expected.value)
+                fits = (
+                    actual.value and expected.value and actual.value.keys() == expected.value.keys()
                 )
-    return False
+                return (actual.value, expected.value) if fits else None
+    return None
+
+
+def _is_double(values: Values) -> bool:
+    dtypes = {getattr(value, "dtype", None) for value in values.values()}
+    return not dtypes & {torch.float32, torch.complex64, torch.float16, torch.bfloat16}

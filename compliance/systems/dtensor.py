@@ -11,6 +11,7 @@ from torch import Tensor
 from compliance.engine.call import Call
 from compliance.engine.causes import Cause
 from compliance.engine.failures import Skip
+from compliance.engine.tally import Tally
 from compliance.explaining.strays import Strays
 from compliance.systems import private
 from compliance.systems.converted import Converter, ConvertingSystem
@@ -46,6 +47,11 @@ class DTensor(ConvertingSystem):
         with super().conditions(), private.one_rank_mesh(self.subject.make.device) as mesh:
             self._converter = _ToDTensor(mesh)
             yield
+
+    def twin(self, tally: Tally) -> "DTensor":
+        other = DTensor(self.sample_set, tally)
+        other._converter = self._converter
+        return other
 
     def converter(self) -> Converter:
         return self._converter

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 import compliance
 from compliance.checklist import SYSTEMS
-from opinfo import ExpectedFailure, OpInfo, SampleInput
+from opinfo import ExpectedFailure, OpInfo, SampleInput, strategies
 
 OPS = """
 import os, torch
@@ -199,3 +199,16 @@ def test_no_verdict_depends_on_the_order():
         return {it: compliance.check(reads, [x()], checks="none", under=it).ok for it in order}
 
     assert verdicts(SYSTEMS) == verdicts(reversed(SYSTEMS))
+
+
+@pytest.mark.parametrize("system", ["vmap", "dtensor"])
+def test_a_search_runs_under_a_system(system):
+    def op(x):
+        return reads(x) * torch.ones(2) if x.shape == (2,) else x * 2
+
+    drawn = strategies.samples(
+        strategies.tensors(strategies.shapes(min_dims=1, max_dims=1, min_side=1))
+    )
+    info = OpInfo("op", op, lambda make: [SampleInput(make(3))], strategy=drawn)
+    (finding,) = compliance.run(info, checks="none", under=system, search=20).findings
+    assert "found by search" in finding.notes[-1]

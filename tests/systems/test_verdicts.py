@@ -351,3 +351,18 @@ def test_the_wrapper_warns_of_a_masked_write_exactly_if_vmap_refuses_it(under):
             finding.rule for finding in compliance.check(op, [matrix(3)], checks="forward").findings
         ]
         assert warned == [finding.rule for finding in under("vmap", op).findings]
+
+
+def test_rounding_is_no_wrong_answer_but_a_small_error_is(under):
+    def cancelling(x):
+        return (x + 1e4) - 1e4 if torch.compiler.is_compiling() else x * 1
+
+    def scaled(x):
+        return x * (1.001 if torch.compiler.is_compiling() else 1)
+
+    result = under("compile", cancelling, matrix(8))
+    assert (result.status, result.reason) == (
+        "passed",
+        "it differs from the plain run only by rounding",
+    )
+    assert under("compile", scaled, matrix(8)).status == "failed"
