@@ -75,4 +75,9 @@ def _in_double(system: Runs, call: Call, trial: Trial) -> tuple[Values, Values] 
 
 def _is_double(values: Values) -> bool:
     dtypes = {getattr(value, "dtype", None) for value in values.values()}
-    return not dtypes & {torch.float32, torch.complex64, torch.float16, torch.bfloat16}
+    inexact = {
+        it
+        for it in dtypes
+        if isinstance(it, torch.dtype) and (it.is_floating_point or it.is_complex)
+    }
+    return bool(inexact) and inexact <= {torch.float64, torch.complex128}
