@@ -20,7 +20,8 @@ class Cause:
 
     @property
     def is_vague(self) -> bool:
-        return self.rule in ("system-error", "mismatch")
+        """Whether it may be only the effect of another, as when torch refuses a wrong shape."""
+        return self.rule in ("system-error", "mismatch") or self.message.startswith("torch's fake")
 
     @property
     def key(self) -> Hashable:

@@ -23,6 +23,9 @@ _OPERATOR = re.compile(r"\b(aten|[a-z_]\w*(?=::))(?:::|\.)(\w+)")
 _NOT_OPERATORS = ("torch", "c10", "at", "std", "vmap")
 _BACKWARD_OF = re.compile(r"Error detected in (\S+?)\. Traceback of forward call")
 CUSTOM_OP_AUTOGRAD = "torch.func refuses the Function that register_autograd builds for a custom op"
+_TORCHS_FAKE_KERNEL = Known(
+    "wrong-fake-kernel", "torch's fake kernel refuses what its real one accepts"
+)
 _NO_BREAK = (
     r"TorchRuntimeError|BackendCompilerFailed|InternalTorchDynamoError|call_function .* got \w+\("
 )
@@ -54,7 +57,8 @@ def cause_of(system: str, error: Exception, run_again: Callable[[], Any]) -> Cau
         return Cause(
             "system-error", message, place.site, (*notes, *notes_on(place)), None, operator
         )
-    if row.rule in _GAPS and "{}" in row.message and (operator or "aten.").startswith("aten."):
+    is_missing = row.rule in _GAPS and "{}" in row.message
+    if row is _TORCHS_FAKE_KERNEL or (is_missing and (operator or "aten.").startswith("aten.")):
         notes.append(TORCHS_GAP)
     message = row.message.replace("{}", (operator or "an operator").removeprefix("aten."))
     if row.rule == "no-setup-context" and any(
@@ -105,6 +109,8 @@ def _raising_rule(error: BaseException) -> Known | None:
             inside = None
         elif Site(code.co_filename, 0, "").owner is Owner.USER:
             found = found or inside
+        elif code.co_filename.endswith("_meta_registrations.py"):
+            return found or _TORCHS_FAKE_KERNEL
     return found
 
 
