@@ -27,6 +27,7 @@ from compliance.running.execute import run_checks
 from opinfo.samples import Make
 from opinfo.torch_db import OPS
 
+REPEATS = 3  # of this checker. Only the first pays for what is done once in a process
 GIVE_UP_AFTER = 240  # seconds for torch's checker on one pair
 # It does not finish these in that time, so they would only make the run longer.
 HOPELESS = {
@@ -61,12 +62,15 @@ def measure(op: Any) -> list[dict[str, Any]]:
         return []
     # The floor goes first, so that neither checker pays for what the op imports on first use.
     floors = {check: seconds_if_it_passes(rival.floor, op.theirs, check) for check in rival.CHECKS}
-    pairs = []
-    start = time.process_time()
-    for result in run_checks(op, rival.CHECKS, Options()):
-        pair = {"op": op.name, "check": result.check, "status": result.status}
-        pairs.append({**pair, "ours": time.process_time() - start, "floor": floors[result.check]})
+    by_check: dict[str, dict[str, Any]] = {}
+    for _ in range(REPEATS):
         start = time.process_time()
+        for result in run_checks(op, rival.CHECKS, Options()):
+            pair = {"op": op.name, "check": result.check, "status": result.status, "ours": []}
+            pair = by_check.setdefault(result.check, {**pair, "floor": floors[result.check]})
+            pair["ours"].append(time.process_time() - start)
+            start = time.process_time()
+    pairs = list(by_check.values())
     for pair in pairs:
         passed = pair["status"] == "passed" and (op.name, pair["check"]) not in HOPELESS
         pair["torch"] = passed and seconds_if_it_passes(
@@ -89,14 +93,13 @@ def main() -> None:
     if options.json:
         options.json.write_text(json.dumps(pairs, indent=1))
     both = [pair for pair in pairs if pair["torch"]]
-    total = {name: sum(pair[name] or 0 for pair in both) for name in ("torch", "ours", "floor")}
-    median = statistics.median(pair["torch"] / pair["ours"] for pair in both)
+    theirs, floor = (sum(pair[name] or 0 for pair in both) for name in ("torch", "floor"))
     print(f"torch {torch.__version__}, {len(both)} op/check pairs that both checkers pass")
-    print(", ".join(f"{name} {seconds:.1f} s" for name, seconds in total.items()))
-    print(
-        f"{total['torch'] / total['ours']:.1f} times as fast in total, {median:.1f} on the median"
-    )
-    print(f"{total['ours'] / total['floor']:.1f} times the floor")
+    print(f"torch {theirs:.1f} s, floor {floor:.1f} s")
+    for run in range(REPEATS):
+        ours = sum(pair["ours"][run] for pair in both)
+        median = statistics.median(pair["torch"] / pair["ours"][run] for pair in both)
+        print(f"ours {ours:.1f} s: {theirs / ours:.1f} times as fast, {median:.1f} on the median")
 
 
 if __name__ == "__main__":

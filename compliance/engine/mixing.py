@@ -47,7 +47,7 @@ class Mixer:
             # ATen asks of each operand whether it is a subclass, so each must be one alone.
             for index in self._alone(scenario):
                 attempt(frozenset([index]))
-        if is_new or (all_wrapped.uses_scratch and not scenario.is_one_of_many):
+        if is_new or (all_wrapped.uses_scratch and not (scenario.is_one_of_many or self.is_brief)):
             attempt(everything, scratch=True)
         _follow_suspects(scenario, attempt)
         return seen
@@ -71,10 +71,12 @@ class Mixer:
     def _is_new(self, scenario: Scenario, all_wrapped: Observation) -> bool:
         """Whether the scenario runs code that no earlier one of this op has run."""
         operators, sample = frozenset(all_wrapped.trace), scenario.sample
-        if scenario.is_one_of_many and len(scenario.sources) > _FEW_TO_REPEAT:
+        has_many = scenario.is_one_of_many and len(scenario.sources) > _FEW_TO_REPEAT
+        if has_many or (sample.is_torchs and not scenario.main):
             is_new = not self._traces.issuperset(operators)
         else:
-            trace = scenario.label, scenario.sources, sample.switches, operators
+            switches = () if sample.is_torchs else sample.switches
+            trace = scenario.label, scenario.sources, switches, operators
             is_new = trace not in self._traces
             self._traces.add(trace)
         self._traces.update(operators)
