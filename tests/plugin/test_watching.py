@@ -69,7 +69,7 @@ def test_finds_faults_in_functions_and_modules(watch):
     assert (finding["file"], finding["line"]) == ("lib/__init__.py", 14)
     (finding,) = results["lib.Affine", "forward"]["findings"]
     assert finding["wrapped"] == ["self.bias"]
-    assert finding["rerun"].startswith("pytest test_lib.py::test_2 --compliance-watch lib ")
+    assert finding["rerun"].startswith("pytest test_lib.py::test_2 --compliance-watch lib:Affine ")
     outcome.stdout.fnmatch_lines(
         ["lib.Scale: forward passed, backward failed", "*add_(self.bias)*"]
     )
