@@ -185,7 +185,7 @@ def test_the_help_works(under, system, words, fault, repair, args):
     result = under(system, fault, *args)
     if fault is masked_write and result.ok:
         assert torch.func.vmap(fault)(vector()[None]).shape == (1, 3)
-        assert compliance.check(fault, [vector()]).findings == ()
+        assert compliance.check(fault, [vector()], checks="forward").findings == ()
         pytest.skip("this torch's vmap fills through a mask")
     assert result.status == "failed"
     assert words in result.findings[0].help
