@@ -8,6 +8,7 @@ import click
 
 from compliance.cli.check import check
 from compliance.cli.explain import explain
+from compliance.cli.fix import fix
 from compliance.cli.init import init
 from compliance.cli.listing import list_ops
 from compliance.cli.merge import merge
@@ -33,7 +34,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[check, list_ops, explain, merge, init],
+    commands=[check, fix, list_ops, explain, merge, init],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 the gate passes, 1 it fails, 2 bad usage or configuration, "
     "130 interrupted.",

@@ -1,0 +1,1 @@
+"""`compliance fix`: repairs, and the runs that verify them."""
