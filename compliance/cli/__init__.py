@@ -1,4 +1,4 @@
-"""The `compliance` command. Only `check` and `list` import torch, and only once they run."""
+"""The `compliance` command. A command imports torch only once it runs, and only if it must."""
 
 import io
 import sys
@@ -13,6 +13,7 @@ from compliance.cli.init import init
 from compliance.cli.listing import list_ops
 from compliance.cli.merge import merge
 from compliance.cli.output import BAD_USAGE, INTERRUPTED
+from compliance.cli.scan import scan
 from compliance.diagnostics.escaping import visible_lines
 from compliance.errors import UsageError
 from compliance.project.paths import installed_version
@@ -34,7 +35,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[check, fix, list_ops, explain, merge, init],
+    commands=[scan, check, fix, list_ops, explain, merge, init],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit status: 0 the gate passes, 1 it fails, 2 bad usage or configuration, "
     "130 interrupted.",

@@ -2,17 +2,20 @@
 
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from compliance.cli.check import start_torch
+from compliance.cli.scan import require_new_file, require_writable
 from compliance.diagnostics.escaping import visible
 from compliance.errors import UsageError
+from compliance.project.adding import with_target
 from compliance.project.config import Config, find_config
-from compliance.project.files import probe, write_atomically
+from compliance.project.files import write_atomically
 from compliance.project.paths import shown
-from compliance.starter.project import with_target
+from compliance.running.flags import TIMEOUT
 
 
 @click.command()
@@ -29,26 +32,25 @@ def init(target: str, output: Path | None) -> None:
     config = find_config()
     start_torch()  # only now, so that the mistakes above fail fast
 
-    from compliance.starter.source import starter_source
-    from compliance.starter.subject import find_subject
-    from compliance.starter.trials import find_calls
+    from compliance.scan import descriptors, listing
+    from compliance.scan.callee import Call
+    from compliance.scan.session import scanning
 
-    subject = find_subject(target, config.root)
-    path = (output or Path(f"{subject.name.replace('.', '_').lower()}_opinfo.py")).absolute()
-    if os.path.lexists(path):
-        raise UsageError(f"{shown(path)} exists already; edit it, or name another with --output")
-    for each in (path, config.root / "pyproject.toml"):
-        try:
-            probe(each)
-        except OSError as error:
-            raise UsageError(f"cannot write {shown(each)}: {error.strerror}") from None
-    calls = find_calls(subject)
-    write_atomically(path, starter_source(subject, calls, path.parent, config.root))
+    callee = listing.one_op(target, config.root)
+    path = (output or Path(f"{callee.name.replace('.', '_').lower()}_opinfo.py")).absolute()
+    require_new_file(path, "--output")
+    require_writable(config.root / "pyproject.toml")
+    with scanning([callee.target], config.root, TIMEOUT.default) as session:
+        session.choose([callee])
+        (found,) = session.find_all()
+    title = f"Describes {callee.name} for `compliance check`."
+    guessed = replace(found, calls=found.calls or (Call((), ()),), problem=None)
+    write_atomically(path, descriptors.file_text(title, [guessed], path.parent, config.root, []))
     click.echo(f"wrote {visible(shown(path))}")
     click.echo(visible(_list_in_project(path, config)))
     command = shlex.join(["compliance", "check", shown(path)])
-    if calls.problem:
-        click.echo(f"warning: no guessed call works: {visible(calls.problem)}", err=True)
+    if found.problem:
+        click.echo(f"warning: no guessed call works: {visible(found.problem)}", err=True)
         click.echo(f"correct the arguments in `samples`, then run: {visible(command)}")
     else:
         click.echo(f"now run: {visible(command)}")

@@ -18,6 +18,8 @@ from compliance.project.paths import NOT_SOURCES, shown
 
 _PACKAGES = ("compliance", "opinfo", "subclasses")
 _INSTALLED_IN = Path(__file__).resolve().parents[2]
+# Submodules that a walk over a package leaves out.
+NOT_LIBRARY = ("_*", "conftest", "setup", "test", "tests", "test_*", "*_test")
 _SCRIPTS = {"__main__.py", "conftest.py", "noxfile.py", "setup.py"}
 
 

@@ -44,6 +44,7 @@ class Workers:
     timeout: float | None  # for each check; 0 is no limit
     jobs: int | None = None
     on_tick: Callable[[int, Sequence[str]], None] = lambda done, running: None
+    follow: Callable[[Task], Sequence[Task]] = lambda task: [task]  # one that takes another's place
 
     def count_for(self, tasks: Sequence[Task]) -> int:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
@@ -63,7 +64,7 @@ def _until_interrupted() -> Iterator[None]:
 def run_tasks(tasks: Sequence[Task], ops: Ops, wanted: Workers, results: list[Result]) -> None:
     """Adds one result for every check, until Ctrl-C. No worker outlives the call."""
     timeout = min(wanted.timeout, _LONGEST_TIMEOUT) if wanted.timeout else None
-    jobs, on_result = wanted.count_for(tasks), results.append
+    jobs = wanted.count_for(tasks)
     warm_up_for(timeout)  # here too, so that forks inherit it
     forking = (
         sys.platform == "linux"
@@ -72,41 +73,58 @@ def run_tasks(tasks: Sequence[Task], ops: Ops, wanted: Workers, results: list[Re
     )
     pending = deque(tasks)
     workers: list[_Worker] = []
+
+    def take(step: Result | Task) -> None:
+        if isinstance(step, Task):
+            pending.extendleft(wanted.follow(step))
+        else:
+            results.append(step)
+
     with tempfile.TemporaryDirectory(prefix="compliance-") as folder, _shared_with_forks():
         try:
             while pending or any(worker.task for worker in workers):
-                while len(workers) < min(jobs, len(pending) + sum(bool(w.task) for w in workers)):
-                    load = functools.partial(dict, ops) if forking else wanted.reload
-                    with signals_held():
-                        workers.append(_Worker(forking, load, Path(folder), timeout))
-                for worker in workers:
-                    if worker.ready and not worker.task and pending:
-                        worker.assign(pending.popleft())
+                while pending and sum(bool(worker.task) for worker in workers) < jobs:
+                    task = pending.popleft()
+                    idle = [] if forking and task.is_rough else [w for w in workers if not w.task]
+                    if not idle:
+                        load = functools.partial(dict, ops) if forking else wanted.reload
+                        with signals_held():
+                            workers.append(_Worker(forking, load, Path(folder), timeout))
+                    (idle or workers)[-1].assign(task)
                 wanted.on_tick(len(results), [w.doing(w.task) for w in workers if w.task])
                 wait([worker.pipe for worker in workers], _TICK)
                 for worker in list(workers):
-                    failure = worker.receive(on_result)
-                    if failure is None:
+                    failure = worker.receive(take)
+                    if failure or (worker.is_spent and not worker.task):
+                        worker.kill()
+                        workers.remove(worker)
+                    if not (failure and worker.task):
                         continue
-                    workers.remove(worker)
-                    if task := worker.task:
-                        on_result(task.unfinished(failure.status, failure.reason))
-                        if task.checks[1:]:
-                            pending.appendleft(replace(task, checks=task.checks[1:]))
-                    elif not worker.ready:
-                        if not worker.forked:
-                            raise UsageError(f"a worker process cannot start: {failure.reason}")
+                    if worker.ready:
+                        step = worker.task.lost_step(failure.status, failure.reason)
+                        pending.extendleft(filter(None, [_rest_of(worker.task, step)]))
+                        take(step)
+                    elif worker.forked:
                         forking = False
+                        pending.appendleft(worker.task)
+                    else:
+                        raise UsageError(f"a worker process cannot start: {failure.reason}")
         finally:
             with signals_held():
                 for worker in workers:
                     worker.kill()
 
 
+def _rest_of(task: Task, step: Result | Task) -> Task | None:
+    is_done = isinstance(step, Task) or not task.checks[1:]
+    return None if is_done else replace(task, checks=task.checks[1:])
+
+
 class _Worker:
     def __init__(self, forked: bool, load: Load, folder: Path, timeout: float | None) -> None:
         self.forked = forked
         self.ready = False
+        self.is_spent = False  # once its task is done
         self.task: Task | None = None  # with the checks that are still to come
         self._timeout = timeout
         self._deadline = time.monotonic() + _FORK_START if forked else math.inf
@@ -125,17 +143,19 @@ class _Worker:
         return f"{task.op} {task.checks[0]}" + f" ({got})" * bool(got)
 
     def assign(self, task: Task) -> None:
+        self.is_spent = self.forked and task.is_rough
         self._await(task)
         with contextlib.suppress(OSError):  # it has died, which `receive` reports
             self.pipe.send(task)
 
-    def _await(self, task: Task) -> None:
-        self.task = task if task.checks else None
-        timed = self.task and self._timeout
-        self._deadline = time.monotonic() + timed + _GRACE if timed else math.inf
+    def _await(self, task: Task | None) -> None:
+        self.task = task
+        if self.ready:
+            timed = self.task and self._timeout
+            self._deadline = time.monotonic() + timed + _GRACE if timed else math.inf
 
-    def receive(self, on_result: Callable[[Result], None]) -> Failed | None:
-        """Passes on the results that have come. If the worker is lost, ends it and says why."""
+    def receive(self, take: Callable[[Result | Task], None]) -> Failed | None:
+        """Passes on the steps that have come. If the worker is lost, ends it and says why."""
         # A process that the op started may keep a dead worker's pipe open.
         alive = self._process.is_alive()
         while True:
@@ -151,10 +171,11 @@ class _Worker:
                 self.kill()
                 return message
             if isinstance(message, Ready):
-                self.ready, self._deadline = True, math.inf
+                self.ready = True
+                self._await(self.task)
             elif self.task:
-                self._await(replace(self.task, checks=self.task.checks[1:]))
-                on_result(message)
+                self._await(_rest_of(self.task, message))
+                take(message)
         if alive and time.monotonic() < self._deadline:
             return None
         self.kill()

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TextIO
 
 from compliance.errors import UsageError
 from compliance.model import Result, Status
@@ -40,20 +40,34 @@ class Task:
     options: Options
     target: str | None
 
+    # Whether it may leave its worker unfit for other tasks. Forks are cheap, so it gets its own.
+    is_rough: ClassVar[bool] = False
+
+    def steps(self, ops: Ops, progress: Progress) -> Iterator[Result | Task]:
+        """What a worker sends. A task among them takes this one's place."""
+        return self.run(ops, progress)
+
     def run(self, ops: Ops, progress: Progress = None) -> Iterator[Result]:
         from compliance.running.execute import run_checks
 
         return run_checks(ops[self.op], self.checks, self.options, self.target, progress)
 
+    def lost_step(self, status: Status, reason: str) -> Result | Task:
+        """In place of the one that its worker did not get to send."""
+        return self.unfinished(status, reason)
+
     def unfinished(self, status: Status, reason: str) -> Result:
         """The result of its first check, which did not get to give one."""
-        setting = {"device": self.options.device, "dtype": self.options.dtype}
-        return Result(op=self.op, check=self.checks[0], status=status, reason=reason, **setting)  # type: ignore[arg-type]
+        return self.result(self.checks[0], status, reason)
+
+    def result(self, check: str, status: Status, reason: str | None = None) -> Result:
+        setting: Any = {"device": self.options.device, "dtype": self.options.dtype}
+        return Result(op=self.op, check=check, status=status, reason=reason, **setting)
 
 
 @dataclass(frozen=True)
 class Ready:
-    """A worker's first message. A Result follows for each check, unless it sends Failed."""
+    """A worker's first message. The steps of its tasks follow, unless it sends Failed."""
 
 
 @dataclass(frozen=True)
@@ -105,12 +119,12 @@ def _serve(
     while True:
         task: Task = parent.recv()
         os.chdir(folder)
-        results = task.run(ops, progress)
+        steps = task.steps(ops, progress)
         for _ in task.checks:
             if timeout:
                 # Its watchdog is a C thread, so it fires even while the op holds the GIL.
                 faulthandler.dump_traceback_later(timeout, exit=True, file=stacks)
-            result = next(results)
+            step = next(steps)
             # A device-side assert surfaces late and stays, so it must end this worker.
             if (device := torch.device(task.options.device)).type in ("cuda", "xpu"):
                 getattr(torch, device.type).synchronize(device)
@@ -118,8 +132,10 @@ def _serve(
                 torch.cuda.synchronize()
             faulthandler.cancel_dump_traceback_later()
             sys.stderr.flush()
-            parent.send(result)
-        next(results, None)
+            parent.send(step)
+            if isinstance(step, Task):
+                break
+        next(steps, None)
 
 
 def _tie_to_parent() -> None:

@@ -1,0 +1,1 @@
+"""Calls that are made up: `compliance scan`, and `compliance init` for one op."""

@@ -1,0 +1,133 @@
+"""Calls as descriptors. A scan checks the very text that `--emit` writes."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from compliance.diagnostics.escaping import visible
+from compliance.scan import values
+from compliance.scan.callee import Call, Callee
+from compliance.scan.imports import WIDTH, Imports
+from opinfo import OpInfo, SampleInput
+
+GUIDE = '''\
+Each `yield` is one call. Add one for each branch that the op can take and these do not.
+`make` builds a random tensor, and takes the keywords of torch.testing.make_tensor.
+"""'''
+_CALLING = '''\
+def calling(method):
+    """Each sample builds its own instance, so that its parameters are seeded and checked too."""
+
+    @functools.wraps(method)
+    def call(self, /, *args, **kwargs):
+        return self(*args, **kwargs)
+
+    return call'''
+_INITIALISED = '''\
+def initialised(module, /, *args, **kwargs):
+    """A lazy module gets its parameters from its first call."""
+    with torch.no_grad():
+        module(*args, **kwargs)
+    return SampleInput(module, *args, **kwargs)'''
+# A file in this package, so that findings never point into the text.
+_FILE = str(Path(__file__).with_name("<descriptors>"))
+
+
+@dataclass(frozen=True)
+class Found:
+    """What the search found for one callee."""
+
+    callee: Callee
+    calls: tuple[Call, ...] = ()
+    mutates: tuple[int | str, ...] = ()
+    remarks: tuple[str, ...] = ()  # what the calls leave out
+    problem: str | None = None  # why none works. `calls` then holds the best guess, if any
+
+
+def sample_source(call: Call, imports: Imports) -> str:
+    return _wrapped(
+        "initialised" if call.is_lazy else "SampleInput", call.parts(imports.name_of), 10
+    )
+
+
+def evaluate(text: str, imports: Imports, **names: object) -> ModuleType:
+    """Dynamo finds a function's module by its name, so each text gets a module of its own."""
+    module = ModuleType(f"_compliance_scan_{len(sys.modules)}")
+    given = {"torch": torch, "OpInfo": OpInfo, "SampleInput": SampleInput}
+    vars(module).update(given | imports.objects() | names)
+    exec(compile(text, _FILE, "exec"), vars(module))
+    return module
+
+
+def sample_of(call: Call, make: object) -> SampleInput:
+    imports = Imports()
+    text = f"{_INITIALISED * call.is_lazy}\nsample = {sample_source(call, imports)}"
+    sample: SampleInput = evaluate(text, imports, make=make).sample
+    return sample
+
+
+def descriptor_of(found: Found) -> OpInfo:
+    imports = Imports()
+    module = evaluate(f"import functools\n{_body([found], imports)}", imports)
+    sys.modules[module.__name__] = module
+    op: OpInfo = module.op
+    return op
+
+
+def file_text(title: str, found: Sequence[Found], folder: Path, root: Path, also: list[str]) -> str:
+    """`also` names the modules that must be imported for the sake of their operators."""
+    imports = Imports()
+    body = _body([it for it in found if it.calls], imports)
+    standard, statements = imports.statements(folder, root, also)
+    standard |= {"import functools"} if _CALLING in body else set()
+    sections = [
+        [f'"""{visible(title)}'.replace("\\", "/"), "", GUIDE],
+        sorted(standard, key=lambda line: (line.startswith("from"), line)),
+        ["import torch"] * ("torch." in body) + ["from opinfo import OpInfo, SampleInput"],
+        statements,
+    ]
+    head = "\n\n".join("\n".join(lines) for lines in sections if lines)
+    left = [f"# {visible(it.callee.name)}: {_line(it.problem)}" for it in found if it.problem]
+    return f"{head}\n\n\n{body}\n" + "\n".join(["", "# Not called:", *left, ""]) * bool(left)
+
+
+def _body(found: Sequence[Found], imports: Imports) -> str:
+    blocks, ops = [], []
+    for it in found:
+        op, value = imports.name_of(it.callee.ref), it.callee.ref.resolve()
+        short = op.removesuffix(".apply").removesuffix(".default").split(".")
+        short = short[3:] if short[:2] == ["torch", "ops"] else short[-1:]
+        function = "_".join(short)
+        function = imports.unused(f"{function}_samples") if found[1:] else "samples"
+        lines = [f"def {function}(make):", *(f"    # {_line(remark)}" for remark in it.remarks)]
+        lines += (f"    yield {sample_source(call, imports)}" for call in it.calls)
+        blocks.append("\n".join(lines))
+        if isinstance(value, type):
+            op = f"calling({op}.{'forward' if issubclass(value, torch.nn.Module) else '__call__'})"
+        fields = [values.source(values.of(it.callee.name), str), op, function]
+        fields += [f"mutates={values.source(values.of([*it.mutates]), str)}"] * bool(it.mutates)
+        ops.append(fields)
+    helpers = [_CALLING] * any(fields[1].startswith("calling(") for fields in ops)
+    helpers += [_INITIALISED] * any(call.is_lazy for it in found for call in it.calls)
+    if len(ops) == 1:
+        listed = "op = " + _wrapped("OpInfo", ops[0], 5).replace("\n    ", "\n")
+    else:
+        listed = "\n".join(["OPS = [", *(f"    {_wrapped('OpInfo', it, 5)}," for it in ops), "]"])
+    return "\n\n\n".join([*helpers, *blocks, listed])
+
+
+def _wrapped(function: str, parts: list[str], beside: int) -> str:
+    """A call that is indented once, and shares its line with that many other characters."""
+    joined = ", ".join(parts)
+    if beside + len(line := f"{function}({joined})") <= WIDTH:
+        return line
+    lines = [joined] if len(joined) + 8 <= WIDTH else [f"{part}," for part in parts]
+    return "\n".join([f"{function}(", *(f"        {line}" for line in lines), "    )"])
+
+
+def _line(text: str) -> str:
+    return visible(text.partition("\n")[0])

@@ -1,0 +1,215 @@
+"""Likely values for a parameter, from its annotation, its name and its docstring."""
+
+import enum
+import inspect
+import itertools
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from compliance.scan import docstrings, values
+from compliance.scan.docstrings import SIZE
+from compliance.scan.parameters import REQUIRED, Parameter, constructor_of
+from compliance.scan.values import COUNTING, Built, Constant, Items, Ref, Tensor, Text, Value
+
+_SQUARE, _ROW = Tensor((SIZE, SIZE)), Tensor((SIZE,))
+_FIXED = Tensor((SIZE, SIZE), bounds=(0, 1), requires_grad=False)
+_STATISTIC = Tensor((SIZE,), bounds=(0.5, 1.5), requires_grad=False)
+_CLASSES, _INDICES, _MASK = _ROW.typed("int64"), _SQUARE.typed("int64"), _SQUARE.typed("bool")
+_LENGTHS = _CLASSES.within(2, 3)
+_LAYERS = (Built(Ref("torch.nn", "Tanh")), Built(Ref("torch.nn", "Linear"), (Constant(SIZE),) * 2))
+_FUNCTIONS = (Ref("torch", "tanh"), Ref("torch", "mul"), Ref("torch.nn", "Identity"))
+
+# Each row is a kind of value: the annotations that take it, and its guesses, likeliest first.
+_MANY = r"\b(?:list|sequence|iterable|tuple|collection)\["
+_KINDS: dict[str, tuple[str, tuple[Any, ...]]] = {
+    "callable": (r"callable(\[.*\])?|\btype\[.*\]", (*_FUNCTIONS, *_LAYERS)),
+    "dict": (r"(dict|mapping)\[.*\]", (Items((_SQUARE,), keys=("x",)), Items((), keys=()))),
+    "tensors": (_MANY + r".*?tensor.*?\]", ([_SQUARE] * 2, [_SQUARE], [_SQUARE] * 3, [_ROW] * 2)),
+    "ints": (_MANY + r".*?int.*?\]|\.size\b", ((2, 2), (SIZE,), (1, 1), (SIZE, SIZE), (0,), (1,))),
+    "floats": (_MANY + r".*?(float|number).*?\]", ((0.5, 0.5), (2.0, 2.0), (0.5,), (0.5,) * 3)),
+    "bools": (_MANY + r"bool.*?\]", ([True] * 3, [True] * 2)),
+    "strs": (_MANY + r"str.*?\]", (["a", "b"],)),
+    "layers": (_MANY + r".*?module.*?\]", (list(_LAYERS),)),
+    "tensor": (r"tensor|\.parameter\b", (_SQUARE, _ROW, _CLASSES, _INDICES, _MASK, Tensor(()))),
+    "layer": (r"\bmodule\b", _LAYERS),
+    "int": (r"\b(sym)?int\b", (SIZE, 2, 1, 0, 3, 8, -1)),
+    "float": (r"\b(float|number|scalar|complex)\b", (0.5, 2.0, 1.0, 0.0, 2)),
+    "bool": (r"\bbool\b", (False, True)),
+    "str": (r"\bstr\b", ("mean", "none", "constant")),
+    "dtype": (r"dtype|scalartype", (Text("make.dtype"), Text("torch.int64"))),
+    "device": (r"\bdevice\b", (Text("make.device"),)),
+    "layout": (r"\blayout\b", (Text("torch.strided"), Text("torch.sparse_csr"))),
+    "format": (r"memory_?format", (Text("torch.contiguous_format"),)),
+    "none": (r"optional|\bnone", (None,)),
+}
+# By the end of a name. Of the first row that matches, the guesses that the annotation allows.
+_NAMES: dict[str, tuple[Any, ...]] = {
+    r"^(dim|axis|dimension)s?\d?|^(start|source)_?(dim)?": (1, 0, -1, (1,), (0, 1)),
+    r"mask|cond|condition": (_MASK, _ROW.typed("bool"), _FIXED),
+    r"index|indices|idx|ids|tokens|inds": (_CLASSES, _INDICES, 0, (1, 2)),
+    r"offsets|ptr": (replace(_CLASSES, exactly=COUNTING), (0, 1)),
+    r"lengths?|lens|batch_sizes|repeats|counts": (_LENGTHS, 2, (2,) * SIZE),
+    r"^target\w*|targets?|true|gt|truth": (_FIXED, _CLASSES, _INDICES),
+    r"labels?|classes_?id": (_CLASSES, _INDICES, _FIXED),
+    r"running_\w+": (_STATISTIC,),
+    r"^b_\w+|bias": (_ROW, True),
+    r"pos_weight|class_weights?": (_STATISTIC,),
+    r"images?\d?|imgs?\d?": (Tensor((2, 3, 8, 8), bounds=(0, 1)),),
+    r"eps|epsilon|[ar]?tol|rcond": (1e-5,),
+    r"(kernel|window|filter)_?(size|len|length)?|ksize": (3, 2, (3, 3), (2, 2), (1, 1)),
+    r"strides?|dilation|groups|layers|depth|step": (1, 2, (1, 1), (2, 2)),
+    r"pad|padding|padding_idx|offset|level|start|min|low": (0, 1, (0, 0), (1, 1), 0.0),
+    r"heads?|nhead|chunks|sections|patch_size|^k|top_?k|factor|order|degree": (2, 1, 2.0),
+    r"^(spatial_dims|n_?dims?)": (2,),
+    r"shape|sizes": ((SIZE,), (SIZE, SIZE), SIZE),
+    r"^n|^(n|num|d)_\w+|size|features|channels?|chans|planes|dims?|width|height|bins": (
+        *(SIZE, 2, 8),
+        *((SIZE, SIZE), (2, 2)),
+    ),
+    r"^p|prob|rate|dropout|ratio|momentum|^q": (0.5, 0.0, 2),
+    r"alpha|beta|gamma|scale|margin|temperature|tau|threshold|sigma|std|^lambd\w*|max|high": (
+        *(0.5, 1.5, 2),
+        *((0.5, 0.5), _STATISTIC),
+    ),
+    r"keepdims?|inplace|^(is|use|with|has)_\w+|training|train": (False, True),
+    r"reduction|reduce": ("mean", "sum", "none"),
+    r"equation|pattern": ("ij,jk->ik", "a b -> b a"),
+    r"dtype": (Text("make.dtype"),),
+    r"device": (Text("make.device"),),
+    r"^f|fn|func|function|activation|act|criterion": (*_FUNCTIONS, *_LAYERS),
+    r"model|module|net|network|layer|encoder|decoder|backbone|block": _LAYERS[::-1],
+    r"tensors|^xs|list": ([_SQUARE] * 2,),
+}
+# Where nothing says what a parameter takes.
+_FOR_CALLS = ("tensor", "float", "int", "ints", "tensors")
+_FOR_CONSTRUCTORS = ("int", "float", "layer", "ints", "tensor")
+_DEEPEST_BUILT = 2
+
+
+def guesses_for(parameter: Parameter, depth: int = 0) -> list[Value]:
+    """Likeliest first."""
+    stated = list(stated_for(parameter, depth))
+    kinds = kinds_of(parameter) if parameter.annotation else _kinds_of_default(parameter)
+    ends = (
+        row for key, row in _NAMES.items() if re.search(f"(^|_)({key})$", parameter.name.lower())
+    )
+    named = list(map(values.of, next(ends, ())))
+    if stated or kinds not in ([], ["none"]):
+        named = [guess for guess in named if _kind_of(guess) in kinds]
+    else:
+        kinds = [*(_FOR_CONSTRUCTORS if parameter.builds else _FOR_CALLS), *kinds]
+    if "str" in kinds:
+        stated += map(Constant, docstrings.words_in(parameter.doc))
+    rows = (map(values.of, _KINDS[kind][1]) for kind in kinds)
+    typed = [guess for column in itertools.zip_longest(*rows) for guess in column if guess]
+    if "tensor" in kinds and (parameter.annotation or not named or values.tensors_of(named[0])):
+        named = [*_as_documented(parameter, [*named, *typed]), *named]
+    found = [_fitted(guess, parameter) for guess in (*stated, *named, *typed)]
+    return list({repr(guess): guess for guess in found}.values())
+
+
+def kinds_of(parameter: Parameter) -> list[str]:
+    """Those that its annotation allows."""
+    text, found = re.sub(r"literal\[.*?\]", "", parameter.annotation.lower()), []
+    for member in parameter.members:  # the name of a class of the user's says nothing
+        if _is_buildable(member):
+            text = text.replace(f"{member.__module__}.{member.__qualname__}".lower(), "")
+    for kind, (pattern, _) in _KINDS.items():
+        text, count = re.subn(pattern, "", text)
+        found += [kind] * bool(count)
+    if found in ([], ["none"]) and re.search(r"\b(list|tuple|sequence)\b", text):
+        found = ["ints", "tensors", "floats", *found]
+    return sorted(found, key=lambda kind: kind != "tensor")
+
+
+def may_be_tensor(parameter: Parameter) -> bool:
+    return any(map(values.tensors_of, guesses_for(parameter)))
+
+
+def ref_to(value: Any) -> Ref | None:
+    """Of a class or a function, if it can be imported."""
+    name = getattr(value, "__name__", "")
+    homes = ("torch.nn", "torch.nn.functional", "torch", getattr(value, "__module__", None) or "")
+    home = next((it for it in homes if getattr(sys.modules.get(it), name, None) is value), None)
+    return Ref(home, name) if home else None
+
+
+def constant_of(value: Any) -> Value | None:
+    if isinstance(value, enum.Enum):
+        kind = ref_to(type(value))
+        return kind and replace(kind, path=f"{kind.path}.{value.name}")
+    is_literal = type(value) in (int, float, complex, bool, str, bytes, type(None))
+    return Constant(value) if is_literal else None
+
+
+def _kinds_of_default(parameter: Parameter) -> list[str]:
+    if parameter.default is REQUIRED or parameter.default is None:
+        documented = re.match(r"\s*[(:] ?((?:list of |tuple of )?\w+)[),]", parameter.doc)
+        return kinds_of(Parameter("", annotation=documented[1])) if documented else []
+    return [_kind_of(values.of(parameter.default))]
+
+
+def _kind_of(guess: Value) -> str:
+    match guess:
+        case Items(items=(first, *_)):
+            kind = f"{_kind_of(first)}s"
+        case Constant():
+            kind = type(guess.value).__name__
+        case Text():
+            kind = guess.source.removeprefix("make.")
+        case _:
+            kind = {Tensor: "tensor", Built: "layer"}.get(type(guess), "callable")
+    return kind if kind in _KINDS else "none"
+
+
+def stated_for(parameter: Parameter, depth: int = 0) -> Iterator[Value]:
+    """What its annotation names: literals, the members of an enum, an instance of a class."""
+    for member in parameter.members:
+        if isinstance(member, enum.EnumMeta):
+            yield from filter(None, map(constant_of, member))
+        elif not isinstance(member, type):
+            yield from filter(None, [constant_of(member)])
+        elif _is_buildable(member) and depth < _DEEPEST_BUILT and (kind := ref_to(member)):
+            needed = [it for it in constructor_of(member) if it.is_required]
+            items = tuple(guesses_for(it, depth + 1)[0] for it in needed)
+            names = tuple(
+                it.name for it in needed if it.kind is not inspect.Parameter.POSITIONAL_ONLY
+            )
+            yield Built(kind, items, names, issubclass(member, torch.nn.Module))
+    if not parameter.members and (literal := re.search(r"Literal\[.*", parameter.annotation)):
+        yield from map(Constant, docstrings.words_in(literal[0]))
+
+
+def _is_buildable(kind: Any) -> bool:
+    if not isinstance(kind, type) or issubclass(kind, torch.Tensor) or kind is torch.nn.Module:
+        return False
+    is_python = inspect.isfunction(kind.__init__)
+    return is_python and kind.__module__.partition(".")[0] not in sys.stdlib_module_names
+
+
+def _as_documented(parameter: Parameter, guesses: list[Value]) -> Iterator[Tensor]:
+    tensor = next(guess for guess in guesses if isinstance(guess, Tensor))
+    text = f"{parameter.annotation} {parameter.doc}"
+    if dtypes := docstrings.dtypes_in(re.sub(r"\b[Ii]nt\b(?!\[)", "", text))[:1]:
+        is_certain = re.search(r"(long|bool|int)(tensor|\[)", text.lower())
+        tensor = tensor.typed(dtypes[0]) if is_certain or not tensor.requires_grad else tensor
+    if tensor.dtype is None and re.search(r"\[0, ?1\]|between 0 and 1|probabilit", text):
+        tensor = tensor.within(0.1, 0.9)
+    yield from map(tensor.shaped, docstrings.shapes_in(text)[:3])
+    yield tensor
+
+
+def _fitted(guess: Value, parameter: Parameter) -> Value:
+    """With the length that is stated for a list, and with no gradient where none can flow."""
+    fixed = re.search(r"tuple\[((?:[\w.]+, )+[\w.]*\w)\]", parameter.annotation.lower())
+    length = parameter.length or (fixed[1].count(",") + 1 if fixed else None)
+    if isinstance(guess, Items) and guess.keys is None and length:
+        guess = Items(guess.items[:1] * length)
+    if parameter.builds or (parameter.is_written and parameter.name != "self"):
+        return values.mapped(guess, Tensor, lambda it: replace(it, requires_grad=False))  # type: ignore[no-any-return]
+    return guess

@@ -1,0 +1,103 @@
+"""The public callables of a module or of an operator namespace, and their names."""
+
+import functools
+import inspect
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from compliance.calls.signatures import name_of
+from compliance.private import schemas_of
+from compliance.scan import private
+from compliance.scan.callee import Callee
+from compliance.scan.guesses import ref_to
+from compliance.scan.values import Ref
+
+_BASES = (torch.nn.Module, torch.autograd.Function)
+
+
+def operators_of(namespace: str) -> list[Callee]:
+    """Each overload is an op."""
+    found = []
+    for name in private.operators_in(namespace):
+        path = name if "." in name else f"{name}.default"
+        ref = Ref("torch", f"ops.{namespace}.{path}")
+        found.append(Callee(f"{namespace}.{name}", ref, f"{namespace}::{path}"))
+    return found
+
+
+def callees_of(module: ModuleType, label: str, within: str) -> Iterator[tuple[object, Callee]]:
+    """Each with what it is known by, however it is exported. `within` names what is scanned."""
+    exported = vars(module).get("__all__")
+    for name in [*vars(module)] if exported is None else exported:
+        if not isinstance(name, str) or (exported is None and name.startswith("_")):
+            continue
+        value = _attribute(module, name)
+        if is_op(value) and _belongs(value, module, within, is_listed=exported is not None):
+            yield identity_of(value), callee_at(module, name, f"{label}:{name}")
+
+
+def _attribute(module: ModuleType, name: str) -> Any:
+    try:
+        return getattr(module, name)
+    except Exception:  # `__all__` is out of date, or the name loads lazily and cannot
+        return None
+
+
+def is_op(value: Any) -> bool:
+    if isinstance(value, type):
+        is_callable = any(inspect.isfunction(vars(base).get("__call__")) for base in value.__mro__)
+        return value not in _BASES and (issubclass(value, _BASES) or is_callable)
+    wraps = isinstance(value, functools.partial | torch.jit.ScriptFunction | torch.nn.Module)
+    return callable(value) and (wraps or inspect.isroutine(value) or _is_operator(value))
+
+
+def _is_operator(value: Any) -> bool:
+    return not inspect.isroutine(value) and bool(schemas_of(value))
+
+
+def identity_of(value: Any) -> object:
+    return name_of(value) if _is_operator(value) else id(_function_class(value) or value)
+
+
+def _function_class(value: Any) -> Any:
+    owner = getattr(value, "__self__", value)
+    return owner if isinstance(owner, type) and issubclass(owner, torch.autograd.Function) else None
+
+
+def _home_of(value: Any) -> str | None:
+    """None for what is made by an assignment, and so does not know."""
+    value = _function_class(value) or value
+    has_home = isinstance(value, type) or inspect.isroutine(value)
+    return getattr(value, "__module__", None) if has_home else None
+
+
+def _belongs(value: Any, module: ModuleType, within: str, *, is_listed: bool) -> bool:
+    """Whether the module offers it, rather than imports it for its own use."""
+    if (home := _home_of(value)) is None:
+        return not (_is_operator(value) and name_of(value).startswith("aten."))
+    if f"{home}.".startswith(f"{within}."):
+        return True
+    is_offered = (
+        is_listed or hasattr(module, "__path__") or inspect.isbuiltin(value) or "._" in home
+    )
+    return is_offered and home.lstrip("_").split(".")[0] == within.lstrip("_").split(".")[0]
+
+
+def callee_at(module: ModuleType, path: str, target: str) -> Callee:
+    """A class is named by where it is defined, and so is a function, if that place is public."""
+    ref = Ref(module.__name__, path)
+    value, name = ref.resolve(), f"{module.__name__}.{path}"
+    kind = _function_class(value) or value
+    if _is_operator(value):
+        name = name_of(value)
+    elif isinstance(kind, type):
+        is_local = "<" in kind.__qualname__  # a factory's classes all have one name
+        name = name if is_local else f"{kind.__module__}.{kind.__qualname__}"
+    elif not inspect.isbuiltin(value) and ref_to(value) and "._" not in f".{value.__module__}":
+        name = f"{value.__module__}.{value.__name__}"
+    return Callee(
+        name, Ref(ref.module, f"{path}.apply") if _function_class(value) is value else ref, target
+    )

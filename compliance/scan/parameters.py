@@ -1,0 +1,149 @@
+"""What a callable takes, from its signature, its schema or its docstring."""
+
+import ast
+import contextlib
+import inspect
+import re
+import sys
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from compliance.calls.signatures import body_of, takes_ctx
+from compliance.private import schemas_of
+from compliance.scan import docstrings
+
+_P = inspect.Parameter
+REQUIRED = _P.empty
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: Any = _P.POSITIONAL_OR_KEYWORD
+    default: Any = REQUIRED
+    annotation: str = ""
+    members: tuple[Any, ...] = ()  # the classes and literals in its annotation
+    doc: str = ""
+    length: int | None = None  # of a list, where a schema states it
+    builds: bool = False  # whether it is the constructor's
+    is_written: bool = False  # by its schema
+
+    @property
+    def is_variadic(self) -> bool:
+        return self.kind in (_P.VAR_POSITIONAL, _P.VAR_KEYWORD)
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is REQUIRED and not self.is_variadic
+
+
+def parameters_of(value: Any) -> list[Parameter]:
+    """Of a class, the constructor's and then those of a call to an instance."""
+    if not isinstance(value, type):
+        return _of_function(value)
+    method = entry_of(value)
+    doc = f"{inspect.getdoc(method) or ''}\n{inspect.getdoc(value) or ''}"
+    return [*constructor_of(value), *_of_signature(method, doc)[1:]]
+
+
+def entry_of(kind: type) -> Any:
+    return kind.forward if issubclass(kind, torch.nn.Module) else kind.__call__
+
+
+def constructor_of(kind: type) -> list[Parameter]:
+    """A constructor that only passes its arguments on has those of its base."""
+    found: list[Parameter] = []
+    for base in kind.__mro__:
+        if inspect.isfunction(init := vars(base).get("__init__")) and base is not torch.nn.Module:
+            found = _of_signature(init, f"{init.__doc__ or ''}\n{inspect.getdoc(base) or ''}")[1:]
+            if not _says_nothing(found):
+                break
+    return [replace(it, builds=True) for it in found]
+
+
+def _of_function(function: Any) -> list[Parameter]:
+    body = body_of(function)
+    owner = getattr(function, "__self__", None) if body is not function else None
+    doc = "\n".join(inspect.getdoc(it) or "" for it in (body, owner) if it is not None)
+    schemas: list[Any] = (
+        [body.schema] if isinstance(body, torch.jit.ScriptFunction) else schemas_of(body)
+    )
+    if schemas and (not inspect.isbuiltin(body) or str(body.__module__).startswith("torch")):
+        schema = min(schemas, key=lambda s: (s.overload_name not in ("", "Tensor"), s.is_mutable))
+        return [_of_argument(argument, doc) for argument in schema.arguments]
+    try:
+        found = _of_signature(body, doc)
+    except (TypeError, ValueError):  # written in C
+        found = [Parameter("args", _P.VAR_POSITIONAL)]
+    if owner is not None:  # `Function.apply` takes no keywords
+        fixed = (it if it.is_variadic else replace(it, kind=_P.POSITIONAL_ONLY) for it in found)
+        return list(fixed)[takes_ctx(owner) and not found[0].is_variadic :]
+    return (_says_nothing(found) and _of_first_line(doc)) or found
+
+
+def _says_nothing(parameters: list[Parameter]) -> bool:
+    return bool(parameters) and all(it.is_variadic for it in parameters)
+
+
+def _of_signature(function: Any, doc: str) -> list[Parameter]:
+    home = sys.modules.get(getattr(inspect.unwrap(function), "__module__", None) or "")
+    found = []
+    for it in inspect.signature(function).parameters.values():
+        annotation = it.annotation
+        if isinstance(annotation, str):
+            with contextlib.suppress(Exception):  # it may name what only a type checker imports
+                annotation = eval(annotation, {**vars(typing), **getattr(home, "__dict__", {})})
+        is_empty = any(annotation is vague for vague in (it.empty, Any, None, object))
+        text, members = "" if is_empty else str(annotation), tuple(_members(annotation))
+        about = docstrings.about(it.name, doc)
+        found.append(Parameter(it.name, it.kind, it.default, text, members * bool(text), about))
+    return found
+
+
+def _members(annotation: Any) -> Iterator[Any]:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Literal:
+        yield from arguments
+    elif origin is None and isinstance(annotation, type):
+        yield annotation
+    elif "Union" in str(origin):
+        for argument in arguments:
+            yield from _members(argument)
+
+
+def _of_argument(argument: Any, doc: str) -> Parameter:
+    return Parameter(
+        argument.name,
+        _P.KEYWORD_ONLY if argument.kwarg_only else _P.POSITIONAL_OR_KEYWORD,
+        argument.default_value if argument.has_default_value() else REQUIRED,
+        str(argument.real_type),
+        doc=docstrings.about(argument.name, doc),
+        length=argument.N,
+        is_written=argument.alias_info is not None and argument.alias_info.is_write,
+    )
+
+
+def _of_first_line(doc: str) -> list[Parameter]:
+    """Such as `pool(input, size, stride=None) -> Tensor`, as torch and pybind11 write it."""
+    match = re.match(r"\s*\w+(\(.*\))", doc)
+    try:
+        (definition,) = ast.parse(f"def f{match and match[1]}: pass").body
+    except (SyntaxError, ValueError):
+        return []
+    assert isinstance(definition, ast.FunctionDef)
+    names, defaults = definition.args.args, definition.args.defaults
+    return [
+        Parameter(
+            name.arg,
+            default=REQUIRED if default is None else getattr(default, "value", None),
+            annotation=ast.unparse(name.annotation) if name.annotation else "",
+            doc=docstrings.about(name.arg, doc),
+        )
+        for name, default in zip(
+            names, [*[None] * (len(names) - len(defaults)), *defaults], strict=True
+        )
+    ]

@@ -1,0 +1,131 @@
+"""Makes a call that works into a good one: small, finite, differentiable, and with no size of 1."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from compliance.scan import moves, values
+from compliance.scan.callee import Arguments
+from compliance.scan.search import Attempt, Search
+from compliance.scan.values import Constant, Tensor
+
+_SMALL = (4, 8, 16, 32, 64)
+_LARGEST_KEPT = 16
+_WIDTH = r".*(size|features|channels|dims?|width|embeddings|classes)|(d|dim)_.*"
+_DEPTH = r".*(layers|blocks|depth)"
+
+
+def polished(search: Search, best: Attempt) -> Attempt:
+    best = _shrunk(search, best)
+    for dim in range(max(map(len, _shapes(best.arguments)), default=0)):
+        if any(shape[dim : dim + 1] == (1,) for shape in _shapes(best.arguments)):
+            best = _first(search, best, _widened(best.arguments, dim))
+    return mended(search, best, range(len(best.arguments)))
+
+
+def mended(search: Search, best: Attempt, indices: Iterable[int]) -> Attempt:
+    """With other values, or no gradient, for those of these arguments that need it."""
+    order = list(indices)[::-1]
+
+    def tried(change: moves.Change) -> Iterator[Arguments]:
+        everywhere, *each = moves.each_and_all(best.arguments, change, order)
+        return iter([*each, everywhere] if change is moves.frozen else [everywhere, *each])
+
+    if best.trial.backward_error:
+        *each, everywhere = tried(moves.frozen)
+        options = [*each, *_only_one_with_grad(best.arguments)]
+        options = [
+            it for it in options if any(t.is_inexact and t.requires_grad for t in _tensors(it))
+        ]
+        options += [everywhere] * best.trial.has_broken_backward
+        works = (
+            it for it in search.each(options) if not (it.trial.error or it.trial.backward_error)
+        )
+        best = next(works, best)
+    if not best.trial.is_sound:
+        options = [it for change in moves.RANGES for it in tried(change)]
+        best = _first(search, replace(best), options, sound=True)
+    return best
+
+
+def _first(
+    search: Search, best: Attempt, options: Iterable[Arguments], sound: bool = False
+) -> Attempt:
+    """That is no worse."""
+    for attempt in search.each(options):
+        trial = attempt.trial
+        is_finite = trial.is_sound or not (sound or best.trial.is_sound)
+        if (
+            not trial.error
+            and is_finite
+            and (best.trial.backward_error or not trial.backward_error)
+        ):
+            return attempt
+    return best
+
+
+def _tensors(arguments: Arguments) -> list[Tensor]:
+    return [tensor for value in arguments for tensor in values.tensors_of(value)]
+
+
+def _shapes(arguments: Arguments) -> list[values.Shape]:
+    return [tensor.shape for tensor in _tensors(arguments)]
+
+
+def _only_one_with_grad(arguments: Arguments) -> Iterator[Arguments]:
+    none = moves.changed(arguments, moves.frozen)
+    return (moves.put(none, index, value) for index, value in enumerate(arguments))
+
+
+def _widened(arguments: Arguments, dim: int) -> Iterator[Arguments]:
+    def widen(size: int, tensor: Tensor) -> Tensor:
+        if tensor.shape[dim : dim + 1] != (1,):
+            return tensor
+        wider = moves.with_size(dim, size, tensor)
+        is_listed = dim == 0 and isinstance(tensor.exactly, list)
+        return replace(wider, exactly=tensor.exactly * size) if is_listed else wider
+
+    everywhere = [moves.changed(arguments, functools.partial(widen, size)) for size in (2, 3)]
+    each = moves.each_and_all(arguments, functools.partial(widen, 2), range(len(arguments)))
+    return iter([*everywhere, *each])
+
+
+def _shrunk(search: Search, best: Attempt) -> Attempt:
+    """Examples and defaults are of real sizes, and a check runs a call hundreds of times."""
+    parameters = search.signature.parameters
+
+    def numbers(pattern: str) -> dict[int, int]:
+        """By the parameter's index, the whole number that it has now."""
+        rows = enumerate(zip(parameters, best.arguments, strict=True))
+        held = {
+            i: getattr(it, "value", None) if it else p.default
+            for i, (p, it) in rows
+            if re.fullmatch(pattern, p.name) and (it or p.builds)
+        }
+        return {index: number for index, number in held.items() if type(number) is int}
+
+    for index, depth in numbers(_DEPTH).items():
+        if depth > 2:
+            best = _first(search, best, [moves.put(best.arguments, index, Constant(2))])
+    sizes = {n for shape in _shapes(best.arguments) for n in shape} | {*numbers(_WIDTH).values()}
+    for old in sorted((n for n in sizes if n > _LARGEST_KEPT), reverse=True):
+        alike = [index for index, number in numbers(_WIDTH).items() if number == old]
+        options = (_with_size(best.arguments, old, new, alike) for new in _SMALL if new < old)
+        best = _first(search, best, options)
+    return best
+
+
+def _with_size(arguments: Arguments, old: int, new: int, also: list[int]) -> Arguments:
+    def number(constant: Constant) -> Constant:
+        return Constant(new) if repr(constant.value) == repr(old) else constant
+
+    def indices(tensor: Tensor) -> Tensor:
+        is_index = not tensor.is_inexact and tensor.bounds and new < tensor.bounds[1] <= old
+        return tensor.within(0, new) if is_index else tensor
+
+    arguments = moves.changed(moves.resized(arguments, old, new), indices)
+    return tuple(
+        Constant(new) if i in also else values.mapped(it, Constant, number)
+        for i, it in enumerate(arguments)
+    )

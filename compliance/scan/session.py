@@ -1,0 +1,147 @@
+"""One scan, in its scratch folder."""
+
+import functools
+import itertools
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from compliance.diagnostics.wording import plural
+from compliance.errors import UsageError
+from compliance.model import Result
+from compliance.options import Options
+from compliance.project.selection import name_filter
+from compliance.running.pool import Workers, run_tasks
+from compliance.running.worker import Task
+from compliance.scan import descriptors, guard, listing
+from compliance.scan.callee import Callee
+from compliance.scan.descriptors import Found
+from compliance.scan.tasks import NO_IMPORT, Checking, Finding, Importing, import_failure, silenced
+from compliance.scan.trials import NO_TENSOR
+from compliance.scan.values import Ref
+from opinfo import OpInfo
+
+_SECONDS_FOR_AN_IMPORT = 60
+
+
+class Scan:
+    def __init__(self, targets: Sequence[str], root: Path, timeout: float, scratch: Path) -> None:
+        self._targets, self._root, self._timeout, self._scratch = targets, root, timeout, scratch
+        self.reload: Any = functools.partial(listing.load_again, targets, root)
+        self._numbers = itertools.count()
+        self._callees: dict[str, Callee] = {}
+        self._unimported: dict[str, str] = {}
+        self._registering: list[str] = []
+        self._settings: dict[tuple[str, str], None] = {}  # devices and dtypes, in order
+        self._found: dict[tuple[str, str, str], Found] = {}  # by op, device and dtype
+
+    def ops(self, keyword: str | None) -> dict[OpInfo, str]:
+        """Stand-ins with the names of the selected ops, and of the modules that do not import."""
+        matches = name_filter(keyword or "")
+        found = listing.listed(self._targets, self._root, self._import_all)
+        self._unimported, self._registering = found.unimported, found.registering
+        if not (found.callees or found.unimported):
+            raise UsageError(f"{', '.join(self._targets)}: no public function, module or operator")
+        self.choose([callee for callee in found.callees.values() if matches(callee.name)])
+        targets = {name: callee.target for name, callee in self._callees.items()}
+        targets |= {name: name for name in found.unimported if matches(name)}
+        if not targets:
+            raise UsageError(f"nothing is selected: -k {keyword!r} matches no op's name")
+        return {OpInfo(name, print, lambda make: ()): target for name, target in targets.items()}
+
+    def choose(self, callees: Sequence[Callee]) -> None:
+        self._callees = {callee.name: callee for callee in callees}
+
+    def task_for(self, task: Task) -> Task:
+        """The one that first finds the calls."""
+        self._settings[task.options.device, task.options.dtype] = None
+        fields = task.op, task.checks, task.options, task.target, self._scratch
+        if (callee := self._callees.get(task.op)) is None:
+            module = Callee(task.op, Ref(task.op, ""), task.op)
+            return Checking(*fields, Found(module, problem=NO_IMPORT + self._unimported[task.op]))
+        journal = self._scratch / f"journal-{next(self._numbers)}"
+        journal.touch()
+        return Finding(*fields, callee, self._timeout, journal)
+
+    def follow(self, task: Task) -> Sequence[Task]:
+        if isinstance(task, Checking):
+            self._found[task.op, task.options.device, task.options.dtype] = task.found
+        return [task]
+
+    def find_all(self, jobs: int | None = None) -> list[Found]:
+        """Without checking them."""
+        tasks = [self.task_for(Task(name, ("search",), Options(), None)) for name in self._callees]
+        workers = Workers(
+            self.reload,
+            self._timeout,
+            jobs,
+            follow=lambda task: [it for it in self.follow(task) if isinstance(it, Finding)],
+        )
+        run_tasks(tasks, {}, workers, [])
+        if len(self._found) < len(tasks):
+            raise KeyboardInterrupt
+        return self.found
+
+    @property
+    def found(self) -> list[Found]:
+        """For each callee that was searched, on the first device and dtype that gave a call."""
+        chosen: dict[str, Found] = {}
+        for setting in self._settings:
+            for (op, *own), found in self._found.items():
+                if tuple(own) == setting and (op not in chosen or chosen[op].problem):
+                    chosen[op] = found
+        return [chosen[name] for name in self._callees if name in chosen]
+
+    @property
+    def names(self) -> set[str]:
+        return set(self._callees)
+
+    @property
+    def called(self) -> int:
+        return sum(not found.problem for found in self.found)
+
+    @property
+    def summary(self) -> str:
+        found = self.found
+        without = sum(str(it.problem).startswith(NO_TENSOR) for it in found)
+        rest = f"; {without:,} of the others {'takes' if without == 1 else 'take'} no tensor"
+        return f"called {self.called:,} of {plural(len(found), 'public callable')}" + rest * bool(
+            without
+        )
+
+    def with_remarks(self, results: Sequence[Result]) -> Iterator[Result]:
+        """What an op's calls leave out is said once, in its first result."""
+        remarks = {key: found.remarks for key, found in self._found.items()}
+        for result in results:
+            own = remarks.pop((result.op, result.device, result.dtype), ())
+            yield replace(result, reason="; ".join(filter(None, [result.reason, *own])) or None)
+
+    def file_text(self, folder: Path) -> str:
+        title = f"The calls that `compliance scan {' '.join(self._targets)}` found."
+        found = [replace(it, calls=()) if it.problem else it for it in self.found]
+        return descriptors.file_text(title, found, folder, self._root, self._registering)
+
+    def _import_all(self, names: Sequence[str]) -> dict[str, str]:
+        """A worker goes first, as an import may crash or hang. Forks then inherit ours."""
+        results: list[Result] = []
+        if names:
+            task = Importing("importing", tuple(names), Options(), None, self._scratch)
+            seconds = min(self._timeout, _SECONDS_FOR_AN_IMPORT)
+            run_tasks([task], {}, Workers(self.reload, seconds, 1), results)
+        if len(results) < len(names):
+            raise KeyboardInterrupt
+        failures = {it.check: it.reason.partition("\n")[0] for it in results if it.reason}
+        with guard.confined(Path(tempfile.mkdtemp(dir=self._scratch))), silenced():
+            tried = {name: import_failure(name) for name in names if name not in failures}
+        return failures | {name: why for name, why in tried.items() if why}
+
+
+@contextmanager
+def scanning(targets: Sequence[str], root: Path, timeout: float) -> Iterator[Scan]:
+    with tempfile.TemporaryDirectory(
+        prefix="compliance-scan-", ignore_cleanup_errors=True
+    ) as folder:
+        yield Scan(targets, root, timeout, Path(folder))

@@ -1,0 +1,203 @@
+"""Runs one made-up call on plain tensors, and says how it went."""
+
+import faulthandler
+import linecache
+import sys
+import traceback
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from inspect import CO_OPTIMIZED
+from types import CodeType, FrameType
+from typing import Any, TextIO
+
+import torch
+
+from compliance.calls import layouts
+from compliance.calls.results import tensors_in
+from compliance.calls.snapshot import Before
+from compliance.calls.walk import Walk
+from compliance.engine.failures import Skip, derivative_failure
+from compliance.engine.isolation import reseed
+from compliance.engine.subject import Subject
+from compliance.numerics.gradients import pull_back
+from compliance.scan.callee import Call, Signature
+from compliance.scan.descriptors import sample_of
+from compliance.scan.imports import Imports
+from opinfo import SampleInput
+from opinfo.samples import Make
+
+NO_TENSOR = "it takes no tensor"
+_LONGEST_MESSAGE = 1000
+_FRAMES_READ = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    error: str | None = None  # as Python prints it
+    code: str = ""  # the lines that raised it
+    lines: frozenset[tuple[CodeType, int]] = frozenset()  # that ran, in the callee's package
+    is_sound: bool = False  # whether it gave values, and they and their gradients are finite
+    backward_error: Exception | None = None
+    written: tuple[int | str, ...] = ()
+    is_lazy: bool = False
+
+    @property
+    def has_broken_backward(self) -> bool:
+        """Rather than none."""
+        error = self.backward_error
+        return error is not None and not isinstance(derivative_failure("", error), Skip)
+
+
+class _Computed(Make):
+    """Autograd refuses a write to a leaf, so the checks too pass copies to an op that writes."""
+
+    def __call__(self, *shape: Any, **options: Any) -> torch.Tensor:
+        return super().__call__(*shape, **options).clone()
+
+    def tensor(self, values: Any, **options: Any) -> torch.Tensor:
+        return super().tensor(values, **options).clone()
+
+
+class Trials:
+    """Each call gets the values that it would get in a check, after the calls kept so far.
+
+    Before a call runs it is written to `journal`, which outlives a crash. `fatal` holds such calls.
+    """
+
+    def __init__(
+        self,
+        signature: Signature,
+        subject: Subject,
+        journal: TextIO,
+        seconds: float | None,
+        fatal: Container[str],
+    ) -> None:
+        self.signature, self._subject = signature, subject
+        self._journal, self._seconds, self._fatal = journal, seconds, fatal
+        self._make = _Computed(subject.make.device, subject.make.dtype)
+        self._package = signature.callee.ref.module.partition(".")[0]
+        self._kept: list[Call] = []
+        self._known: dict[str, Trial] = {}
+
+    def keep(self, call: Call) -> None:
+        self._kept.append(call)
+        self._known.clear()
+
+    def is_new(self, call: Call) -> bool:
+        return _text(call) not in self._known
+
+    def __call__(self, call: Call) -> Trial:
+        if (text := _text(call)) not in self._known:
+            self._known[text] = Trial("a crash") if text in self._fatal else self._run(call, text)
+        return self._known[text]
+
+    @contextmanager
+    def watched(self, text: str) -> Iterator[None]:
+        self._journal.seek(0)
+        self._journal.truncate()
+        print(text, file=self._journal, flush=True)
+        if self._seconds:
+            faulthandler.dump_traceback_later(self._seconds, exit=True, file=self._journal)
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def is_fatal(self, text: str) -> bool:
+        return text in self._fatal
+
+    def _run(self, call: Call, text: str) -> Trial:
+        lines: set[tuple[CodeType, int]] = set()
+        try:
+            with self.watched(text), torch.enable_grad():
+                # Most guesses fail, so the first run is a bare one. It also has other values than
+                # the second, which keeps out calls that work by luck.
+                reseed(self._subject.seed + 1, self._make.device, only_torch=True)
+                with self._recording(lines):
+                    sample = sample_of(call, self._make)
+                    is_lazy = any(map(torch.nn.parameter.is_lazy, self._parameters(sample)))
+                    tensors_in(self._invoke(sample))
+                found = self._examine(replace(call, is_lazy=is_lazy))
+        except BaseException as error:  # sys.exit() too. A worker never gets Ctrl-C
+            message = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE]
+            found = Trial(message, self._raising_lines(error))
+        return replace(found, lines=frozenset(lines))
+
+    def _examine(self, call: Call) -> Trial:
+        self._subject.reseed()
+        *_, sample = (sample_of(it, self._make) for it in (*self._kept, call))
+        walk = Walk([*sample.args, *sample.kwargs.values(), self._function])
+        if not walk.tensors:
+            return Trial(NO_TENSOR)
+        inputs = [tensor for tensor in walk.tensors if tensor.requires_grad]
+        before = Before(walk, [*sample.kwargs])
+        self._subject.reseed()
+        outputs = tensors_in(result := self._invoke(sample))
+        written = before.written(result, in_place=self.signature.callee.name.endswith("_"))
+        # A module is no argument: what it does to its own buffers is its behaviour.
+        written = tuple(it for it in written if it != 0 or not self.signature.is_class)
+        found: Sequence[torch.Tensor | None] = []
+        failure = None
+        try:
+            if inputs and (used := [it for it in outputs if it.requires_grad]):
+                ones = [torch.ones_like(it) for it in used]
+                found = pull_back(used, inputs, ones)
+        except Exception as error:
+            failure = error
+        dense = [it for it in (*outputs, *found) if it is not None and layouts.is_ordinary(it)]
+        is_sound = all(map(_is_finite, dense)) and (not dense or any(map(torch.numel, dense)))
+        return Trial(None, "", frozenset(), is_sound, failure, written, call.is_lazy)
+
+    @property
+    def _function(self) -> Any:
+        return None if self.signature.is_class else self.signature.value
+
+    def _invoke(self, sample: SampleInput) -> Any:
+        function, *args = sample.args if self.signature.is_class else (self._function, *sample.args)
+        return function(*args, **sample.kwargs)
+
+    def _parameters(self, sample: SampleInput) -> list[torch.Tensor]:
+        modules = (it for it in sample.args[:1] if isinstance(it, torch.nn.Module))
+        return [tensor for it in modules for tensor in (*it.parameters(), *it.buffers())]
+
+    def _is_callees(self, frame: FrameType) -> bool:
+        is_function = frame.f_code.co_flags & CO_OPTIMIZED  # not a module, which runs only once
+        return bool(is_function) and f"{frame.f_globals.get('__name__')}.".startswith(
+            f"{self._package}."
+        )
+
+    @contextmanager
+    def _recording(self, lines: set[tuple[CodeType, int]]) -> Iterator[None]:
+        def on_line(frame: FrameType, event: str, _: Any) -> Any:
+            lines.add((frame.f_code, frame.f_lineno))
+            return on_line
+
+        before = sys.gettrace()
+        sys.settrace(lambda frame, event, _: on_line if self._is_callees(frame) else None)
+        try:
+            yield
+        finally:
+            sys.settrace(before)
+
+    def _raising_lines(self, error: BaseException) -> str:
+        """A bare `assert` says nothing, and a `raise` has its condition on the line above."""
+        frames = [it for it in traceback.walk_tb(error.__traceback__) if self._is_callees(it[0])]
+        texts = []
+        for frame, number in reversed(frames[-_FRAMES_READ:]):
+            above, line = (
+                linecache.getline(frame.f_code.co_filename, n) for n in (number - 1, number)
+            )
+            texts += [line, above] if line.lstrip().startswith("raise") else [line]
+        return "".join(texts)
+
+
+def _text(call: Call) -> str:
+    return ", ".join(call.parts(Imports().name_of))
+
+
+def _is_finite(tensor: torch.Tensor) -> bool:
+    try:
+        return bool(tensor.isfinite().all())
+    except RuntimeError:  # a dtype that has no such operator
+        return True

@@ -1,0 +1,119 @@
+"""More calls from one that works: each optional tensor passed, and each option flipped."""
+
+import contextlib
+import functools
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from compliance.scan import docstrings, guesses, moves, polish, values
+from compliance.scan.callee import Arguments
+from compliance.scan.parameters import Parameter
+from compliance.scan.search import Attempt, Search
+from compliance.scan.values import Constant, Ref, Value
+
+_TRIALS_FOR_A_TENSOR = 60
+_TRIALS_FOR_AN_OPTION = 36
+_MOST_CHOICES = 6
+# Declaring a write for one sample would hide faulty writes in the others.
+_WRITING = ("inplace", "in_place", "out")
+
+
+def with_optional_tensors(search: Search, base: Attempt) -> Iterator[tuple[Parameter, Attempt]]:
+    """Each alone. An attempt may have failed."""
+    shapes = [it.shape for value in base.arguments for it in values.tensors_of(value)]
+    shapes += [part for shape in shapes for part in (shape[-1:], shape[1:2], shape[:1], shape[:2])]
+    for index, parameter in _options(search):
+        found = [it for it in search.moves.guesses[index] if values.tensors_of(it)]
+        if (
+            found
+            and not values.tensors_of(base.arguments[index])
+            and _takes_tensor(parameter, search.moves.guesses[index])
+        ):
+            alike = (
+                values.mapped(
+                    found[0], values.Tensor, functools.partial(values.Tensor.shaped, shape=shape)
+                )
+                for shape in shapes
+            )
+            starts = [moves.put(base.arguments, index, it) for it in (found[0], *alike)]
+            attempt = search.best(
+                starts, _TRIALS_FOR_A_TENSOR, functools.partial(_adds_tensor, base.arguments, index)
+            )
+            yield (
+                parameter,
+                attempt if attempt.trial.error else polish.mended(search, attempt, [index]),
+            )
+
+
+def with_options_flipped(search: Search, base: Attempt) -> Iterator[tuple[str, Attempt]]:
+    """Each as it would be written. An attempt may have failed, if its value was stated."""
+    for index, parameter in _options(search):
+        now = base.arguments[index] or guesses.constant_of(parameter.default)
+        stated, likely = _choices(search, index, now)
+        for choice in [it for it in (*stated, *likely) if repr(it) != repr(now)][:_MOST_CHOICES]:
+            attempt = search.attempt(moves.put(base.arguments, index, choice))
+            if attempt.trial.error and choice in stated:  # the shapes may have to follow
+                others = search.best(
+                    [attempt.arguments],
+                    _TRIALS_FOR_AN_OPTION,
+                    functools.partial(_holds, index, choice),
+                )
+                attempt = attempt if others.trial.error else others
+            if choice in stated or not attempt.trial.error:
+                yield f"{parameter.name}={values.source(choice, lambda ref: ref.path)}", attempt
+
+
+def _adds_tensor(base: Arguments, index: int, moved: Arguments) -> bool:
+    kept = (old == new for old, new in zip(moves.put(base, index, None), moved, strict=True) if old)
+    return bool(values.tensors_of(moved[index])) and all(kept)
+
+
+def _holds(index: int, value: Value, moved: Arguments) -> bool:
+    return moved[index] == value
+
+
+def _options(search: Search) -> list[tuple[int, Parameter]]:
+    found = enumerate(search.signature.parameters)
+    return [(i, it) for i, it in found if not it.is_variadic and it.name not in _WRITING]
+
+
+def _takes_tensor(parameter: Parameter, likely: list[Value]) -> bool:
+    """With no annotation, only if its name or its docstring does not point elsewhere."""
+    return bool(
+        parameter.annotation
+        or values.tensors_of(likely[0])
+        or re.fullmatch(r"(.*_)?(weights?|bias|scale|alpha)", parameter.name)
+    )
+
+
+def _choices(search: Search, index: int, now: Value | None) -> tuple[list[Value], list[Value]]:
+    """The values that its type states, and the words that it may take."""
+    parameter, value = search.signature.parameters[index], getattr(now, "value", None)
+    kinds = guesses.kinds_of(parameter)
+    if isinstance(value, bool) or kinds in (["bool"], ["bool", "none"]):
+        return [Constant(not value)], []
+    stated = [it for it in guesses.stated_for(parameter) if isinstance(it, Constant | Ref)]
+    if stated or not (isinstance(value, str) or "str" in kinds):
+        return list(stated), []
+    words = [
+        *_compared_with(parameter.name, search.signature.value),
+        *docstrings.words_in(parameter.doc),
+    ]
+    words += ["mean", "sum", "none"] * (parameter.name == "reduction")
+    names = {it.name for it in search.signature.parameters} | {"None", "True", "False"}
+    return [], [Constant(word) for word in dict.fromkeys(words) if word not in names]
+
+
+def _compared_with(name: str, callee: Any) -> list[str]:
+    """The words on the lines of its source that test this name."""
+    with contextlib.suppress(OSError, TypeError, SyntaxError):
+        owner = getattr(callee, "__self__", callee)
+        tests = re.findall(
+            rf"\b{name}(?:\.lower\(\))? +(?:==|!=|in|not in) +(.*)|^ *case (.*)",
+            inspect.getsource(owner),
+            re.MULTILINE,
+        )
+        return docstrings.words_in(" ".join(map("".join, tests)))
+    return []

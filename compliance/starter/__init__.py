@@ -1,1 +1,0 @@
-"""`compliance init`: a first descriptor for an op, and its place in pyproject.toml."""
