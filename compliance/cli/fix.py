@@ -1,10 +1,76 @@
 """`compliance fix`."""
 
+import contextlib
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
 import click
 
-from compliance.errors import UsageError
+from compliance.checklist import SYSTEMS
+from compliance.cli.check import start_torch
+from compliance.cli.gating import GatedRun, keyword_option
+from compliance.cli.output import FAILED, PASSED, flag_options, terminal
+from compliance.cli.scan import write_descriptors
+from compliance.diagnostics.escaping import visible
+from compliance.project.config import find_config
+from compliance.running.flags import FLAGS, TIMEOUT
+
+_FLAGS = [it for it in FLAGS if it.name in ("checks", "under", "seed", "expected-failures")]
 
 
-@click.command(hidden=True)
-def fix() -> None:
-    raise UsageError("`fix` is not built yet")
+@click.command()
+@click.argument("targets", nargs=-1, metavar="[TARGET]...")
+@click.option("--scan", multiple=True, metavar="PACKAGE", help="Take the ops that `scan` finds.")
+@click.option("--diff", is_flag=True, help="Print a unified diff, and write nothing.")
+@keyword_option
+@flag_options(*_FLAGS, TIMEOUT)
+@click.option("-j", "--jobs", type=int, metavar="N", help="Worker processes. Default: the cores.")
+def fix(targets: Sequence[str], scan: Sequence[str], diff: bool, **given: Any) -> None:
+    """Repair what the checks find, with patches that are run before they are kept.
+
+    A TARGET is as for `compliance check`. With --scan, --under defaults to all. The status is 0 if
+    no error is left, or would be.
+    """
+    config, keyword = find_config(), given["keyword"]
+    if scan:
+        config = replace(config, under=config.under or tuple(SYSTEMS))
+    run = GatedRun.read({**given, "shard": None}, config)
+    start_torch()  # only now, so that the mistakes above fail fast
+
+    from compliance.fix import search, summary
+    from compliance.fix.files import Files
+    from compliance.fix.syntax.source import Refusal
+    from compliance.fix.trial.copy import Copy, in_fresh_process
+
+    files, scratch = Files(config.root), None
+    with contextlib.ExitStack() as stack:
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGTERM, before)
+        if scan:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="compliance-")))
+            descriptors, scratch = folder / "scanned_ops.py", folder / "scratch"
+            scratch.mkdir()
+            in_fresh_process(write_descriptors, scan, keyword, config, descriptors)
+            targets = (*targets, str(descriptors))
+        copy = Copy(targets, keyword, run.settings, run.timeout, run.jobs, scratch)
+        outcome = search.repair(copy, files, _tell)
+    try:
+        if diff:
+            click.echo(files.diff(outcome.state.copy.texts), nl=False)
+        else:
+            files.write(outcome.state.copy.texts)
+    except Refusal as refusal:
+        click.echo(f"error: {visible(str(refusal))}", err=True)
+        sys.exit(FAILED)
+    click.echo(summary.render(outcome, is_written=not diff), err=diff)
+    sys.exit(PASSED if summary.is_clean(outcome) else FAILED)
+
+
+def _tell(progress: str) -> None:
+    if terminal(stderr=True):
+        click.secho(visible(progress), dim=True, err=True)

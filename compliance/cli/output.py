@@ -7,11 +7,14 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 from rich.console import Console
+from rich.text import Text
 
 from compliance.checklist import SYSTEMS
 from compliance.cli.matrix import matrix
 from compliance.diagnostics import text
+from compliance.diagnostics.wording import plural
 from compliance.errors import UsageError
+from compliance.fix.table import count_repairable
 from compliance.report import Report
 from compliance.running.flags import Flag
 from compliance.writers import outputs
@@ -45,13 +48,24 @@ def terminal(*, stderr: bool = False) -> Console | None:
 
 def show(report: Report, problems: Sequence[str], *, interrupted: bool = False) -> NoReturn:
     """It comes after the files are written, as a closed pipe would end the printing."""
+    styled = _with_repairs_counted(text.styled(report), report)
     if console := terminal():
         if report.results and not any(result.check in SYSTEMS for result in report.results):
             console.print(matrix(report), "")
-        console.print(text.styled(report), soft_wrap=True)
+        console.print(styled, soft_wrap=True)
     else:
-        click.echo(text.render(report))
+        click.echo(styled.plain)
     outputs.publish_to_github(report)
     if problems:
         raise UsageError("; ".join(problems))
     sys.exit(INTERRUPTED if interrupted else PASSED if report.ok else FAILED)
+
+
+def _with_repairs_counted(styled: Text, report: Report) -> Text:
+    """Above the summary, which stays the last line."""
+    repairable, total = count_repairable(report)
+    if not repairable:
+        return styled
+    last = styled.plain.rfind("\n") + 1
+    line = f"`compliance fix` may repair {repairable:,} of {plural(total, 'finding')}\n"
+    return Text.assemble(styled[:last], line, styled[last:])

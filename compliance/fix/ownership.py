@@ -1,0 +1,37 @@
+"""Which files `fix` may edit."""
+
+from pathlib import Path
+
+from compliance.project.paths import from_repository
+
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def project_root() -> Path:
+    """That of the settings, without reading them."""
+    folders = (Path.cwd(), *Path.cwd().parents)
+    return next((it for it in folders if (it / "pyproject.toml").is_file()), Path.cwd())
+
+
+def is_own(file: Path, root: Path) -> bool:
+    """Whether it is Python source in the project at `root`, and of no installed package."""
+    file = file.resolve()
+    if file.suffix != ".py" or not file.is_file() or name_in_project(file, root) is None:
+        return False
+    return not (_INSTALLED & set(file.parts) or _is_recorded(file))
+
+
+def name_in_project(file: Path, root: Path) -> str | None:
+    """From the top of the repository, as git wants it, or else from `root`. None if outside."""
+    root = root.resolve()
+    from_root = file.relative_to(root).as_posix() if file.is_relative_to(root) else None
+    return from_repository(str(file)) or from_root
+
+
+def _is_recorded(file: Path) -> bool:
+    """Whether an installer put it there, as `pip install --target` does in any folder."""
+    return any(
+        b"\n%s," % bytes(Path(file.relative_to(folder).as_posix())) in b"\n" + record.read_bytes()
+        for folder in file.parents
+        for record in folder.glob("*.dist-info/RECORD")
+    )

@@ -1,0 +1,1 @@
+"""A module for each repair. It proposes edits, and never judges them."""

@@ -1,0 +1,160 @@
+"""An `if` on a tensor's value, whose sides only compute values, becomes `torch.where`."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import libcst as cst
+
+from compliance.fix.spot import Spot
+from compliance.fix.syntax import nodes
+from compliance.fix.syntax.aliasing import require_temporary
+from compliance.fix.syntax.edits import Edit, Refusal
+from compliance.fix.syntax.nodes import Small, atom, code, expression, statement, within
+from compliance.fix.syntax.scope import Scope
+from compliance.fix.syntax.selecting import guarded, is_boolean, is_elementwise, name_called, where
+from compliance.fix.syntax.writes import operator_of
+
+_SUMMARY = "`where` chooses between the two sides"
+_RETURNED = "return"
+_MOST_STATEMENTS = 6
+# Beside the elementwise ones. None of them raises for some values, or has an effect.
+_TOTAL = {
+    *("sum", "mean", "prod", "norm", "std", "var", "max", "min", "amax", "amin", "any", "all"),
+    *("softmax", "log_softmax", "logsumexp", "cumsum", "flip", "matmul", "linear", "normalize"),
+    *(
+        "new_zeros",
+        "new_ones",
+        "new_full",
+        "new_tensor",
+        "zeros",
+        "ones",
+        "tensor",
+        "size",
+        "numel",
+    ),
+}
+Values = dict[str, str]  # of variables, in terms of those before the branch
+
+
+def edits(spot: Spot) -> Iterator[Edit]:
+    line = spot.finding.line or 0
+    for node in spot.nodes(cst.IfExp)[-1:]:
+        scope = spot.scope(node)
+        if (text := _value(scope, node, {})) != code(node):
+            yield Edit(spot.source, _SUMMARY, {node: expression(text)}, needs_like_tensors=True)
+    for branch in (it for it in spot.nodes(cst.If) if line in spot.source.lines(it.test)):
+        if isinstance(spot.source.parent(branch), cst.IndentedBlock | cst.If):
+            changes = _changes(spot.scope(branch), branch)
+            yield Edit(spot.source, _SUMMARY, changes, needs_like_tensors=True)
+
+
+def _changes(scope: Scope, branch: cst.If) -> Mapping[Any, Any]:
+    source, test = scope.source, branch.test
+    flag = None  # `if training and x.max() > 1` goes on asking `training` first
+    is_and = isinstance(test, cst.BooleanOperation) and isinstance(test.operator, cst.And)
+    if is_and and not branch.orelse and not _reads_a_tensor(scope, test.left):  # type: ignore[attr-defined]
+        flag, test = test.left, test.right  # type: ignore[attr-defined]
+    block, after = source.parent(branch), list[Any]()
+    if within(branch, cst.Return) and isinstance(block, cst.IndentedBlock) and not flag:
+        after = list(block.body[block.body.index(branch) + 1 :])
+    if sum(len(within(it, Small)) for it in (branch, *after)) > _MOST_STATEMENTS:
+        raise Refusal("the sides of the branch are too long to compute both")
+    values = _merged(scope, branch, test, after, {})
+    if _RETURNED in values:
+        lines = [statement(f"return {values[_RETURNED]}")]
+    else:
+        live = {k: it for k, it in values.items() if _is_read_later(scope, k, branch)}
+        if not live:
+            raise Refusal("the branch computes nothing that is used")
+        lines = [statement(f"{', '.join(live)} = {', '.join(live.values())}")]
+    body = cst.IndentedBlock(lines)
+    if flag:
+        return {branch: branch.with_changes(test=flag, body=body)}
+    if isinstance(block, cst.If):
+        return {branch: cst.Else(body, leading_lines=branch.leading_lines)}
+    return {branch: lines, **{it: [] for it in after}}
+
+
+def _is_read_later(scope: Scope, name: str, branch: cst.If) -> bool:
+    if name in scope.not_local:
+        raise Refusal(f"the branch binds `{name}`, which outlives the call")
+    outside = (it for it in scope.reads(name) if branch not in scope.source.ancestors(it))
+    return any(scope.source.is_before(branch, it) or scope.loops(branch) for it in outside)
+
+
+def _merged(
+    scope: Scope, branch: cst.If, test: cst.BaseExpression, after: Sequence[Any], before: Values
+) -> Values:
+    other = branch.orelse.body.body if isinstance(branch.orelse, cst.Else) else [branch.orelse]
+    sides = [_run(scope, [*it, *after], before) for it in (branch.body.body, filter(None, other))]
+    if (_RETURNED in sides[0]) != (_RETURNED in sides[1]):
+        raise Refusal("only one side of the branch returns")
+    condition = _condition(scope, expression(_value(scope, nodes.without_reads(test), before)))
+    names = [_RETURNED] if _RETURNED in sides[0] else dict.fromkeys([*sides[0], *sides[1]])
+    return {k: _chosen(scope, condition, sides[0].get(k, k), sides[1].get(k, k)) for k in names}
+
+
+def _run(scope: Scope, statements: Sequence[Any], before: Values) -> Values:
+    values = dict(before)
+    for place, line in enumerate(statements):
+        if isinstance(line, cst.If):
+            return _merged(scope, line, line.test, statements[place + 1 :], values)
+        node = nodes.only(line) or line
+        pairs = nodes.assigned(node)
+        if isinstance(node, cst.Return) and node.value:
+            return {_RETURNED: _value(scope, node.value, values)}
+        if isinstance(node, cst.AugAssign) and isinstance(node.target, cst.Name):
+            name = node.target.value
+            require_temporary(scope, node.target, node, name)
+            operand = _value(scope, node.value, values)
+            values[name] = nodes.operation(values.get(name, name), operator_of(node), operand)
+        elif pairs and all(isinstance(target, cst.Name) for target, _ in pairs):
+            values |= {code(target): _value(scope, value, values) for target, value in pairs}
+        elif not isinstance(node, cst.Pass):
+            raise Refusal("a side of the branch does more than compute values")
+    return values
+
+
+def _value(scope: Scope, node: cst.BaseExpression, values: Values) -> str:
+    if isinstance(node, cst.IfExp) and _reads_a_tensor(scope, node.test):
+        condition = _condition(
+            scope, expression(_value(scope, nodes.without_reads(node.test), values))
+        )
+        return _chosen(
+            scope, condition, *(_value(scope, it, values) for it in (node.body, node.orelse))
+        )
+    for name in map(name_called, within(node, cst.Call)):
+        if not (is_elementwise(name) or name in _TOTAL):
+            raise Refusal(f"`{name}` may raise, or have an effect, on the side that is not taken")
+    if any(scope.is_tensor(it) for it in within(node, cst.Index)):
+        raise Refusal("an index may be out of range on the side that is not taken")
+    known = (it for it in within(node, cst.Name) if it.value in values)
+    return code(node, {it: atom(values[it.value]) for it in known})
+
+
+def _chosen(scope: Scope, condition: str, first: str, second: str) -> str:
+    if first == second:
+        return first
+    left, right = (nodes.elements(expression(it)) for it in (first, second))
+    if left and right and len(left) == len(right):
+        pairs = zip(left, right, strict=True)
+        return ", ".join(_chosen(scope, condition, code(a), code(b)) for a, b in pairs)
+    otherwise = guarded(scope, second, condition, is_chosen_if=False)
+    return where(scope, condition, guarded(scope, first, condition), otherwise)
+
+
+def _condition(scope: Scope, test: cst.BaseExpression) -> str:
+    if isinstance(test, cst.UnaryOperation) and isinstance(test.operator, cst.Not):
+        return f"~{atom(_condition(scope, test.expression))}"
+    if isinstance(test, cst.BooleanOperation):
+        sign = " & " if isinstance(test.operator, cst.And) else " | "
+        return sign.join(atom(_condition(scope, it)) for it in (test.left, test.right))
+    if not scope.is_tensor(test):
+        raise Refusal(f"the branch also asks `{code(test)}`, which is no tensor")
+    return code(test) if is_boolean(scope, test) else f"{atom(code(test))} != 0"
+
+
+def _reads_a_tensor(scope: Scope, test: cst.BaseExpression) -> bool:
+    asks_identity = re.search(r"\bis\b|isinstance", code(test))
+    return scope.is_tensor(nodes.without_reads(test)) and not asks_identity

@@ -1,0 +1,1 @@
+"""The parts of the repair that gives an `autograd.Function` a `setup_context`."""

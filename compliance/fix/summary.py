@@ -1,0 +1,79 @@
+"""What `fix` did and what it left, in words."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from compliance.diagnostics import text
+from compliance.diagnostics.escaping import visible
+from compliance.diagnostics.grouping import Group
+from compliance.diagnostics.wording import location, plural
+from compliance.engine.wording import listed
+from compliance.fix.search import Outcome
+from compliance.fix.state import Patch, faults_in
+from compliance.fix.verifying import has_verdict
+from compliance.model import Finding
+from compliance.project.paths import shown
+
+_COMPARED = "values, dtypes, shapes, gradients, errors, aliasing and the arguments' contents"
+_STALE = re.compile(r".* (?:no longer happens|is down to) ?.*")
+
+
+def render(outcome: Outcome, *, is_written: bool) -> str:
+    state = outcome.state
+    blocks = [_patch(it, "repaired" if is_written else "would repair") for it in state.patches]
+    blocks += _left(outcome)
+    blocks += [text.render_result(it) for it in state.results if not has_verdict(it)]
+    stale = (
+        f"stale: {visible(result.op)}, {result.check}: {visible(line)}"
+        for result in state.results
+        for line in _STALE.findall(result.reason or "")
+    )
+    return "\n\n".join(filter(None, [*blocks, "\n".join(stale), _counts(outcome, is_written)]))
+
+
+def is_clean(outcome: Outcome) -> bool:
+    """Whether every check gave a verdict, and no error is left that is not expected."""
+    results = outcome.state.results
+    errors = (it for result in results for it in result.findings if it.severity == "error")
+    return all(map(has_verdict, results)) and all(it.expected for it in errors)
+
+
+def _patch(patch: Patch, verb: str) -> str:
+    finding = _shown(patch.fault.finding)
+    return "\n".join(
+        [
+            f"{verb}[{finding.rule}]: {visible(patch.summary)}",
+            f"  --> {location(finding)}",
+            *[f"   = edited: {visible(shown(patch.file))}"] * (shown(patch.file) != finding.file),
+            f"   = compared: {_COMPARED}",
+            f"   = on: {plural(patch.calls, 'call')} of {visible(listed(patch.ops))}",
+            *[f"   = passes: {', '.join(patch.passing)}"] * bool(patch.passing),
+        ]
+    )
+
+
+def _left(outcome: Outcome) -> Iterator[str]:
+    for fault in faults_in(outcome.state.results):
+        result, finding = Group(list(fault.members)).as_one()
+        reason = outcome.reasons.get(fault.key, "there is no repair for this rule")
+        notes = (*finding.notes, f"not repaired: {reason}")
+        yield text.render_finding(result, replace(_shown(finding), notes=notes))
+
+
+def _shown(finding: Finding) -> Finding:
+    is_absolute = finding.file and Path(finding.file).is_absolute()
+    return replace(finding, file=shown(Path(finding.file or ""))) if is_absolute else finding
+
+
+def _counts(outcome: Outcome, is_written: bool) -> str:
+    state = outcome.state
+    found, left = faults_in(outcome.found), faults_in(state.results)
+    remaining = {fault.key for fault in left}
+    gone = sum(fault.key not in remaining for fault in found)
+    patches = f"{len(state.patches):,} patch{'es' * (len(state.patches) != 1)}"
+    files = plural(len(state.copy.texts), "file")
+    verb = "repaired" if is_written else "would be repaired"
+    by = f" by {patches} to {files}" * bool(state.patches)
+    return f"{plural(len(found), 'finding')}: {gone:,} {verb}{by}; {len(left):,} left"

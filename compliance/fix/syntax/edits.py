@@ -1,0 +1,81 @@
+"""A change to one file that a repair proposes."""
+
+import difflib
+import functools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import libcst as cst
+
+from compliance.fix.syntax.nodes import Small, code, is_docstring, only, replaced, statement, within
+from compliance.fix.syntax.source import Refusal, Source
+
+__all__ = ["Edit", "Refusal"]
+
+
+@dataclass(frozen=True)
+class Edit:
+    source: Source
+    summary: str
+    changes: Mapping[Any, Any]  # a node for a node, or a list of statements for a statement
+    settles: Sequence[cst.CSTNode] = ()  # beside what it changes: no fault may be left in these
+    is_last_resort: bool = False  # it is tried after the others, however small it is
+    needs_like_tensors: bool = False  # it holds only if dtypes and shapes go together as sampled
+
+    @functools.cached_property
+    def text(self) -> bytes:
+        changes, source = dict(self.changes), self.source
+        if not source.imports_torch and re.search(r"(?<![\w.])torch\.", self._new_code):
+            imports = (it for it in source.module.body if isinstance(only(it), cst.ImportFrom))
+            first = next((it for it in imports if "torch" in code(it)), None)
+            if first is None:
+                raise Refusal("the file does not import torch")
+            changes[first] = [statement("import torch"), first]
+        return replaced(source.module, changes).bytes
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it changes something, and keeps every comment."""
+        comments = Counter(it.value for old in self.changes for it in within(old, cst.Comment))
+        text = self.text.decode(self.source.module.encoding)
+        return self.text != self.source.text and all(
+            text.count(c) >= n for c, n in comments.items()
+        )
+
+    @property
+    def size(self) -> int:
+        """The words and signs that a reviewer has to read."""
+        old, new = (
+            re.findall(r"\w+|\S", it) for it in ("".join(map(code, self.changes)), self._new_code)
+        )
+        changes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+        return sum(max(b - a, d - c) for tag, a, b, c, d in changes if tag != "equal")
+
+    @property
+    def settled_lines(self) -> set[int]:
+        changed = (it for it in self.changes if not isinstance(it, cst.ClassDef))
+        return {line for node in (*changed, *self.settles) for line in self.source.lines(node)}
+
+    @property
+    def lines_of_functions(self) -> set[int]:
+        """Of those that it changes."""
+        around = self.source.function_around
+        wholes = (it if isinstance(it, cst.ClassDef) else around(it) or it for it in self.changes)
+        return {line for whole in wholes for line in self.source.lines(whole)}
+
+    def statements_on(self, lines: Collection[int]) -> Iterator[range]:
+        """The lines of each statement in a function of the new text that lies on one of these."""
+        new = Source(self.source.path, self.text)
+        for node in (*new.all(Small), *new.all(cst.Lambda)):
+            is_text = is_docstring(new.parent(node))
+            runs = isinstance(node, cst.Lambda) or (new.function_around(node) and not is_text)
+            if runs and any(line in lines for line in new.lines(node)):
+                yield new.lines(node)
+
+    @property
+    def _new_code(self) -> str:
+        news = (it if isinstance(it, list) else [it] for it in self.changes.values())
+        return "".join(code(node) for nodes in news for node in nodes)

@@ -1,0 +1,157 @@
+"""The variables of one function: where they are bound and read, and which hold tensors."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import libcst as cst
+import torch
+
+from compliance.fix.syntax.nodes import assigned, code, elements, method_of, names_in, walk, within
+from compliance.fix.syntax.source import Function, Source
+
+_ABOUT_A_TENSOR = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "item", "tolist"}
+Loop = cst.For | cst.While
+
+
+@dataclass(frozen=True)
+class Binding:
+    name: cst.Name
+    value: cst.BaseExpression  # or what the name is a part of, as in `for name in value`
+    node: cst.CSTNode  # the name is bound once this has run
+
+
+def bindings_in(root: cst.CSTNode) -> Iterator[Binding]:
+    for node in walk(root):
+        pairs, after = assigned(node), node
+        if isinstance(node, cst.For | cst.CompFor):
+            pairs, after = [(node.target, node.iter)], node.iter
+        elif isinstance(node, cst.NamedExpr):
+            pairs = [(node.target, node.value)]
+        elif isinstance(node, cst.WithItem) and node.asname:
+            pairs = [(node.asname.name, node.item)]
+        for target, value in pairs:
+            yield from (Binding(name, value, after) for name in _names_of(target))
+
+
+def _names_of(target: cst.BaseExpression) -> list[cst.Name]:
+    parts = [name for part in elements(target) or () for name in _names_of(part)]
+    return [target] if isinstance(target, cst.Name) else parts
+
+
+def parameters_of(function: Function) -> list[cst.Param]:
+    it = function.params
+    every = (*it.posonly_params, *it.params, it.star_arg, *it.kwonly_params, it.star_kwarg)
+    return [param for param in every if isinstance(param, cst.Param)]
+
+
+class Scope:
+    """`dtypes` has the variables that held a tensor when the op ran."""
+
+    def __init__(self, source: Source, function: Function, dtypes: Mapping[str, torch.dtype]):
+        self.source, self.function, self.dtypes = source, function, dtypes
+        self.parameters = [param.name.value for param in parameters_of(function)]
+        self.bindings = list(bindings_in(function.body))
+        self.not_local = {it.name.value for it in within(function.body, cst.NameItem)}
+
+    def reads(self, name: str) -> list[cst.Name]:
+        bound = {binding.name for binding in self.bindings}
+        return [it for it in self._names if it.value == name and it not in bound]
+
+    def reaching(self, name: str, at: cst.CSTNode) -> tuple[list[Binding], bool]:
+        """The bindings that may hold at `at`, and whether the name's value on entry may too."""
+        own = [it for it in self.bindings if it.name.value == name]
+        earlier = [it for it in own if self.source.is_before(it.node, at)]
+        certain = [it for it in earlier if self._always_runs_before(it.node, at)]
+        loops = [
+            it for it in self.loops(at) if not (certain and it in self.loops(certain[-1].node))
+        ]
+        later = [it for it in own if it not in earlier and {*loops} & {*self.loops(it.node)}]
+        since = earlier[earlier.index(certain[-1]) :] if certain else earlier
+        return [*since, *later], not certain and (name in self.parameters or not own)
+
+    def is_read_after(self, name: str, at: cst.CSTNode) -> bool:
+        """Whether the value that the name has at `at` may be read once that has run."""
+        held, on_entry = self.reaching(name, at)
+        for read in self.reads(name):
+            shared = [it for it in self.loops(read) if it in self.loops(at)]
+            comes_round = any(it not in self.loops(b.node) for it in shared for b in held)
+            if self.source.is_before(at, read) or comes_round or (shared and on_entry):
+                there, from_entry = self.reaching(name, read)
+                if (on_entry and from_entry) or any(it in held for it in there):
+                    return True
+        return False
+
+    def loops(self, node: cst.CSTNode) -> list[cst.CSTNode]:
+        """The innermost first."""
+        return [it for it in self.source.ancestors(node) if isinstance(it, Loop)]
+
+    def tensors_in(self, node: cst.CSTNode) -> list[str]:
+        """The variables whose values go into it."""
+        return list(
+            dict.fromkeys(it for it in map(code, self._operands(node)) if it in self.dtypes)
+        )
+
+    def is_tensor(self, node: cst.CSTNode) -> bool:
+        made = (self.source.torch_function(it) for it in self._operands(node))
+        return bool(self.tensors_in(node)) or any(it not in (None, "finfo", "iinfo") for it in made)
+
+    def feeding(self, nodes: Iterable[cst.CSTNode], at: cst.CSTNode) -> list[str]:
+        """The tensors at `at` that the nodes' values come from, the nearest first."""
+        found: dict[str, None] = {}
+        pending = list(nodes)
+        for node in pending:
+            for operand in self._operands(node):
+                if isinstance(operand, cst.Name | cst.Attribute) and code(operand) not in found:
+                    found[code(operand)] = None
+                    pending += [it.value for it in self.bindings if it.name.value == code(operand)]
+        return [it for it in found if it in self.visible(at)]
+
+    def visible(self, at: cst.CSTNode) -> list[str]:
+        """The variables that hold a tensor whenever `at` runs."""
+
+        def is_bound(name: str) -> bool:
+            own = (it.node for it in self.bindings if it.name.value == name)
+            is_set = any(self._always_runs_before(it, at) for it in own)
+            return is_set or (name in self.parameters and not self._is_optional(name, at))
+
+        return [name for name in self.dtypes if is_bound(name.partition(".")[0])]
+
+    def fresh_name(self, *wishes: str) -> str:
+        taken = {name.value for name in self._names} | set(self.parameters)
+        return next((it for it in wishes if it not in taken), None) or self.fresh_name(
+            f"{wishes[0]}_"
+        )
+
+    def _is_optional(self, name: str, at: cst.CSTNode) -> bool:
+        """Whether a parameter may be None or a number there, though the samples gave a tensor."""
+        (param,) = (it for it in parameters_of(self.function) if it.name.value == name)
+        tests = (it.test for it in self.source.ancestors(at) if isinstance(it, cst.If))
+        is_asked = re.search(rf"\b{name} is |isinstance\({name}\b", code(self.function.body))
+        return bool(param.default or is_asked) and not any(name in names_in(it) for it in tests)
+
+    def _always_runs_before(self, node: cst.CSTNode, at: cst.CSTNode) -> bool:
+        source = self.source
+        block = source.parent(source.line_of(node))
+        while isinstance(source.parent(block), cst.With):
+            block = source.parent(source.parent(block))
+        is_suite = source.around(node, cst.SimpleStatementSuite) is not None
+        return source.is_before(node, at) and block in source.ancestors(at) and not is_suite
+
+    def _operands(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+        """Its parts, but for those of which it takes only the shape or a Python number."""
+        method = method_of(node)
+        name = node.attr.value if isinstance(node, cst.Attribute) else method and method[1]
+        is_builtin = isinstance(node, cst.Call) and code(node.func) in ("len", "int", "float")
+        if name in _ABOUT_A_TENSOR or is_builtin:
+            return
+        yield node
+        skipped = getattr(node, "attr", None) or getattr(node, "keyword", None)
+        for child in node.children:
+            if child is not skipped:
+                yield from self._operands(child)
+
+    @functools.cached_property
+    def _names(self) -> list[cst.Name]:
+        return within(self.function.body, cst.Name)

@@ -1,0 +1,50 @@
+"""The table of repairs. It imports neither torch nor libcst, as `check` reads it too."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from compliance.diagnostics.grouping import by_cause
+from compliance.fix.ownership import is_own, project_root
+from compliance.model import Run
+
+
+@dataclass(frozen=True)
+class Repair:
+    """A row. The module `compliance.fix.repairs.<name>` has `edits(spot)`."""
+
+    name: str
+    rules: tuple[str, ...]
+
+
+_WRITES = ("mixed-inplace", "mixed-out", "out-call")
+REPAIRS = (
+    Repair("out_argument", (*_WRITES, "resize")),
+    Repair("out_of_place", ("mixed-inplace", "inplace-random")),
+    Repair("masks", ("mixed-inplace", "data-dependent", "item")),
+    Repair("scatter", ("mixed-inplace", "item")),
+    Repair("assembly", ("mixed-inplace",)),
+    Repair("collecting", ("mixed-inplace",)),
+    Repair("factories", ("mixed-inplace", "inplace-random")),
+    Repair("lifting", ("mixed-inplace",)),
+    Repair("devices", ("wrong-device",)),
+    Repair("stacking", ("item", "data-access")),
+    Repair("scalars", ("item",)),
+    Repair("branches", ("item",)),
+    Repair("shortcuts", ("item",)),
+    Repair("data_attribute", ("data-access",)),
+    Repair("views", ("strided-cotangent",)),
+    Repair("setup_context", ("no-setup-context",)),
+    Repair("vmap_rule", ("no-vmap-rule",)),
+)
+
+
+def repairs_for(rule: str) -> list[Repair]:
+    return [repair for repair in REPAIRS if rule in repair.rules]
+
+
+def count_repairable(report: Run) -> tuple[int, int]:
+    """How many of the findings that a report shows in full have a repair, and of how many."""
+    found = ((r, f) for r in report.results for f in r.findings if not f.expected)
+    firsts = [group.members[0][1] for group in by_cause(found)]
+    files = [Path(it.file) for it in firsts if it.file and repairs_for(it.rule)]
+    return sum(is_own(file, project_root()) for file in files), len(firsts)

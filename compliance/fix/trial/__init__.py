@@ -1,0 +1,1 @@
+"""Runs the project with some files replaced, in fresh processes, and records what it does."""

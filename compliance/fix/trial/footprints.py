@@ -1,0 +1,82 @@
+"""What the calls touch in the project's code: its lines, its tensors and its `where`s."""
+
+import contextlib
+import functools
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import torch
+
+from compliance import private
+from subclasses.location import Owner, Site
+
+Line = tuple[Path, int]
+
+
+class Endless(BaseException):
+    """A call ran more lines than it was allowed, as a loop may that waits for NaN to converge."""
+
+
+@dataclass
+class Footprints:
+    lines: set[Line] = field(default_factory=set)
+    # By file and function: the dtype of each variable that held a tensor, and of `self.weight`.
+    tensors: dict[tuple[Path, str], dict[str, torch.dtype]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+    # What the condition of a `torch.where` has been.
+    conditions: dict[Line, set[bool]] = field(default_factory=lambda: defaultdict(set))
+    steps: int = 0  # of the latest call
+
+    @contextlib.contextmanager
+    def following(self, most_steps: float) -> Iterator[None]:
+        self.steps, where = 0, torch.where
+
+        def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+            return on_event if _users_file(frame.f_code.co_filename) else None
+
+        def on_event(frame: FrameType, event: str, argument: Any) -> Any:
+            if event == "return":
+                self._note_tensors(frame)
+            elif event == "line":
+                self.lines.add(_line_of(frame))
+                self.steps += 1
+                if self.steps > most_steps:
+                    raise Endless
+            return on_event
+
+        def watched_where(*args: Any, **kwargs: Any) -> Any:
+            if args and type(args[0]) is torch.Tensor:
+                with contextlib.suppress(Exception):  # it may have no values
+                    self.conditions[_line_of(sys._getframe(1))].update(args[0].unique().tolist())
+            return where(*args, **kwargs)
+
+        with (
+            mock.patch.object(torch, "where", watched_where),
+            private.changed((sys.gettrace, sys.settrace), on_call),
+        ):
+            yield
+
+    def _note_tensors(self, frame: FrameType) -> None:
+        values = dict(frame.f_locals)
+        for name, value in [*values.items()]:
+            if isinstance(value, torch.nn.Module):
+                held = (*value.named_parameters("", False), *value.named_buffers("", False))
+                values |= {f"{name}.{key}": it for key, it in (*held, *vars(value).items())}
+        found = {name: it.dtype for name, it in values.items() if isinstance(it, torch.Tensor)}
+        self.tensors[_line_of(frame)[0], frame.f_code.co_name] |= found
+
+
+def _line_of(frame: FrameType) -> Line:
+    return _users_file(frame.f_code.co_filename) or Path(), frame.f_lineno
+
+
+@functools.cache
+def _users_file(name: str) -> Path | None:
+    return Path(name).resolve() if Site(name, 0, "").owner is Owner.USER else None
