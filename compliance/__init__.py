@@ -10,16 +10,18 @@ if TYPE_CHECKING:
     from compliance.api import assert_compliant, check, run
     from compliance.errors import UsageError
     from compliance.model import Finding, Result
+    from compliance.options import Subclass
     from compliance.plugin.parametrize import parametrize
     from compliance.report import ComplianceError, Report
 
-__all__ = ["ComplianceError", "Finding", "Report", "Result", "UsageError"]
+__all__ = ["ComplianceError", "Finding", "Report", "Result", "Subclass", "UsageError"]
 __all__ += ["assert_compliant", "check", "parametrize", "run"]
 
 _HOMES = {
     **dict.fromkeys(("assert_compliant", "check", "run"), "api"),
     **dict.fromkeys(("ComplianceError", "Report"), "report"),
     **dict.fromkeys(("Finding", "Result"), "model"),
+    "Subclass": "options",
     "UsageError": "errors",
     "parametrize": "plugin.parametrize",
 }

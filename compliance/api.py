@@ -9,7 +9,7 @@ import torch
 from compliance.calls import signatures
 from compliance.calls.walk import Walk
 from compliance.errors import UsageError
-from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
+from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, Under
 from compliance.project.config import find_config
 from compliance.project.devices import require_supported_torch, setting_of
 from compliance.project.targets import descriptors, rerun_targets
@@ -26,7 +26,7 @@ def check(
     kwargs: Mapping[str, Any] | None = None,
     *,
     checks: Iterable[str] | None = None,
-    under: Iterable[str] | None = None,
+    under: Under | None = None,
     mutates: Iterable[str | int] | str | int = (),
     name: str | None = None,
     mixing: str = "guided",
@@ -36,7 +36,7 @@ def check(
 
     `mutates` names the arguments that `fn` is meant to write, by name or position. `name` is the
     op's name in the report and in expected-failures.toml; it defaults to the function's.
-    `under` names real systems to run it under too, such as "vmap", or is "all".
+    `under` names real systems to run it under too, such as "vmap" or a `Subclass`, or is "all".
     """
     require_supported_torch()
     _require_call(fn, args, kwargs)
@@ -57,7 +57,7 @@ def assert_compliant(
     kwargs: Mapping[str, Any] | None = None,
     *,
     checks: Iterable[str] | None = None,
-    under: Iterable[str] | None = None,
+    under: Under | None = None,
     mutates: Iterable[str | int] | str | int = (),
     name: str | None = None,
     mixing: str = "guided",
@@ -75,7 +75,7 @@ def run(
     ops: Iterable[object] | OpInfo,
     *,
     checks: Iterable[str] | None = None,
-    under: Iterable[str] | None = None,
+    under: Under | None = None,
     device: str | torch.device = DEFAULT_DEVICE,
     dtype: str | torch.dtype = DEFAULT_DTYPE,
     seed: int = 0,

@@ -63,6 +63,11 @@ def checks_for(
     return (*selected, *under)
 
 
+def report_order(checks: Sequence[str]) -> list[str]:
+    """That of the tables, and then the subclasses."""
+    return sorted(checks, key=lambda check: ORDER.index(check) if check in ORDER else len(ORDER))
+
+
 def execution_order(checks: Sequence[str]) -> tuple[str, ...]:
     """`backward` goes first: it makes most of the runs that `forward` needs."""
     return tuple(sorted(checks, key=lambda check: check != "backward"))

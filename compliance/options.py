@@ -1,7 +1,9 @@
 """The options that decide what the checks find. Every entry point builds one `Options`."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from compliance.checklist import CHECKS, ORDER, SYSTEMS
 from compliance.errors import UsageError, unknown
@@ -25,6 +27,42 @@ class Tolerance:
     atol: float
 
 
+@dataclass(frozen=True, repr=False)
+class Subclass:
+    """A tensor subclass of yours, as a system for `under`. See docs/subclasses.md.
+
+    `wrap` makes one from a plain tensor, and `unwrap` gives a plain tensor back. Only the tensors
+    for which `takes` is true are wrapped. `tolerance` is the error that results may have, as a
+    share of their largest element. With `inference_only`, nothing is differentiated.
+    """
+
+    name: str
+    wrap: Callable[[Any], Any]
+    unwrap: Callable[[Any], Any]
+    _: KW_ONLY
+    takes: Callable[[Any], object] | None = None
+    tolerance: float | None = None
+    inference_only: bool = False
+
+    def __post_init__(self) -> None:
+        name, limit = self.name, self.tolerance
+        if not isinstance(name, str) or not name or name != name.strip():
+            raise UsageError(f"Subclass: `name` must be text with no space around it, not {name!r}")
+        if _spelled(name) in (*ORDER, "all", "none"):
+            raise UsageError(f"{self}: `checks` and `under` already use that name")
+        for key in ("wrap", "unwrap", *["takes"] * (self.takes is not None)):
+            if not callable(value := getattr(self, key)):
+                raise UsageError(f"{self}: `{key}` must be a function of a tensor, not {value!r}")
+        if limit is not None and not (isinstance(limit, int | float) and 0 <= limit < math.inf):
+            raise UsageError(f"{self}: `tolerance` must be a number from 0 up, not {limit!r}")
+
+    def __repr__(self) -> str:
+        return f"Subclass({self.name!r})"
+
+
+Under = Iterable[str | Subclass] | Subclass
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     device: str = DEFAULT_DEVICE
@@ -33,7 +71,8 @@ class Options:
     sample: int | None = None  # run only this sample, counted from 1
     search: int = 0  # examples to draw from each op's strategy
     mixing: str = "guided"
-    under: tuple[str, ...] = ()  # the systems
+    under: tuple[str, ...] = ()  # the names of the systems, and then of the subclasses
+    subclasses: Mapping[str, Subclass] = field(default_factory=dict)  # by name
     severity: Mapping[str, Severity] = field(default_factory=dict)  # by rule
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)  # by dtype
 
@@ -69,10 +108,21 @@ def check_names(typed: str | Iterable[str]) -> tuple[str, ...]:
     return _names(typed, "check", CHECKS, SYSTEMS, "{!r} is a system: name it with `under`")
 
 
-def system_names(typed: str | Iterable[str]) -> tuple[str, ...]:
-    if isinstance(typed, list | tuple) and not typed:
-        return ()
-    return _names(typed, "system", SYSTEMS, CHECKS, "{!r} is a check: name it with `checks`")
+def system_names(typed: Under) -> tuple[str | Subclass, ...]:
+    """The names of systems. Then the subclasses, each itself or as MODULE:NAME."""
+    given = [*typed] if isinstance(typed, Iterable) and not isinstance(typed, str) else [typed]
+    if odd := [it for it in given if not isinstance(it, str | Subclass)]:
+        hint = "; describe it with compliance.Subclass" * isinstance(odd[0], type)
+        raise UsageError(f"systems must be a list of names, not {odd[0]!r}{hint}")
+    texts = [it for it in given if isinstance(it, str)]
+    split = _split(texts, "no system is selected") if texts else ()
+    own: tuple[str | Subclass, ...] = tuple(it for it in split if ":" in it)
+    own += tuple(it for it in given if isinstance(it, Subclass))
+    if not (names := [it for it in split if ":" not in it]):
+        return own
+    if own and "none" in map(_spelled, names):
+        raise UsageError("'none' cannot be given together with other systems")
+    return _names(names, "system", SYSTEMS, CHECKS, "{!r} is a check: name it with `checks`") + own
 
 
 def _names(
@@ -85,19 +135,19 @@ def _names(
     names = {_spelled(word): word for word in given}
     for name, word in names.items():
         if name not in (*table, "all", "none"):
-            raise UsageError(
-                misplaced.format(name) if name in others else unknown(kind, word, table)
-            )
+            problem = misplaced.format(name) if name in others else unknown(kind, word, table)
+            is_far = kind == "system" and "choose from" in problem
+            raise UsageError(problem + ", or name a Subclass as MODULE:NAME" * is_far)
     if "none" in names and len(names) > 1:
         raise UsageError(f"'none' cannot be given together with other {kind}s")
     return tuple(name for name in table if "all" in names or name in names)
 
 
 def flags_selecting(check: str, prefix: str) -> list[str]:
-    """What to type to run only this check or system."""
-    if check in SYSTEMS:
-        return [f"{prefix}checks", "none", f"{prefix}under", check]
-    return [f"{prefix}checks", check]
+    """What to type to run only this check, system or MODULE:NAME of a subclass."""
+    if check in CHECKS:
+        return [f"{prefix}checks", check]
+    return [f"{prefix}checks", "none", f"{prefix}under", check]
 
 
 def _spelled(typed: object) -> str:

@@ -37,7 +37,7 @@ _CHECKER = tuple(  # not the catalog, whose ops are checked like a user's
     os.path.join(os.path.dirname(os.path.dirname(__file__)), *path.split("/"))
     for path in (
         *("subclasses/", "compliance/", "opinfo/adapter.py", "opinfo/descriptor.py"),
-        *("opinfo/private.py", "opinfo/samples.py"),
+        *("opinfo/private.py", "opinfo/samples.py", "opinfo/probe.py", "opinfo/protocol/"),
     )
 )
 

@@ -18,8 +18,9 @@ def list_ops(targets: tuple[str, ...], keyword: str | None) -> None:
 
     from compliance.project.targets import load_targets
 
+    under = config.systems()["under"]
     rows = [
-        (visible(op.name), visible(target), ",".join(checks_for(op, config.checks, config.under)))
+        (visible(op.name), visible(target), ",".join(checks_for(op, config.checks, under)))
         for op, target in load_targets(targets, config).matching(keyword).items()
     ]
     name_width, target_width = (max(len(row[column]) for row in rows) for column in (0, 1))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from compliance.diagnostics import wording
 from compliance.model import Finding, Result
+from compliance.rules.of_subclasses import MISSING
 
 _OPS_NAMED = 6
 
@@ -19,10 +20,6 @@ class Group:
     @property
     def ops(self) -> list[str]:
         return list(dict.fromkeys(result.op for result, _ in self.members))
-
-    @property
-    def checks(self) -> list[str]:
-        return wording.checks_in(result for result, _ in self.members)
 
     def as_one(self) -> tuple[Result, Finding]:
         """The first, with what the others add: where else it shows, and any other help."""
@@ -54,7 +51,8 @@ def by_cause(found: Iterable[tuple[Result, Finding]]) -> list[Group]:
     for result, finding in found:
         place = (finding.file, finding.line) if finding.line else (finding.operator or result.op,)
         in_cpp = (note for note in finding.notes if "the C++ function" in note)  # a place too
-        key = wording.level(finding), finding.rule, place, *in_cpp
+        operator = finding.operator if finding.rule == MISSING else None  # one line refuses many
+        key = wording.level(finding), finding.rule, place, operator, *in_cpp
         seen[key, id(result)] += 1  # two findings of one result are two faults
         groups.setdefault((key, seen[key, id(result)]), Group([])).members.append((result, finding))
     return sorted(groups.values(), key=lambda group: -len(group.ops))

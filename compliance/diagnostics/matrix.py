@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compliance.checklist import SYSTEMS
+from compliance.checklist import CHECKS
 from compliance.diagnostics import wording
 from compliance.diagnostics.escaping import visible
 from compliance.model import Result
@@ -22,12 +22,13 @@ class Matrix:
 
 
 def matrix_of(results: Sequence[Result]) -> Matrix | None:
-    results = [result for result in results if result.check in SYSTEMS]
+    results = [result for result in results if result.check not in CHECKS]
     systems = wording.checks_in(results)
     rows: dict[str, list[Result | None]] = {}
     for result in results:
         row = rows.setdefault(visible(result.op) + wording.setting(result), [None] * len(systems))
         row[systems.index(result.check)] = result
+    systems = list(map(visible, systems))
     if len(rows) < 2:
         return Matrix(systems, rows, []) if rows else None
     statuses = {name: [it.status for it in row if it] for name, row in rows.items()}

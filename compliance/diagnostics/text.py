@@ -9,13 +9,16 @@ from compliance.diagnostics import wording
 from compliance.diagnostics.escaping import split_source, visible, visible_lines
 from compliance.diagnostics.grouping import by_cause
 from compliance.diagnostics.matrix import CELLS, matrix_of
+from compliance.diagnostics.ranking import HEADINGS, rankings
 from compliance.model import Finding, Result, Run, Status
+from compliance.rules.of_subclasses import MISSING
 
 _STYLES = {"expected": "yellow", "xfailed": "yellow", "skipped": "cyan", "passed": "green"}
 _FAILING = "bold red"
 _FRAME = "bold blue"
 _OPS_NAMED = 6  # in a group of results with one reason
 _WIDEST_NAME = 46  # with seven systems, a row is then 100 columns wide
+_MISSING_SHOWN = 3  # operators, as diagnostics. The ranking has them all
 _QUIET: tuple[Status, ...] = ("skipped", "passed", "xfailed")
 
 
@@ -50,12 +53,16 @@ def styled(report: Run) -> Text:
         for status in _QUIET
     ]
     found = [(result, finding) for result in report.results for finding in result.findings]
-    blocks += [_brief(result, finding) for result, finding in found if finding.expected]
+    blocks += [_brief(r, f) for r, f in found if f.expected and f.rule != MISSING]
     groups = by_cause(pair for pair in found if not pair[1].expected)
+    missing = [group for group in groups if group.members[0][1].rule == MISSING]
+    missing.sort(key=lambda group: group.members[0][1].severity != "error")
+    groups = [group for group in groups if group.members[0][1].rule != MISSING]
+    groups += missing[:_MISSING_SHOWN]
     groups.sort(key=lambda group: group.members[0][1].severity == "error")
     blocks += [_diagnostic(*group.as_one()) for group in groups]
     blocks += [_verdict(result) for result in report.results if wording.needs_reason(result)]
-    blocks.append(table(report.results))
+    blocks += [table(report.results), ranking(report.results)]
     if caveat := wording.caveat(report):
         blocks.append(Text.assemble(("error", _FAILING), f": {caveat}"))
     blocks.append(Text(summary(report), "bold green" if report.ok else _FAILING))
@@ -83,6 +90,21 @@ def table(results: Sequence[Result]) -> Text:
             line(name, ((CELLS[it.status], _style(it.status)) if it else ("", "") for it in row))
         )
     return _lines([*lines, *map(Text, matrix.folded)])
+
+
+def ranking(results: Sequence[Result]) -> Text:
+    """For each subclass that lacks operators, a table of them."""
+    blocks = []
+    for name, rows in rankings(results).items():
+        width = max(cell_len(row[0]) for row in (HEADINGS, *rows))
+        heading, *lines = (
+            f"{set_cell_size(operator, width)}  {count:>11}  {decomposes:22}  {ops}"
+            for operator, count, decomposes, ops in (HEADINGS, *rows)
+        )
+        blocks.append(
+            _lines([Text(f"{name}: what to write next\n{heading}", "bold"), *map(Text, lines)])
+        )
+    return _paragraphs(blocks)
 
 
 def _diagnostic(result: Result, finding: Finding) -> Text:

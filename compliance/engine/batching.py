@@ -1,4 +1,4 @@
-"""Which tensors vmap batches, in each of its runs."""
+"""Which tensors vmap batches, or a user's subclass wraps, in each of the runs."""
 
 from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.engine import wording
@@ -9,15 +9,16 @@ from compliance.engine.phases import Forward
 from compliance.engine.roles import FEW, representatives
 
 
-def mixes(call: Call) -> list[TensorSet]:
-    """What the op is meant to write is batched whenever anything is."""
-    forced, alone = call.sample.mutated & call.given, sorted(call.given)
+def mixes(call: Call, among: TensorSet | None = None) -> list[TensorSet]:
+    """All, and then each alone. What the op is meant to write is in every mix."""
+    among = call.given if among is None else among
+    forced, alone = call.sample.mutated & among, sorted(among)
     if len(alone) > FEW:
-        surveying = Surveying(call.given, None, forced)
+        surveying = Surveying(among, None, forced)
         with ready_for_wrappers():
             calls = Forward(call.sample, call.inputs).run(surveying).log.calls
-        alone = representatives(calls, call.given, set())
-    return list(dict.fromkeys([call.given, *(forced | {index} for index in alone)]))
+        alone = representatives(calls, among, set())
+    return list(dict.fromkeys([among, *(forced | {index} for index in alone)]))
 
 
 def condition(call: Call, mix: TensorSet) -> str:

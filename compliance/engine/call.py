@@ -26,7 +26,9 @@ class Call:
     attributes and a default argument stay as they are, as they do under `Module.to`.
     """
 
-    def __init__(self, sample: Sample, function: Any = None, *, double: bool = False) -> None:
+    def __init__(
+        self, sample: Sample, function: Any = None, *, double: bool = False, with_grad: bool = True
+    ) -> None:
         self.sample, self.function, self._double = sample, function, double
         self.latest: tuple[list[Any], Sequence[Any]] = [], []  # the call's values and tensors
         originals = sample.copies()
@@ -37,7 +39,8 @@ class Call:
         self.given = those(originals, lambda tensor: id(tensor) in given)
         self.odd = self.given & those(originals, lambda tensor: not layouts.is_ordinary(tensor))
         self._grads = {i for i in sample.snapshot.followers if sample.names[i].endswith(".grad")}
-        self.inputs = sample.requires_grad & self.given  # what is differentiated
+        # What is differentiated.
+        self.inputs = sample.requires_grad & self.given if with_grad else NO_TENSORS
         self.why_no_grad: str | None = None
         self._writable = sample.mutated | (sample.computed & self.inputs)
         self.outputs = self._first_outputs()
@@ -46,12 +49,15 @@ class Call:
         """For a transform, whose tensors have no `.grad`."""
         return [None if i in self._grads else it for i, it in enumerate(self._copies())]
 
-    def leaves(self, convert: Callable[[Tensor], Tensor] = lambda tensor: tensor) -> list[Any]:
+    def leaves(
+        self,
+        convert: Callable[[Tensor], Tensor] = lambda tensor: tensor,
+        only: TensorSet | None = None,
+    ) -> list[Any]:
         """Fresh copies, which are parameters and require grad where the sample's do."""
         copies, snapshot = self._copies(), self.sample.snapshot
-        for index in sorted(
-            self.given | {i for i in self._grads if snapshot.leaders[i] in self.given}
-        ):
+        mix = self.given if only is None else only
+        for index in sorted(mix | {i for i in self._grads if snapshot.leaders[i] in mix}):
             copies[index] = convert(copies[index])
         return snapshot.as_leaves(copies, self.inputs)
 

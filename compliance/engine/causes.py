@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from compliance.engine import wording
+from compliance.rules.of_subclasses import MISSING
 from subclasses.location import Place, Site
 
 IN_SUBMODULE = "in the submodule"
@@ -25,8 +26,10 @@ class Cause:
 
     @property
     def key(self) -> Hashable:
-        """Causes of one rule at one line are one finding."""
-        return (self.site.file, self.site.line) if self.site else self.operator
+        """Causes of one rule at one line are one finding, but one line refuses many operators."""
+        if self.site is None or self.rule == MISSING:
+            return self.operator
+        return self.site.file, self.site.line
 
 
 def notes_on(place: Place, site: Site | None = None) -> tuple[str, ...]:

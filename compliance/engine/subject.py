@@ -14,6 +14,7 @@ from compliance.engine.judging import Observations
 from compliance.numerics.comparison import Comparer
 from compliance.options import Options, flags_selecting
 from compliance.progress import Progress
+from compliance.project.named_subclasses import as_typed
 from opinfo import OpInfo
 from opinfo.samples import Make
 
@@ -45,9 +46,9 @@ class Subject:
 
     def rerun(self, check: str, sample: int | None = None, *, search: bool = False) -> str | None:
         """The command that runs this check again, if the op can be named on a command line."""
-        if self.target is None:
+        if self.target is None or (typed := as_typed(check, self.options)) is None:
             return None
-        words = ["compliance", "check", self.target, *flags_selecting(check, "--")]
+        words = ["compliance", "check", self.target, *flags_selecting(typed, "--")]
         for name in ("device", "dtype", "seed", "mixing", *(["search"] if search else [])):
             if getattr(self.options, name) != getattr(Options, name):
                 words += [f"--{name}", str(getattr(self.options, name))]

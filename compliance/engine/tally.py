@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
-from compliance.checklist import SYSTEMS
+from compliance.checklist import CHECKS
 from compliance.engine.subject import Subject
 from compliance.model import Finding, Result, Severity, Status
-from compliance.rules import RULES
+from compliance.rules import OF_SUBCLASSES, RULES
 
 
 class Tally:
@@ -26,13 +26,15 @@ class Tally:
         self.notes[text] = None
 
     def severity_of(self, rule: str) -> Severity:
-        if self.check in SYSTEMS:  # it has a finding only if the system fails
-            return "error"
+        if self.check not in CHECKS and rule not in OF_SUBCLASSES:
+            return "error"  # a system has a finding only if it fails
         return self.subject.options.severity.get(rule, RULES[rule].severity)
 
     def result(self) -> Result:
         findings = tuple(
             dataclasses.replace(f, severity=self.severity_of(f.rule))
+            if f.severity == "error"
+            else f
             for f in self.findings.values()
         )
         status: Status = "passed"

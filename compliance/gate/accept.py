@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from compliance.checklist import ORDER
 from compliance.errors import UsageError, located
 from compliance.gate.claims import Claims
 from compliance.gate.entries import Entry
@@ -19,6 +20,7 @@ from compliance.model import Finding, Result
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
 from compliance.project.files import probe
 from compliance.project.paths import shown
+from compliance.rules import OF_SUBCLASSES
 
 _SECONDS_TO_WAIT = 120
 
@@ -125,6 +127,7 @@ def _new_entries(gate: Gate, results: list[Result], kept: list[Entry], reason: s
                 dtype=None if result.dtype == DEFAULT_DTYPE else result.dtype,
                 watched=gate.tests is not None,
                 tests=_tests_showing(gate, findings),
+                subclass=result.check not in ORDER and rule not in OF_SUBCLASSES,
                 reason=why,
             )
             for other in filter(gate.is_conclusive, results):

@@ -1,7 +1,7 @@
 """Expected failures, from descriptors and from the file, in one clean form."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,13 @@ from compliance.options import check_name, dtype_name, rule_name
 from compliance.project import toml_files
 from compliance.project.devices import device_name
 from compliance.project.paths import shown
+from compliance.rules import OF_SUBCLASSES
 from opinfo import ExpectedFailure, OpInfo
 from opinfo.expected import covers_this_torch, mistake_in
 
 FORMAT = 1
 _FIELDS = tuple(field.name for field in dataclasses.fields(ExpectedFailure))
-_KEYS = ("op", *_FIELDS, "watched", "tests")
+_KEYS = ("op", *_FIELDS, "watched", "tests", "subclass")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,6 +34,7 @@ class Entry:
     torch: str | None = None
     watched: bool = False  # the op is one that watch mode finds, and has no descriptor
     tests: tuple[str, ...] = ()  # whose calls showed the fault to watch mode
+    subclass: bool = False  # `check` is the name of a subclass, which a run may not have loaded
     reason: str
     where: str = ""  # how a message names it
 
@@ -70,16 +72,16 @@ def _spellings(operator: str) -> set[str]:
     return {".".join(parts[start:stop]) for start in (0, 1) for stop in (2, None)}
 
 
-def declared_by(op: OpInfo) -> list[Entry]:
+def declared_by(op: OpInfo, subclasses: Collection[str] = ()) -> list[Entry]:
     entries = []
     for index, expected in enumerate(op.expected_failures):
         with located(f"OpInfo {op.name!r}: `expected_failures[{index}]`"):
             where = f"expected_failures[{index}] of OpInfo {op.name!r}"
-            entries.append(_cleaned(op.name, expected, where))
+            entries.append(_cleaned(op.name, expected, where, subclasses))
     return entries
 
 
-def parse_entries(text: str, path: Path) -> list[Entry]:
+def parse_entries(text: str, path: Path, subclasses: Collection[str] = ()) -> list[Entry]:
     """The entries in the text of an expected-failures file, in its order."""
     document = toml_files.parse(text)
     version = toml_files.table(document).get("format", FORMAT)
@@ -97,32 +99,42 @@ def parse_entries(text: str, path: Path) -> list[Entry]:
     for number, table in enumerate(tables, 1):
         op = table.get("op") if isinstance(table, Mapping) else None
         with located(f"entry {number}" + (f" (op {op!r})" if op else "")):
-            entries.append(_from_table(toml_files.table(table, _KEYS), f"entry {number} of {name}"))
+            fields = toml_files.table(table, _KEYS)
+            entries.append(_from_table(fields, f"entry {number} of {name}", subclasses))
     return entries
 
 
-def _from_table(fields: dict[str, Any], where: str) -> Entry:
+def _from_table(fields: dict[str, Any], where: str, subclasses: Collection[str]) -> Entry:
     op = fields.pop("op", "")
     if not isinstance(op, str):
         raise UsageError(f"`op` must be text, not {op!r}")
     if not op.strip():
         raise UsageError("`op` is required")
-    watched = fields.pop("watched", False)
-    if not isinstance(watched, bool):
-        raise UsageError(f"`watched` must be true or false, not {watched!r}")
+    flags: dict[str, Any] = {key: fields.pop(key, False) for key in ("watched", "subclass")}
+    for key, value in flags.items():
+        if not isinstance(value, bool):
+            raise UsageError(f"`{key}` must be true or false, not {value!r}")
     tests = fields.pop("tests", [])
     if not isinstance(tests, list) or not all(isinstance(test, str) for test in tests):
         raise UsageError(f"`tests` must be a list of node ids in quotes, not {tests!r}")
     expected = ExpectedFailure(**fields)
     if mistake := mistake_in(expected):
         raise UsageError(mistake)
-    entry = _cleaned(op.strip(), expected, where)
-    return dataclasses.replace(entry, watched=watched, tests=tuple(map(str.strip, tests)))
+    own = [expected.check.strip()] * flags["subclass"]
+    entry = _cleaned(op.strip(), expected, where, [*subclasses, *own])
+    return dataclasses.replace(entry, **flags, tests=tuple(map(str.strip, tests)))
 
 
-def _cleaned(op: str, expected: ExpectedFailure, where: str) -> Entry:
+def _cleaned(op: str, expected: ExpectedFailure, where: str, subclasses: Collection[str]) -> Entry:
+    def check_of(typed: str) -> str:
+        for name in subclasses:
+            if toml_files.clean(name) == toml_files.clean(typed):
+                return name
+        # Only a subclass breaks such a rule, so the name is that of one which this run lacks.
+        return typed.strip() if rule_name(expected.rule) in OF_SUBCLASSES else check_name(typed)
+
     fields = {key: getattr(expected, key) for key in _FIELDS}
-    readers = {"check": check_name, "rule": rule_name, "dtype": dtype_name, "device": device_name}
+    readers = {"check": check_of, "rule": rule_name, "dtype": dtype_name, "device": device_name}
     for key, value in fields.items():
         if isinstance(value, str):
             if not value.strip():  # it would cover more than was meant

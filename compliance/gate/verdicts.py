@@ -1,7 +1,7 @@
 """Applying expected failures to results."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -31,20 +31,26 @@ class Gate:
     """The expected failures of `ops`, and those at `path`, which may be missing.
 
     `partial` says that the run sees only some of an op's samples, so that the absence of a finding
-    proves nothing.
+    proves nothing. `subclasses` are the names of the run's, which entries may give as `check`.
     """
 
     def __init__(
-        self, path: Path, ops: Iterable[OpInfo], partial: bool = False, tests: Tests | None = None
+        self,
+        path: Path,
+        ops: Iterable[OpInfo],
+        partial: bool = False,
+        tests: Tests | None = None,
+        subclasses: Collection[str] = (),
     ) -> None:
         self.path, self.partial, self.tests = path.absolute(), partial, tests
-        self._declared = {op.name: declared_by(op) for op in ops}
+        self._subclasses = subclasses
+        self._declared = {op.name: declared_by(op, subclasses) for op in ops}
         self.reload()
 
     def reload(self) -> None:
         with located(shown(self.path)):
             self.text = toml_files.read_text(self.path) if self.path.exists() else ""
-            entries = parse_entries(self.text, self.path)
+            entries = parse_entries(self.text, self.path, self._subclasses)
         alike, self._listed_by_op = defaultdict(list), defaultdict(list)
         for name in self._declared:
             alike[toml_files.clean(name)].append(name)

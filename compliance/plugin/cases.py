@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from compliance.checklist import ORDER
+from compliance.checklist import report_order
 from compliance.diagnostics import text
 from compliance.diagnostics.escaping import visible
 from compliance.model import Result
@@ -21,7 +21,7 @@ class Case:
     def __init__(self, op: OpInfo, task: Task, runner: Runner, position: int) -> None:
         self.op, (self.check,) = op, task.checks
         self.device, self.dtype = task.options.device, task.options.dtype
-        self.id = f"{visible(op.name)}-{self.check}-{self.device}-{self.dtype}"
+        self.id = f"{visible(op.name)}-{visible(self.check)}-{self.device}-{self.dtype}"
         self._task, self._runner, self._position = task, runner, position
         self._found: Result | None = None
 
@@ -61,5 +61,5 @@ def cases_of(
     return [
         Case(ops[task.op], replace(task, checks=(check,)), runner, next(positions))
         for task in runner.tasks(targets)
-        for check in filter(task.checks.__contains__, ORDER)
+        for check in report_order(task.checks)
     ]

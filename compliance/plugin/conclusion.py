@@ -45,7 +45,10 @@ def conclude(
         with signals_held():
             try:
                 watched = watcher.settle(watched) if watcher else watched
-                tested = Runner(settings, map(_stand_in, ledger.records)).settle(tested)
+                # A test may have named a subclass that the settings do not.
+                ops, named = map(_stand_in, ledger.records), {result.check for result in found}
+                named |= settings.options.subclasses.keys()
+                tested = Runner(settings, ops, subclasses=named).settle(tested)
             except UsageError as error:  # the file was spoiled meanwhile
                 tested.problems.append(str(error))
             problems = [*watched.problems, *tested.problems]

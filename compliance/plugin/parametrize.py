@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from compliance.errors import UsageError, located
-from compliance.options import check_names, dtype_name, system_names, words
+from compliance.options import Under, check_names, dtype_name, system_names, words
 from compliance.plugin.hooks import unsupported_pytest
 from compliance.project.devices import device_name
 from compliance.project.targets import descriptors, rerun_targets
@@ -16,7 +16,7 @@ def parametrize(
     ops: object,
     *,
     checks: Iterable[str] | None = None,
-    under: Iterable[str] | None = None,
+    under: Under | None = None,
     device: str | torch.device | Sequence[str | torch.device] | None = None,
     dtype: str | torch.dtype | Sequence[str | torch.dtype] | None = None,
 ) -> pytest.MarkDecorator:

@@ -103,14 +103,17 @@ class Session:
         if marker is None or (ops := marker.kwargs.get("ops")) is None:
             return
         from compliance.plugin.cases import cases_of
+        from compliance.project.named_subclasses import as_options
         from compliance.running.runner import Runner
 
         try:
             if "case" not in metafunc.fixturenames:
                 raise UsageError(f"{metafunc.definition.name} must take an argument named `case`")
-            chosen, options = dict(marker.kwargs["chosen"]), self._settings().options
-            options = replace(options, under=chosen.pop("under", options.under))
-            runner = Runner(replace(self._settings(), options=options, **chosen), ops)
+            chosen, settings = dict(marker.kwargs["chosen"]), self._settings()
+            if "under" in chosen:
+                under = as_options(chosen.pop("under"), settings.config.root, settings.config.root)
+                chosen["options"] = replace(settings.options, **under)
+            runner = Runner(replace(settings, **chosen), ops)
             cases = cases_of(runner, ops, self._positions)
         except UsageError as error:
             raise pytest.Collector.CollectError(visible_block(f"compliance: {error}")) from None

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from compliance.checklist import SYSTEMS
+from compliance.checklist import CHECKS
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import visible, visible_block
 from compliance.diagnostics.grouping import by_cause
@@ -35,6 +35,7 @@ def summarize(end: Conclusion, terminal: pytest.TerminalReporter) -> None:
         ),
         "\n".join(map(visible_block, end.remarks)),
         text.table(end.report.results).plain,
+        text.ranking(end.report.results).plain,
     ]
     for block in filter(None, blocks):
         terminal.write_line(block + "\n")
@@ -55,7 +56,7 @@ def _table(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
         row = visible(result.op) + wording.setting(result)
         # The systems have a table of their own.
-        rows[row] += [f"{result.check} {result.status}"] * (result.check not in SYSTEMS)
+        rows[row] += [f"{result.check} {result.status}"] * (result.check in CHECKS)
         counts[row] += 1
         if result.reason and (result.ok or result.status == "failed"):
             for remark in visible(result.reason).split("; "):

@@ -22,6 +22,7 @@ from compliance.model import Result
 from compliance.options import flags_selecting
 from compliance.plugin.ledger import case_of
 from compliance.project.importing import python_files
+from compliance.project.named_subclasses import as_typed
 from compliance.running.flags import FLAGS, WATCH_FLAGS
 from compliance.running.runner import Outcome, Runner
 from compliance.running.settings import Settings
@@ -161,7 +162,8 @@ class Watching:
             relative = os.path.relpath(self._config.rootpath / path)
             words.append(Path(relative).as_posix() + separator + name)
         words += ["--compliance-watch", self._journal.specs.get(result.op) or ",".join(self._specs)]
-        words += flags_selecting(result.check, "--compliance-")
+        typed = as_typed(result.check, self._settings.options)
+        words += flags_selecting(typed or result.check, "--compliance-")
         for flag in (flag for flag in (*FLAGS, *WATCH_FLAGS) if flag.name in _REPEATED):
             if (value := self._config.getoption(f"compliance_{flag.key}")) != flag.default:
                 words += [f"--compliance-{flag.name}", str(value)]

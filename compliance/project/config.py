@@ -5,12 +5,13 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar, cast, get_args
+from typing import Any, TypeVar, cast, get_args
 
 from compliance.errors import UsageError, located, unknown
 from compliance.model import Severity
 from compliance.options import Tolerance, check_names, dtype_name, rule_name, system_names
 from compliance.project import toml_files
+from compliance.project.named_subclasses import as_options
 from compliance.project.paths import shown
 
 Value = TypeVar("Value")
@@ -21,9 +22,14 @@ class Config:
     root: Path  # the folder of pyproject.toml, or the working directory if there is none
     targets: tuple[str, ...] = ()  # as typed: paths are relative to `root`
     checks: tuple[str, ...] | None = None
-    under: tuple[str, ...] = ()
+    under: tuple[str, ...] = ()  # systems, and subclasses as typed
     severity: Mapping[str, Severity] = field(default_factory=dict)
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
+
+    def systems(self) -> dict[str, Any]:
+        """`under` as fields of `Options`. It imports the subclasses."""
+        with located("[tool.compliance]: under"):
+            return as_options(self.under, self.root, self.root)
 
 
 def find_config(start: Path | None = None) -> Config:

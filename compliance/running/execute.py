@@ -22,6 +22,7 @@ from compliance.model import Result
 from compliance.options import Options
 from compliance.progress import SAMPLE, SAMPLES, Progress
 from opinfo import DescriptorError, OpInfo
+from opinfo.probe import Probe
 
 
 def run_checks(
@@ -47,8 +48,8 @@ def _result(samples: SampleSet, name: str, progress: Progress) -> Result:
     samples.subject.progress = [0, 0, 0] if progress is None else progress
     samples.subject.progress[:] = [0, 0, 0]
     tally = Tally(samples.subject, name)
-    folder = "systems" if name in SYSTEMS else "checks"
-    check: Check = importlib.import_module(f"compliance.{folder}.{name}").CHECK(samples, tally)
+    module = f"compliance.{_module_of(name, samples.subject)}"
+    check: Check = importlib.import_module(module).CHECK(samples, tally)
     try:
         with isolated(samples.subject.make.device), ExitStack() as conditions:
             _run(check, conditions)
@@ -57,9 +58,17 @@ def _result(samples: SampleSet, name: str, progress: Progress) -> Result:
     return tally.result()
 
 
+def _module_of(name: str, subject: Subject) -> str:
+    if name in subject.options.subclasses:
+        return f"systems.subclass.{'protocol' if isinstance(subject.op, Probe) else 'ops'}"
+    return f"{'systems' if name in SYSTEMS else 'checks'}.{name}"
+
+
 def _run(check: Check, conditions: ExitStack) -> None:
     subject, tally = check.subject, check.tally
     with _accounted(tally, "making the samples failed"):
+        if isinstance(subject.op, Probe) and tally.check not in subject.options.subclasses:
+            raise Skip("it tests a subclass of yours, which `under` names")
         subject.op.set_up(subject.make)
         if reason := subject.op.skip_reason(tally.check, subject.make):
             raise Skip(reason)

@@ -37,7 +37,13 @@ FLAGS = [
         f"Default: {', '.join(checks_for(None, None))}, and those that an op declares.",
         list,
     ),
-    Flag("under", "A,B", f"Also run these systems, 'all' or 'none': {', '.join(SYSTEMS)}.", list),
+    Flag(
+        "under",
+        "A,B",
+        f"Also run these systems, 'all' or 'none': {', '.join(SYSTEMS)}, "
+        "or MODULE:NAME of a compliance.Subclass.",
+        list,
+    ),
     Flag("device", "D,E", "Devices to run descriptors on.", list, DEFAULT_DEVICE),
     Flag("dtype", "T,U", "Dtypes of descriptors' samples.", list, DEFAULT_DTYPE),
     Flag("seed", "N", "Seeds samples and cotangents.", int, Options.seed),

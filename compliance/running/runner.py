@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from compliance.checklist import ORDER, execution_order
+from compliance.checklist import execution_order, report_order
 from compliance.errors import UsageError
 from compliance.gate.accept import accept
 from compliance.gate.verdicts import Gate
@@ -18,6 +18,7 @@ from compliance.report import Report
 from compliance.running.pool import Workers, run_tasks
 from compliance.running.settings import Settings
 from compliance.running.worker import Task
+from compliance.systems.subclass.round_trip import require_round_trip
 from opinfo import OpInfo
 
 
@@ -41,7 +42,10 @@ class Runner:
         self.settings = settings
         self._ops = {op.name: op for op in ops}
         gate["partial"] = gate.get("partial") or settings.options.sample is not None
+        gate.setdefault("subclasses", settings.options.subclasses)
         self.gate = Gate(settings.expected_failures, self._ops.values(), **gate)
+        for subclass in settings.options.subclasses.values():
+            require_round_trip(subclass, available_device(settings.devices[0]), settings.dtypes)
 
     def tasks(self, targets: Mapping[OpInfo, str | None]) -> list[Task]:
         """One for each op, device and dtype. An op's target names it on a command line."""
@@ -66,7 +70,11 @@ class Runner:
         else:
             run_tasks(tasks, self._ops, workers, found)
         by_case = {case_key(result): result for result in found}
-        cases = ((t.op, c, t.options.device, t.options.dtype) for t in tasks for c in ORDER)
+        cases = (
+            (task.op, check, task.options.device, task.options.dtype)
+            for task in tasks
+            for check in report_order(task.checks)
+        )
         in_order = [by_case[case] for case in cases if case in by_case]
         return Outcome(in_order, len(found) == sum(len(task.checks) for task in tasks))
 

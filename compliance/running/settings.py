@@ -1,4 +1,7 @@
-"""What a run is asked to do, validated. Imports no torch, so that a mistake fails fast."""
+"""What a run is asked to do, validated. It imports no torch, so that a mistake fails fast.
+
+Only the module of a subclass that `under` names does.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from compliance.checklist import checks_for
 from compliance.errors import UsageError, located
 from compliance.options import Options, check_names, dtype_name, system_names, words
 from compliance.project.config import Config
+from compliance.project.named_subclasses import as_options
 from compliance.writers import outputs
 
 
@@ -36,9 +40,11 @@ class Settings:
     def read(cls, given: Mapping[str, Any], config: Config, prefix: str, here: Path) -> Settings:
         """`given` is by each flag's key. The user types `prefix` before a flag's name."""
         chosen = {k: given[k] for k in ("seed", "sample", "search", "mixing") if k in given}
-        under = given.get("under")
-        with located(f"{prefix}under"):
-            chosen["under"] = config.under if under is None else system_names(under)
+        if (under := given.get("under")) is None:
+            chosen |= config.systems()
+        else:
+            with located(f"{prefix}under"):
+                chosen |= as_options(system_names(under), here, config.root)
         options = Options(severity=config.severity, tolerances=config.tolerances, **chosen)
         with located(f"{prefix}device"):
             devices = words(given.get("device") or options.device)

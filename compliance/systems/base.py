@@ -4,7 +4,7 @@ import contextlib
 import logging
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from compliance.engine.isolation import has_compiler
 from compliance.engine.sample import Sample
 from compliance.engine.tracing import Trace
 from compliance.explaining import advice, answers, others, refusals
+from compliance.private import changed
 from compliance.progress import RUNS
 from compliance.systems.agreement import difference
 from compliance.systems.confirming import confirmed
@@ -30,6 +31,11 @@ from compliance.systems.trials import Trial
 from subclasses.recorder import Log
 
 _LOOPS = re.compile(r"have not yet implemented the batching rule for ([\w:.]*\w)")
+
+
+def without_logging() -> contextlib.AbstractContextManager[None]:
+    """The systems log the errors that they raise."""
+    return changed((lambda: logging.root.manager.disable, logging.disable), logging.CRITICAL)
 
 
 class System(Check):
@@ -48,14 +54,8 @@ class System(Check):
         """What only this system can tell. `first` is what stopped the trial, if it failed."""
         return ()
 
-    @contextlib.contextmanager
-    def conditions(self) -> Iterator[None]:
-        disabled = logging.root.manager.disable
-        logging.disable(logging.CRITICAL)  # the systems log the errors that they raise
-        try:
-            yield
-        finally:
-            logging.disable(disabled)
+    def conditions(self) -> contextlib.AbstractContextManager[None]:
+        return without_logging()
 
     def examine(self, sample: Sample) -> None:
         if self._needs_compiler is None:
@@ -69,17 +69,21 @@ class System(Check):
             if self._needs_compiler
             else contextlib.nullcontext()
         ):
-            self._examine(sample)
+            self.run_trials(self._noted(self.call_of(sample)))
 
-    def _examine(self, sample: Sample) -> None:
-        call, known = self.call_of(sample), len(self.tally.findings)
+    def _noted(self, call: Call) -> Call:
+        """Says what cannot be looked at."""
         if call.odd and not self.takes_any_tensor:
-            names = wording.listed(picked(sample.names, call.odd))
+            names = wording.listed(picked(call.sample.names, call.odd))
             raise Skip(f"only ordinary dense tensors can be converted, and not {names}")
-        for note in sample.out_of_reach:
+        for note in call.sample.out_of_reach:
             self.tally.note(note.replace("wrapped", "converted"))
         if call.why_no_grad:
             self.tally.note(f"checked without grad only: with it, {call.why_no_grad}")
+        return call
+
+    def run_trials(self, call: Call) -> None:
+        known = len(self.tally.findings)
         for trial in self.trials(call):
             first = self._failure(call, trial)
             if first and (first.rule, first.key) in self.tally.findings:

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from compliance.calls.tensor_sets import picked
+from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.engine import wording
 from compliance.engine.call import Call
 from compliance.engine.failures import Skip
@@ -19,6 +19,8 @@ from compliance.systems.trials import Trial
 
 class Converter:
     """It leaves everything plain."""
+
+    only: TensorSet | None = None  # the tensors to convert, if not all
 
     def to_system(self, tensor: Tensor) -> Tensor:
         return tensor
@@ -34,6 +36,9 @@ class Converter:
 
     def through(self, op: Any) -> Any:
         return op
+
+    def pull_back(self, outputs: Any, inputs: Any, cotangents: Any) -> Any:
+        return pull_back(outputs, inputs, cotangents)
 
 
 class ConvertingSystem(System):
@@ -57,7 +62,7 @@ class ConvertingSystem(System):
 
 
 def forward_and_backward(call: Call, converter: Converter, *, backward: bool) -> Values:
-    leaves = call.leaves(converter.to_system)
+    leaves = call.leaves(converter.to_system, converter.only)
     with converter.running():
         outputs = call(leaves, converter.through)
     values = call.named(outputs)
@@ -69,11 +74,14 @@ def forward_and_backward(call: Call, converter: Converter, *, backward: bool) ->
         cotangents = [converter.cotangent(seed, y) for y, seed in used]
         with converter.running():
             found = (
-                pull_back([y for y, _ in used], inputs, cotangents)
+                converter.pull_back([y for y, _ in used], inputs, cotangents)
                 if used
                 else [None] * len(inputs)
             )
-            values |= call.named_gradients(found, inputs)
+            # Zeros stand for a gradient that is None, and a subclass may not know `zeros_like`.
+            both = zip(inputs, found, strict=True)
+            like = [converter.to_plain(x) if gradient is None else x for x, gradient in both]
+            values |= call.named_gradients(found, like)
     return {name: converter.to_plain(value) for name, value in values.items()}
 
 

@@ -8,7 +8,7 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from compliance.checklist import SYSTEMS
+from compliance.checklist import CHECKS
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import split_source, visible, visible_block
 from compliance.diagnostics.grouping import by_cause
@@ -21,7 +21,7 @@ def render(report: Run) -> str:
     data = {
         "statuses": wording.STATUSES,
         "checks": [visible(check) for check in wording.checks_in(report.results)],
-        "systems": [check for check in wording.checks_in(report.results) if check in SYSTEMS],
+        "systems": [visible(it) for it in wording.checks_in(report.results) if it not in CHECKS],
         "results": [_result(result) for result in report.results],
         "causes": _causes(report),
     }

@@ -8,6 +8,7 @@ from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import visible, visible_block
 from compliance.diagnostics.grouping import by_cause
 from compliance.diagnostics.matrix import CELLS, Matrix, matrix_of
+from compliance.diagnostics.ranking import HEADINGS, rankings
 from compliance.model import Result, Run, Status, case_key
 
 _FINDING_SECTIONS = {"error": "Failures", "warning": "Warnings", "expected": "Expected failures"}
@@ -36,6 +37,10 @@ def blocks(report: Run) -> Iterator[str]:
         yield f"> **Warning:** {caveat}."
     if results:
         yield _counts(results)
+    for name, rows in rankings(results).items():
+        body = [list(map(_prose, row)) for row in rows]
+        table = _table([[*HEADINGS], ["---", "---:", "---", "---"], *body])
+        yield f"**{_prose(name)}: what to write next**\n\n{table}"
     if matrix := matrix_of(results):
         yield from _matrix(matrix)
     yield from _section("Errors, crashes and stale entries", _verdicts(results))
@@ -63,7 +68,7 @@ def _counts(results: list[Result]) -> str:
 
 
 def _matrix(matrix: Matrix) -> Iterator[str]:
-    rows = [["op", *matrix.systems], ["---", *(":---:" for _ in matrix.systems)]]
+    rows = [["op", *map(_prose, matrix.systems)], ["---", *(":---:" for _ in matrix.systems)]]
     for name, row in matrix.rows.items():
         cells = (
             "" if not it else CELLS[it.status] if it.ok else f"**{CELLS[it.status]}**" for it in row

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import compliance
-from compliance.rules import RULES
-from opinfo import OpInfo, SampleInput
+from compliance.rules import OF_SUBCLASSES, RULES
+from opinfo import OpInfo, SampleInput, protocol
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,16 +43,20 @@ def test_links_lead_somewhere(page):
 
 @pytest.fixture(scope="module")
 def repairs(tmp_path_factory):
-    """The `before`, `after` and `under` of each section about a rule."""
+    """The `before` and `after` of each section about a rule, and its system or op."""
     found = {}
-    for page in ("rules", "causes"):
-        preamble, *sections = (ROOT / "docs" / f"{page}.md").read_text().split("\n## ")
+    for page, level, third in (
+        ("rules", "##", "under"),
+        ("causes", "##", "under"),
+        ("subclasses", "###", "op"),
+    ):
+        preamble, *sections = (ROOT / "docs" / f"{page}.md").read_text().split(f"\n{level} ")
         module = sys.modules[f"manual_{page}"] = types.ModuleType(f"manual_{page}")  # for Dynamo
         names = vars(module)
-        exec(*blocks(preamble, "python"), names)
+        exec("".join(blocks(preamble, "python")), names)
         for section in sections:
             exec(*blocks(section, "python"), names)
-            found[section.split()[0]] = [names.pop(it, None) for it in ("before", "after", "under")]
+            found[section.split()[0]] = [names.pop(it, None) for it in ("before", "after", third)]
     return found
 
 
@@ -65,7 +69,21 @@ def rules_broken_by(example):
     return report.ok, {finding.rule for finding in report.findings}
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", OF_SUBCLASSES)
+def test_each_repair_of_a_subclass_works(rule, repairs):
+    before, after, op = repairs[rule]
+    ops = [it for it in protocol.OPS if it.name == op]
+    ops = ops or OpInfo("example", op, lambda make: [SampleInput(make(3))])
+    faulty, repaired = (
+        compliance.run(ops, checks="none", under=compliance.Subclass("mine", it, lambda t: t.inner))
+        for it in (before, after or sys.modules["manual_subclasses"].Boxed)
+    )
+    assert rule in {finding.rule for finding in faulty.findings}, str(faulty)
+    assert [result.status for result in repaired.results] == ["passed"], str(repaired)
+    assert rule not in {finding.rule for finding in repaired.findings}
+
+
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule not in OF_SUBCLASSES])
 def test_each_repair_works(rule, repairs):
     before, after, under = repairs[rule]
     if under is None:

@@ -1,0 +1,75 @@
+"""The subclasses that `under` names as MODULE:NAME or FILE:NAME."""
+
+import contextlib
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from compliance.errors import UsageError, unknown
+from compliance.options import Options, Subclass
+from compliance.project.importing import Importer
+from compliance.project.paths import shown
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class _Imported(Subclass):
+    """It reaches a worker as its address, since a lambda cannot be pickled."""
+
+    source: Path | str  # a file, or the name of a module
+    variable: str
+    root: Path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _imported, (self.source, self.variable, self.root)
+
+
+def as_options(under: Iterable[str | Subclass], base: Path, root: Path) -> dict[str, Any]:
+    """The two fields of `Options`, for what `system_names` gave. Paths start at `base`."""
+    systems, subclasses = [], dict[str, Subclass]()
+    for item in under:
+        if isinstance(item, str) and ":" not in item:
+            systems.append(item)
+            continue
+        subclass = _at(item, base, root) if isinstance(item, str) else item
+        if subclasses.setdefault(subclass.name, subclass) != subclass:
+            raise UsageError(f"two subclasses are named {subclass.name!r}; give each its own name")
+    return {"under": (*systems, *subclasses), "subclasses": subclasses}
+
+
+def as_typed(check: str, options: Options) -> str | None:
+    """How a command line names it. None for a subclass that was passed as an object."""
+    if (subclass := options.subclasses.get(check)) is None:
+        return check
+    if not isinstance(subclass, _Imported):
+        return None
+    return f"{_label(subclass.source)}:{subclass.variable}"
+
+
+def _at(address: str, base: Path, root: Path) -> Subclass:
+    source, _, variable = map(str.strip, address.rpartition(":"))
+    if source.endswith(".py") and variable:
+        return _imported((base / source).resolve(), variable, root)
+    if not all(map(str.isidentifier, [*source.split("."), variable])):
+        raise UsageError(f"{address!r} is not MODULE:NAME or FILE.py:NAME")
+    return _imported(source, variable, root)
+
+
+def _imported(source: Path | str, variable: str, root: Path) -> Subclass:
+    if isinstance(source, Path) and not source.is_file():
+        raise UsageError(f"{shown(source)}: no such file")
+    importer = Importer(root)
+    with contextlib.redirect_stdout(sys.stderr):
+        names = vars(importer.file(source) if isinstance(source, Path) else importer.module(source))
+    if variable not in names:
+        held = [name for name, value in names.items() if isinstance(value, Subclass)]
+        raise UsageError(f"{_label(source)}: {unknown('Subclass', variable, held)}")
+    if not isinstance(found := names[variable], Subclass):
+        wanted = "compliance.Subclass(name, wrap=..., unwrap=...)"
+        raise UsageError(f"{_label(source)}: `{variable}` must be a {wanted}, not {found!r}")
+    return _Imported(**vars(found), source=source, variable=variable, root=root)
+
+
+def _label(source: Path | str) -> str:
+    return shown(source) if isinstance(source, Path) else source

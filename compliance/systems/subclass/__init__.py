@@ -1,0 +1,1 @@
+"""A user's own subclass as a system: `ops` runs any descriptor with it, `protocol` our probes."""

@@ -1,0 +1,183 @@
+"""Listens to a subclass's handlers during one run. It is slow, and only explains a failure."""
+
+import contextlib
+import functools
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compliance import private
+from compliance.calls.copies import Copier
+from compliance.engine.tracing import tensors_among
+from compliance.systems.subclass.private import DISPATCH, handlers_of
+from compliance.systems.subclass.round_trip import takes
+from compliance.systems.subclass.tested import Tested
+from subclasses import location
+from subclasses.location import Owner, Place, Site
+from subclasses.private import as_in_a_kernel, tree_leaves, tree_map_only
+
+_SAYS_MISSING = re.compile(
+    r"(not|n't) (yet )?(implement|support|handle)|un(implemented|supported|handled)"
+    r"|no (handler|implementation|rule)",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class Handled:
+    """One call of `__torch_dispatch__` or `__torch_function__`."""
+
+    function: Any
+    is_dispatched: bool
+    caller: Place
+    lines: list[Site] = field(default_factory=list)  # of the subclass, in the order they ran
+    is_missing: bool = False
+    error: Exception | None = None
+    wrong: str | None = None  # how its result differs from the plain operator's
+
+    @property
+    def operator(self) -> str:
+        if self.is_dispatched:
+            return str(self.function)
+        name = torch.overrides.resolve_name(self.function)
+        return name or str(getattr(self.function, "__qualname__", self.function))
+
+
+class Listener:
+    """It stands in for an operator that is missing, so that one run finds them all."""
+
+    def __init__(self, tested: Tested) -> None:
+        self.calls: list[Handled] = []  # in the order they ended, so the innermost first
+        self._tested = tested
+        self._open: list[Handled] = []
+        self._is_paused = False
+        self._folders: set[str] = set()
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for cls in self._tested.classes:
+                for name in handlers_of(cls):
+                    stack.enter_context(self._in_place_of(cls, name))
+            stack.enter_context(private.deterministic())  # which fills what `empty` returns
+            yield
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        before, self._is_paused = self._is_paused, True
+        try:
+            yield
+        finally:
+            self._is_paused = before
+
+    def owns(self, file: str) -> bool:
+        """A subclass may be torch's own, as MaskedTensor is."""
+        is_users = Site(file, 0, "").owner is Owner.USER and file != "<string>"  # a namedtuple's
+        return is_users or os.path.dirname(file) in self._folders
+
+    @contextlib.contextmanager
+    def _in_place_of(self, cls: type, name: str) -> Iterator[None]:
+        original, is_inherited = inspect.getattr_static(cls, name), name not in vars(cls)
+        handle = functools.partial(self._handle, name == DISPATCH)
+        if file := getattr(sys.modules.get(cls.__module__), "__file__", None):
+            self._folders.add(os.path.dirname(file))
+
+        class Handler:
+            def __get__(self, instance: Any, owner: Any) -> Any:
+                return functools.partial(handle, original.__get__(instance, owner))
+
+        setattr(cls, name, Handler())
+        try:
+            yield
+        finally:
+            delattr(cls, name) if is_inherited else setattr(cls, name, original)
+
+    def _handle(self, is_dispatched: bool, handler: Callable[..., Any], *given: Any) -> Any:
+        if self._is_paused:
+            return handler(*given)
+        function, types, args, kwargs = *given[:3], (given[3:] and given[3]) or {}
+        caller = self._open[0].caller if self._open else location.here()
+        call, before, drawn = Handled(function, is_dispatched, caller), None, torch.get_rng_state()
+        with self._aside():
+            before = self._plain_copy((args, kwargs))
+        self._open.append(call)
+        try:
+            with private.changed((sys.gettrace, sys.settrace), self._trace):
+                result = handler(*given)
+            call.is_missing = result is NotImplemented and len(types) == 1
+        except Exception as error:
+            call.error, call.is_missing = error, _says_missing(call, error)
+            if not call.is_missing:
+                raise
+        finally:
+            self.calls.append(self._open.pop())
+        if call.is_missing:
+            with self.paused():
+                return self._stand_in(function, args, kwargs)
+        if before and torch.equal(drawn, torch.get_rng_state()):
+            with self._aside():
+                call.wrong = self._difference(function, before, (result, args, kwargs))
+        return result
+
+    @contextlib.contextmanager
+    def _aside(self) -> Iterator[None]:
+        """For our own use of the tensors. Not every call can be repeated on copies."""
+        untraced = private.changed((sys.gettrace, sys.settrace), None)
+        with untraced, self.paused(), as_in_a_kernel(), contextlib.suppress(Exception):
+            yield
+
+    def _trace(self, frame: FrameType, event: str, _: Any) -> Any:
+        code = frame.f_code
+        if self._is_paused or not self.owns(code.co_filename):
+            return None
+        if event == "line" and self._open:
+            self._open[-1].lines.append(Site(code.co_filename, frame.f_lineno, code.co_name, code))
+        return self._trace
+
+    def _plain_copy(self, values: Any) -> Any:
+        copies = iter(Copier([self._tested.unwrap(it) for it in tensors_among(values)])())
+        return tree_map_only(Tensor, lambda _: next(copies), values)
+
+    def _difference(self, function: Any, plain: Any, actual: Any) -> str | None:
+        if getattr(function, "__name__", "") in ("__get__", "data_ptr", "__hash__", "__repr__"):
+            return None  # a copy has another answer
+        expected = function(*plain[0], **plain[1]), *plain
+        names = "its result", "an argument after it", "a keyword argument after it"
+        for name, ours, theirs in zip(names, actual, expected, strict=True):
+            for got, wanted in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
+                if how := self._tested.difference({name: self._tested.unwrap(got)}, {name: wanted}):
+                    return how
+        return None
+
+    def _stand_in(self, function: Any, args: Any, kwargs: Any) -> Any:
+        tested, given = self._tested, tensors_among((args, kwargs))
+        plain = {id(it): tested.unwrap(it) for it in given}
+        targets = {id(plain[id(it)]): it for it in given}
+
+        def wrapped(result: Tensor) -> Any:
+            if id(result) in targets:
+                return targets[id(result)]
+            with contextlib.suppress(Exception):
+                return tested.round_trip(result)[0] if takes(tested.subclass, result) else result
+            return result
+
+        args, kwargs = tree_map_only(Tensor, lambda it: plain[id(it)], (args, kwargs))
+        return tree_map_only(Tensor, wrapped, function(*args, **kwargs))
+
+
+def _says_missing(call: Handled, error: Exception) -> bool:
+    if isinstance(error, KeyError):
+        keys = call.function, getattr(call.function, "overloadpacket", call.function)
+        return any(error.args[0] is key or error.args[0] == str(key) for key in keys if error.args)
+    source = (location.where_raised(error).site or Site("", 0, "")).source or ""
+    is_deliberate = bool(re.search(r"\b(raise|assert)\b", source))
+    says_so = is_deliberate and bool(_SAYS_MISSING.search(str(error)))
+    return says_so or isinstance(error, NotImplementedError)

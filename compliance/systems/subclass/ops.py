@@ -1,0 +1,128 @@
+"""Any descriptor, with the user's subclass alone and mixed with plain tensors."""
+
+import functools
+from collections.abc import Iterator
+
+import torch
+
+from compliance.calls import layouts
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
+from compliance.engine import batching, wording
+from compliance.engine.call import Call
+from compliance.engine.failures import Skip
+from compliance.engine.sample import Sample
+from compliance.progress import RUNS
+from compliance.systems.base import System
+from compliance.systems.confirming import confirmed
+from compliance.systems.subclass.blame import Blame
+from compliance.systems.subclass.culprits import Inquiry
+from compliance.systems.subclass.mixes import Mix
+from compliance.systems.subclass.round_trip import NoRoundTrip, takes
+from compliance.systems.subclass.tested import Tested
+from compliance.systems.trials import Trial
+
+
+class WithSubclass(System):
+    takes_any_tensor = True  # the odd ones stay plain
+
+    @functools.cached_property
+    def _tested(self) -> Tested:
+        return Tested(self.tally)
+
+    @functools.cached_property
+    def _explained(self) -> set[tuple[str, str]]:
+        return set()
+
+    def call_of(self, sample: Sample, *, double: bool = False) -> Call:
+        self.empty_caches()
+        if self._tested.subclass.inference_only:
+            return Call(sample, double=double, with_grad=False)
+        return Call(sample, sample.differentiable_form, double=double)
+
+    def trials(self, call: Call) -> Iterator[Trial]:
+        return (trial for trial, _ in self._trials(call))
+
+    def run_trials(self, call: Call) -> None:
+        for trial, mix in self._trials(call):
+            self.tally.runs += 1
+            self.subject.progress[RUNS] += 1
+            if failure := self._failure_of(call, trial):
+                self._explain(call, trial, mix, failure)
+
+    def _trials(self, call: Call) -> Iterator[tuple[Trial, Mix]]:
+        taken, lossy = self._taken(call)
+        plain = Mix(call, self._tested, NO_TENSORS)
+        if (first := self.record(plain.with_round_trips)).error is not None:
+            self.tally.note(f"only forward ran: backward raises {wording.first_line(first.error)}")
+            plain.backward = False
+        mixes = [(tensors, True) for tensors in batching.mixes(call, taken)]
+        mixes += [(taken, False)] * bool(call.differentiable and plain.backward)
+        for tensors, cotangents in mixes:
+            mix = Mix(call, self._tested, tensors, cotangents, plain.backward)
+            known, when = None if lossy else first.value, _condition(mix)
+            yield Trial(when, mix.with_subclass, mix.with_round_trips, tensors, known), mix
+
+    def _taken(self, call: Call) -> tuple[TensorSet, bool]:
+        """The tensors to wrap, and whether that changes the values of any."""
+        taken, is_lossy, reasons = set(), False, dict[str, None]()
+        originals, leaves = call.leaves(), call.leaves()
+        for index in sorted(call.given):
+            tensor = originals[index].detach()
+            if index in call.odd:
+                reasons["only ordinary dense tensors are wrapped"] = None
+            elif takes(self._tested.subclass, leaves[index]):
+                try:
+                    back = self._tested.round_trip(leaves[index].detach())[1]
+                except NoRoundTrip as refusal:
+                    reasons[f"{str(refusal).splitlines()[0]}; `takes` can leave such out"] = None
+                    continue
+                is_lossy |= not (torch.equal(back, tensor) or layouts.is_identical(back, tensor))
+                taken.add(index)
+        if not call.given:
+            raise Skip("there is no tensor to wrap among the arguments")
+        if not taken:
+            raise Skip(next(iter(reasons), "the subclass takes none of the tensors"))
+        for reason in reasons:
+            self.tally.note(f"some tensors stayed plain: {reason}")
+        return frozenset(taken), is_lossy
+
+    def _failure_of(self, call: Call, trial: Trial) -> Exception | str | None:
+        """What the run raised, or how it differs."""
+        actual = self.record(trial.run)
+        expected = trial.known or (log := self.record(trial.expected)).value
+        if not trial.known and log.error is not None:  # as when a matrix is no longer definite
+            raise Skip(f"the op refuses what a round trip gives: {wording.first_line(log.error)}")
+        if actual.error is not None:
+            return actual.error
+        how = self._tested.difference(actual.value, expected)
+        return how if how and confirmed(self, call, trial) else None
+
+    def _explain(self, call: Call, trial: Trial, mix: Mix, failure: Exception | str) -> None:
+        if isinstance(failure, Exception):
+            if (key := (trial.when, wording.first_line(failure))) in self._explained:
+                return
+            self._explained.add(key)
+        self.empty_caches()
+        inquiry = Inquiry(self._tested, lambda _: trial.run())
+        plain = self.record(
+            Mix(call, self._tested, NO_TENSORS, False, mix.backward).with_round_trips
+        )
+        blame = Blame(call.sample, mix.with_wrapper, plain.value)
+        causes = [blame.at(culprit, inquiry) for culprit in inquiry.culprits()]
+        sample = call.sample
+        wrapped, when = picked(sample.names, mix.tensors), f"{trial.when} ({sample.describe()})"
+        for cause in causes or [blame.elsewhere(failure, self._tested, inquiry)]:
+            self.report_cause(sample, cause, wrapped=tuple(wrapped), when=when)
+
+
+def _condition(mix: Mix) -> str:
+    names, others = (
+        picked(mix.call.sample.names, it) for it in (mix.tensors, mix.call.given - mix.tensors)
+    )
+    when = wording.being_subclasses(names)
+    if others:
+        when += f" and {wording.listed(others)} {'is' if len(others) == 1 else 'are'} plain"
+    return when + ", and the cotangent is plain" * (not mix.cotangents)
+
+
+CHECK = WithSubclass

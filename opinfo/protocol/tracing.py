@@ -1,0 +1,81 @@
+"""`__tensor_flatten__` round-trips, and the subclass works under compile."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opinfo.probe import Kit, NotOffered, must_not_raise, probe, require
+from opinfo.protocol.parameters import require_twin
+
+_FLATTEN, _UNFLATTEN = "__tensor_flatten__", "__tensor_unflatten__"
+
+
+def _require_offer(kit: Kit, x: Any) -> None:
+    offered = [name for name in (_FLATTEN, _UNFLATTEN) if hasattr(x, name)]
+    if not offered:
+        kit.skip(f"the subclass has no {_FLATTEN}, which is optional")
+    require(len(offered) == 2, f"it has only {offered[0]}, and torch needs both", offered[0])
+
+
+@probe("broken-flatten", "t", "t.t()", "t[8:]", "t.double()")
+def flatten(kit: Kit, tensor: Tensor, code: str) -> None:
+    x, other = (kit.wrap(kit.run(code, t=tensor.clone())) for _ in range(2))
+    _require_offer(kit, x)
+    with must_not_raise(f"`{_FLATTEN}`", _FLATTEN):
+        names, context = x.__tensor_flatten__()
+        inner = {name: getattr(x, name) for name in names}
+    for name, value in inner.items():
+        require(isinstance(value, Tensor), f"it names `{name}`, which is no tensor", _FLATTEN)
+    with must_not_raise(f"`{_UNFLATTEN}`", _UNFLATTEN):
+        rebuilt = type(x).__tensor_unflatten__(dict(inner), context, x.shape, x.stride())
+    what = f"`wrap({code})`, flattened and unflattened,"
+    require_twin(kit, what, rebuilt, x, other, _UNFLATTEN)
+    for name, value in inner.items():
+        found = getattr(rebuilt, name)
+        is_shared = found is value or (type(found) is Tensor and found.is_set_to(value))
+        require(is_shared, f"{what} does not hold the `{name}` that it was given", _UNFLATTEN)
+
+
+def _call(function: Any, x: Any, plain: Tensor) -> Any:
+    return function(x, plain), torch.compiler.is_compiling()
+
+
+_COMPILED = {
+    "(x * x + x).t()": lambda x, _: (x * x + x).t(),
+    "F.linear(plain, x)": lambda x, plain: torch.nn.functional.linear(plain, x),
+}
+
+
+@probe("broken-flatten", *_COMPILED)
+def compiled(kit: Kit, tensor: Tensor, code: str) -> None:
+    def outcome(x: Any, result: Any) -> dict[str, Any]:
+        if kit.inference_only:
+            return {f"`{code}`": result}
+        return {f"`{code}`": result, "the gradient": torch.autograd.grad(result.sum(), x)[0]}
+
+    function, other = _COMPILED[code], tensor.flip(0)
+    x, plain = (it.requires_grad_(not kit.inference_only) for it in kit.pair(tensor))
+    _require_offer(kit, x)
+    eager = outcome(x, function(x, other))  # what fails here has nothing to do with compile
+    expected = outcome(plain, function(plain, other))
+    with kit.compiled(_call) as call, must_not_raise(f"compiling `{code}`", _FLATTEN):
+        try:
+            result, was_compiled = call(function, x, other)
+        except Exception as error:
+            if "plain" not in code or "Multiple dispatch failed" not in str(error):
+                raise
+            raise NotOffered(
+                f"`{code}` does not compile, as the handler returns NotImplemented for FakeTensor "
+                "or FunctionalTensor, which stand for plain tensors there",
+                "__torch_dispatch__",
+            ) from None
+        found = outcome(x, result)
+    if not was_compiled:
+        kit.skip("torch.compile is turned off in this process")
+    for name, value in found.items():
+        kit.same(f"without compile, {name}", eager[name], expected[name])
+        kit.same(f"under compile, {name}", value, expected[name], _UNFLATTEN)
+
+
+OPS = [flatten, compiled]

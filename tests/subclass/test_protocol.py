@@ -1,0 +1,106 @@
+"""A correct subclass gets no error from the protocol, and each planted fault gets its own."""
+
+import pytest
+import torch
+from faults import FAULTS
+from styles import CORRECT, Bare, Corrected, Int8, Naive, Traceable, aten, described
+
+import compliance
+from compliance.rules import OF_SUBCLASSES
+from opinfo import protocol
+
+PROBES = {op.name.removeprefix("protocol."): op for op in protocol.OPS}
+
+
+def run(subclass, *probes, **options):
+    ops = [PROBES[name] for name in probes] or protocol.OPS
+    return compliance.run(ops, under=[described(subclass, **options)], checks="none")
+
+
+@pytest.mark.parametrize("style", CORRECT, ids=lambda style: style.__name__)
+def test_a_correct_subclass_gets_no_error(style):
+    report = compliance.run(protocol.OPS, under=[described(style)])
+    assert report.ok, str(report)
+    skipped = {r.op for r in report.results if (r.check, r.status) == ("mine", "skipped")}
+    can_compile = hasattr(style, "__tensor_flatten__")
+    assert skipped == (set() if can_compile else {"protocol.flatten", "protocol.compiled"})
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_an_error(name):
+    probe, rule, faulty = FAULTS[name]
+    report = run(faulty, probe)
+    errors = [finding for finding in report.findings if finding.severity == "error"]
+    assert rule in {finding.rule for finding in errors}, str(report)
+    assert all(it.file.endswith(("faults.py", "styles.py")) for it in errors), str(report)
+
+
+def test_every_probe_finds_some_fault():
+    assert {probe for probe, _, _ in FAULTS.values()} == PROBES.keys()
+    assert {op.rule for op in protocol.OPS} <= OF_SUBCLASSES.keys()
+
+
+def test_a_finding_names_the_operator_and_its_own_line():
+    class Faulty(Corrected):
+        @staticmethod
+        def compute(func, args, kwargs):
+            result = func(*args, **kwargs)
+            if func is aten.t.default:
+                result = result.clone()
+            return result
+
+    (finding,) = run(Faulty, "views").findings
+    assert (finding.operator, finding.source.strip()) == (
+        "aten.t.default",
+        "result = result.clone()",
+    )
+    assert finding.message.startswith("after a write through `x.t()`, `x` is ")
+
+
+@pytest.mark.parametrize(
+    ("style", "probe"),
+    [
+        (Naive, "returns_target"),
+        (Naive, "reshaped_in_place"),
+        (Corrected, "composites"),
+        (Bare, "deepcopy"),
+        (Traceable, "compiled"),
+    ],
+)
+def test_an_optional_part_that_is_lacking_is_a_warning(style, probe):
+    report = run(style, probe)
+    assert report.ok
+    assert [(it.rule, it.severity) for it in report.findings] == [("not-offered", "warning")]
+
+
+def test_an_optional_operator_that_is_missing_is_a_warning():
+    report = run(Int8, "out", "random", inference_only=True)
+    assert report.ok
+    assert {(it.rule, it.severity) for it in report.findings} == {("missing-operator", "warning")}
+    assert "aten.normal_.default" in str(report).partition("what to write next")[2]
+
+
+def test_what_the_subclass_does_not_take_or_do_is_skipped():
+    def takes(tensor):
+        return isinstance(tensor, torch.nn.Parameter) and not tensor.is_complex()
+
+    report = run(Corrected, "views", "lazy_bits", "optimizer", takes=takes, inference_only=True)
+    assert [(result.status, result.reason) for result in report.results] == [
+        ("passed", None),
+        ("skipped", "the subclass does not take c64[16, 128]"),
+        ("skipped", "the subclass is for inference only"),
+    ]
+
+
+def test_without_a_subclass_the_probes_are_skipped():
+    report = compliance.run(PROBES["views"], under="vmap")
+    assert {(result.status, result.reason) for result in report.results} == {
+        ("skipped", "it tests a subclass of yours, which `under` names")
+    }
+
+
+def test_the_class_is_left_as_it_was():
+    _, _, faulty = FAULTS["CopiesViewsCorrected"]
+    before = dict(vars(faulty)), vars(Naive)["__torch_dispatch__"]
+    assert not run(faulty, "views").ok
+    assert (dict(vars(faulty)), vars(Naive)["__torch_dispatch__"]) == before
