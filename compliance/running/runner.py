@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from compliance.checklist import execution_order, report_order
+from compliance.engine.round_trip import require_round_trip
 from compliance.errors import UsageError
 from compliance.gate.accept import accept
 from compliance.gate.verdicts import Gate
@@ -18,7 +19,6 @@ from compliance.report import Report
 from compliance.running.pool import Workers, run_tasks
 from compliance.running.settings import Settings
 from compliance.running.worker import Task
-from compliance.systems.subclass.round_trip import require_round_trip
 from opinfo import OpInfo
 
 

@@ -106,7 +106,7 @@ computing(
     "to",
     "broken-copy",
     only(aten._to_copy),
-    lambda f, x, **k: x.to(k["device"] if "device" in k else x.device, k.get("dtype")),
+    lambda f, x, **k: x.to(k.get("device", x.device), k.get("dtype")),
 )
 computing("LosesCopy", "copy_", "broken-copy", only(aten.copy_), lambda f, x, *_: x)
 computing(

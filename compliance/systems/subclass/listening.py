@@ -16,9 +16,9 @@ from torch import Tensor
 
 from compliance import private
 from compliance.calls.copies import Copier
+from compliance.engine.round_trip import takes
 from compliance.engine.tracing import tensors_among
 from compliance.systems.subclass.private import DISPATCH, handlers_of
-from compliance.systems.subclass.round_trip import takes
 from compliance.systems.subclass.tested import Tested
 from subclasses import location
 from subclasses.location import Owner, Place, Site

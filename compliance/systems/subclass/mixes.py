@@ -13,10 +13,10 @@ from compliance.calls.tensor_sets import TensorSet
 from compliance.engine.call import Call
 from compliance.engine.conversions import Conversion
 from compliance.engine.outcomes import Values
+from compliance.engine.round_trip import NoRoundTrip, takes
 from compliance.numerics.gradients import is_reentrant
 from compliance.systems.converted import Converter, forward_and_backward
 from compliance.systems.subclass.private import FUNCTION, handlers_of
-from compliance.systems.subclass.round_trip import NoRoundTrip, takes
 from compliance.systems.subclass.tested import Tested
 from subclasses import wrapper
 

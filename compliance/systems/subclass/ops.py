@@ -10,6 +10,7 @@ from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.engine import batching, wording
 from compliance.engine.call import Call
 from compliance.engine.failures import Skip
+from compliance.engine.round_trip import NoRoundTrip, takes
 from compliance.engine.sample import Sample
 from compliance.progress import RUNS
 from compliance.systems.base import System
@@ -17,7 +18,6 @@ from compliance.systems.confirming import confirmed
 from compliance.systems.subclass.blame import Blame
 from compliance.systems.subclass.culprits import Inquiry
 from compliance.systems.subclass.mixes import Mix
-from compliance.systems.subclass.round_trip import NoRoundTrip, takes
 from compliance.systems.subclass.tested import Tested
 from compliance.systems.trials import Trial
 

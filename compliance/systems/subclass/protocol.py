@@ -13,6 +13,7 @@ from compliance.engine import wording
 from compliance.engine.causes import Cause
 from compliance.engine.conversions import Conversion
 from compliance.engine.failures import Skip
+from compliance.engine.round_trip import NoRoundTrip, takes_in_some_form
 from compliance.engine.sample import Sample
 from compliance.errors import UsageError
 from compliance.explaining.private import is_dynamos
@@ -21,7 +22,6 @@ from compliance.systems import private
 from compliance.systems.base import without_logging
 from compliance.systems.subclass.culprits import Inquiry, definition_in
 from compliance.systems.subclass.listening import Handled, Listener
-from compliance.systems.subclass.round_trip import NoRoundTrip, takes_in_some_form
 from compliance.systems.subclass.tested import Tested
 from opinfo.probe import Broken, Kit, NotOffered
 from opinfo.samples import summarize

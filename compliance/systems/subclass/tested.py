@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from compliance.engine.outcomes import Values
+from compliance.engine.round_trip import loss_of, round_trip
 from compliance.engine.tally import Tally
 from compliance.numerics.comparison import Comparer
 from compliance.systems.agreement import difference
-from compliance.systems.subclass.round_trip import loss_of, round_trip
 
 # A lossy subclass rounds again after each operator, so results get a few times the loss.
 _LOSSES_ALLOWED, _MOST_ALLOWED = 4, 0.1
