@@ -13,10 +13,10 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import by_hand
 import torch
+from tables import table
 
 from compliance.checklist import SYSTEMS
 from compliance.diagnostics.matrix import CELLS
@@ -74,11 +74,6 @@ def fails_by_hand(result: Result) -> bool:
     process.join(60)
     process.kill()
     return process.exitcode == 7
-
-
-def table(*rows: Any) -> str:
-    head, *body = ([str(cell) for cell in row] for row in rows)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
 
 
 def names(results: list[Result]) -> str:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +18,11 @@ from compliance.project.config import Config, find_config
 from compliance.project.files import probe, write_atomically
 from compliance.project.paths import shown
 from compliance.running.flags import TIMEOUT
+
+if TYPE_CHECKING:
+    from compliance.running.runner import Outcome
+
+TITLE = "The calls that `compliance scan"
 
 
 @click.command()
@@ -33,7 +38,9 @@ def scan(targets: tuple[str, ...], emit: Path | None, **given: Any) -> None:
     config = find_config()
     run = GatedRun.read(given, replace(config, under=config.under or tuple(SYSTEMS)))
     if emit is not None:
-        require_new_file(emit := emit.absolute(), "--emit")
+        emit = emit.absolute()
+        if not (emit.is_file() and emit.read_bytes().startswith(f'"""{TITLE}'.encode())):
+            require_new_file(emit, "--emit")
     start_torch()  # only now, so that the mistakes above fail fast
 
     from compliance.running.pool import Workers
@@ -46,16 +53,8 @@ def scan(targets: tuple[str, ...], emit: Path | None, **given: Any) -> None:
         tasks = list(map(session.task_for, run.tasks(runner, ops)))
         found = run.run(runner, tasks, Workers(session.reload, run.timeout, follow=session.follow))
     found.results = list(session.with_remarks(found.results))
-    if (
-        emit
-        and session.called
-        and len(session.found) == len({task.op for task in tasks} & session.names)
-    ):
-        try:
-            write_atomically(emit, session.file_text(emit.parent))
-            found.remarks.append(f"wrote {shown(emit)}")
-        except OSError as error:
-            found.problems.append(f"cannot write {shown(emit)}: {error.strerror}")
+    if emit and session.called and session.is_searched:
+        _emit(emit, session.file_text(_title(targets), emit.parent), found)
     try:
         show(*run.conclude(runner, found), interrupted=not found.complete)
     finally:
@@ -73,7 +72,25 @@ def write_descriptors(
         session.find_all()
     if not session.called:
         raise UsageError(f"{session.summary}; `compliance scan` says why")
-    write_atomically(path, session.file_text(path.parent))
+    write_atomically(path, session.file_text(_title(targets), path.parent))
+
+
+def _title(targets: Sequence[str]) -> str:
+    return f"{TITLE} {' '.join(targets)}` found."
+
+
+def _emit(path: Path, text: str, outcome: "Outcome") -> None:
+    try:
+        if not path.exists():
+            write_atomically(path, text)
+            outcome.remarks.append(f"wrote {shown(path)}")
+        elif path.read_bytes() != text.encode():
+            advice = "delete it, or name another with --emit"
+            outcome.problems.append(
+                f"{shown(path)} holds other calls, and is left as it is; {advice}"
+            )
+    except OSError as error:
+        outcome.problems.append(f"cannot write {shown(path)}: {error.strerror}")
 
 
 def require_new_file(path: Path, option: str) -> None:

@@ -49,9 +49,8 @@ class Found:
 
 
 def sample_source(call: Call, imports: Imports) -> str:
-    return _wrapped(
-        "initialised" if call.is_lazy else "SampleInput", call.parts(imports.name_of), 10
-    )
+    function = "initialised" if call.is_lazy else "SampleInput"
+    return f"{function}({', '.join(call.parts(imports.name_of))})"
 
 
 def evaluate(text: str, imports: Imports, **names: object) -> ModuleType:
@@ -104,29 +103,38 @@ def _body(found: Sequence[Found], imports: Imports) -> str:
         function = "_".join(short)
         function = imports.unused(f"{function}_samples") if found[1:] else "samples"
         lines = [f"def {function}(make):", *(f"    # {_line(remark)}" for remark in it.remarks)]
-        lines += (f"    yield {sample_source(call, imports)}" for call in it.calls)
+        lines += (_wrapped(f"yield {sample_source(call, imports)}", "    ") for call in it.calls)
         blocks.append("\n".join(lines))
         if isinstance(value, type):
             op = f"calling({op}.{'forward' if issubclass(value, torch.nn.Module) else '__call__'})"
         fields = [values.source(values.of(it.callee.name), str), op, function]
         fields += [f"mutates={values.source(values.of([*it.mutates]), str)}"] * bool(it.mutates)
-        ops.append(fields)
-    helpers = [_CALLING] * any(fields[1].startswith("calling(") for fields in ops)
+        ops.append(f"OpInfo({', '.join(fields)})")
+    helpers = [_CALLING] * any(", calling(" in op for op in ops)
     helpers += [_INITIALISED] * any(call.is_lazy for it in found for call in it.calls)
     if len(ops) == 1:
-        listed = "op = " + _wrapped("OpInfo", ops[0], 5).replace("\n    ", "\n")
+        listed = _wrapped(f"op = {ops[0]}")
     else:
-        listed = "\n".join(["OPS = [", *(f"    {_wrapped('OpInfo', it, 5)}," for it in ops), "]"])
+        listed = "\n".join(["OPS = [", *(_wrapped(f"{it},", "    ") for it in ops), "]"])
     return "\n\n\n".join([*helpers, *blocks, listed])
 
 
-def _wrapped(function: str, parts: list[str], beside: int) -> str:
-    """A call that is indented once, and shares its line with that many other characters."""
-    joined = ", ".join(parts)
-    if beside + len(line := f"{function}({joined})") <= WIDTH:
-        return line
-    lines = [joined] if len(joined) + 8 <= WIDTH else [f"{part}," for part in parts]
-    return "\n".join([f"{function}(", *(f"        {line}" for line in lines), "    )"])
+def _wrapped(text: str, indent: str = "") -> str:
+    """One statement, or one item and its comma, with its calls spread over lines where needed."""
+    if len(indent + text) <= WIDTH:
+        return indent + text
+    nodes = ast.walk(ast.parse(text))  # `name=value,` reads as an assignment
+    calls = [it for it in nodes if isinstance(it, ast.Call) and (it.args or it.keywords)]
+    if not calls:
+        return indent + text
+    # Of `Module(...).to(...)`, which start at one place, the inner.
+    call = min(calls, key=lambda it: (it.col_offset, it.end_col_offset))
+    parts = [ast.get_source_segment(text, it) or "" for it in (*call.args, *call.keywords)]
+    before, joined, after = text.partition(f"({', '.join(parts)})")
+    inner, joined = indent + "    ", joined[1:-1]
+    fits = len(inner + joined) <= WIDTH
+    lines = [inner + joined] if fits else [_wrapped(f"{part},", inner) for part in parts]
+    return "\n".join([f"{indent}{before}(", *lines, f"{indent}){after}"])
 
 
 def _line(text: str) -> str:

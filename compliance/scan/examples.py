@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import doctest
 import functools
 import inspect
 import math
@@ -45,8 +44,13 @@ def statements_of(signature: Signature) -> list[str]:
         inspect.cleandoc(getattr(it, "__doc__", None) or "") for it in owners if it is not None
     )
     found: list[str] = []
-    with contextlib.suppress(ValueError):  # its indentation is off
-        found += (example.source for example in doctest.DocTestParser().get_examples(doc))
+    # Not doctest's parser: it refuses odd indentation, and `>>>` where `...` belongs.
+    for prompt, line in re.findall(r"^ *(>>>|\.\.\.) (.*)", doc, re.MULTILINE):
+        is_open = found and sum(map(found[-1].count, "([{")) > sum(map(found[-1].count, ")]}"))
+        if found and (prompt == "..." or is_open or line.startswith((" ", "else"))):
+            found[-1] += f"\n{line}"
+        else:
+            found.append(line)
     for fenced, _, indented in _BLOCK.findall(doc):
         with contextlib.suppress(SyntaxError, ValueError):
             found += map(ast.unparse, ast.parse(textwrap.dedent(fenced or indented)).body)

@@ -39,7 +39,7 @@ def find_calls(search: Search) -> Found:
         return Found(
             callee, (signature.call(first.arguments),), problem=[*guard.refusals, error][0]
         )
-    return _Samples(search, first).found()
+    return _Samples(search, first, polish.polished(search, first, starts)).found()
 
 
 def _from_examples(search: Search) -> list[Arguments]:
@@ -51,8 +51,8 @@ def _from_examples(search: Search) -> list[Arguments]:
 
 
 class _Samples:
-    def __init__(self, search: Search, first: Attempt) -> None:
-        self._search, self._base = search, polish.polished(search, first)
+    def __init__(self, search: Search, first: Attempt, base: Attempt) -> None:
+        self._search, self._base = search, base
         self._calls: list[Call] = []
         self._left_out: list[str] = []
         self._remarks: list[str] = []

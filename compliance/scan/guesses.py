@@ -49,7 +49,7 @@ _KINDS: dict[str, tuple[str, tuple[Any, ...]]] = {
 }
 # By the end of a name. Of the first row that matches, the guesses that the annotation allows.
 _NAMES: dict[str, tuple[Any, ...]] = {
-    r"^(dim|axis|dimension)s?\d?|^(start|source)_?(dim)?": (1, 0, -1, (1,), (0, 1)),
+    r"^(dim|axis|dimension)s?\d?|^(start|source)_?(dim)?": (1, 0, -1, (1,), (0, 1), (-2, -1)),
     r"mask|cond|condition": (_MASK, _ROW.typed("bool"), _FIXED),
     r"index|indices|idx|ids|tokens|inds": (_CLASSES, _INDICES, 0, (1, 2)),
     r"offsets|ptr": (replace(_CLASSES, exactly=COUNTING), (0, 1)),
@@ -63,7 +63,7 @@ _NAMES: dict[str, tuple[Any, ...]] = {
     r"eps|epsilon|[ar]?tol|rcond": (1e-5,),
     r"(kernel|window|filter)_?(size|len|length)?|ksize": (3, 2, (3, 3), (2, 2), (1, 1)),
     r"strides?|dilation|groups|layers|depth|step": (1, 2, (1, 1), (2, 2)),
-    r"pad|padding|padding_idx|offset|level|start|min|low": (0, 1, (0, 0), (1, 1), 0.0),
+    r"pad|padding|padding_idx|offset|level|start|min|low": (0, 1, (0, 0), (1, 1), 0.0, "same"),
     r"heads?|nhead|chunks|sections|patch_size|^k|top_?k|factor|order|degree": (2, 1, 2.0),
     r"^(spatial_dims|n_?dims?)": (2,),
     r"shape|sizes": ((SIZE,), (SIZE, SIZE), SIZE),
@@ -71,7 +71,9 @@ _NAMES: dict[str, tuple[Any, ...]] = {
         *(SIZE, 2, 8),
         *((SIZE, SIZE), (2, 2)),
     ),
-    r"^p|prob|rate|dropout|ratio|momentum|^q": (0.5, 0.0, 2),
+    r"^p|prob|rate|dropout|ratio|momentum|^q": (0.5, 0.0, 2, "fro"),
+    r"^ord": (2, "fro"),
+    r"amount|fraction": (0.5,),
     r"alpha|beta|gamma|scale|margin|temperature|tau|threshold|sigma|std|^lambd\w*|max|high": (
         *(0.5, 1.5, 2),
         *((0.5, 0.5), _STATISTIC),
@@ -125,10 +127,6 @@ def kinds_of(parameter: Parameter) -> list[str]:
     if found in ([], ["none"]) and re.search(r"\b(list|tuple|sequence)\b", text):
         found = ["ints", "tensors", "floats", *found]
     return sorted(found, key=lambda kind: kind != "tensor")
-
-
-def may_be_tensor(parameter: Parameter) -> bool:
-    return any(map(values.tensors_of, guesses_for(parameter)))
 
 
 def ref_to(value: Any) -> Ref | None:
@@ -208,8 +206,8 @@ def _fitted(guess: Value, parameter: Parameter) -> Value:
     """With the length that is stated for a list, and with no gradient where none can flow."""
     fixed = re.search(r"tuple\[((?:[\w.]+, )+[\w.]*\w)\]", parameter.annotation.lower())
     length = parameter.length or (fixed[1].count(",") + 1 if fixed else None)
-    if isinstance(guess, Items) and guess.keys is None and length:
-        guess = Items(guess.items[:1] * length)
+    if isinstance(guess, Items) and guess.keys is None and length not in (None, len(guess.items)):
+        guess = Items(guess.items[:1] * (length or 0))
     if parameter.builds or (parameter.is_written and parameter.name != "self"):
         return values.mapped(guess, Tensor, lambda it: replace(it, requires_grad=False))  # type: ignore[no-any-return]
     return guess

@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 
 from compliance.errors import UsageError, unknown
-from compliance.project.importing import NOT_LIBRARY, Importer, failure_explained
-from compliance.scan import members
+from compliance.project.importing import NOT_LIBRARY, Importer
+from compliance.scan import members, private
 from compliance.scan.callee import Callee
 
 # Imports these modules where that can do no harm, and says why each that it left out fails.
@@ -141,14 +141,15 @@ def _operators(target: str, importer: Importer, listing: Listing) -> list[Callee
     namespace, _, wanted = target.partition("::")
     if not namespace.isidentifier():
         raise UsageError(f"target {target!r} is not NAMESPACE:: or NAMESPACE::OPERATOR")
-    if not members.operators_of(namespace) and importlib.util.find_spec(namespace):
-        with failure_explained(namespace):
-            listing.registering.append(importer.module(namespace).__name__)
-    if not (found := members.operators_of(namespace)):
+    if not (found := members.operators_of(namespace, wanted)) and importlib.util.find_spec(
+        namespace
+    ):
+        listing.registering.append(importer.module(namespace).__name__)
+        found = members.operators_of(namespace, wanted)
+    if not (found or private.operators_in(namespace)):
         advice = f"name the module that defines them too: `compliance scan MODULE {namespace}::`"
         raise UsageError(f"no operator is in {namespace}::; {advice}")
-    if chosen := [it for it in found if not wanted or f"{it.target}.".startswith(f"{target}.")]:
-        return chosen
-    raise UsageError(
-        unknown("operator", target, dict.fromkeys(it.target.partition(".")[0] for it in found))
-    )
+    if not found:
+        known = dict.fromkeys(name.partition(".")[0] for name in private.operators_in(namespace))
+        raise UsageError(f"{target}: {unknown('operator', wanted, known)}")
+    return found

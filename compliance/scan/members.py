@@ -18,13 +18,14 @@ from compliance.scan.values import Ref
 _BASES = (torch.nn.Module, torch.autograd.Function)
 
 
-def operators_of(namespace: str) -> list[Callee]:
-    """Each overload is an op."""
+def operators_of(namespace: str, wanted: str) -> list[Callee]:
+    """Each overload is an op. `wanted` is an operator, one overload of it, or empty for all."""
     found = []
     for name in private.operators_in(namespace):
         path = name if "." in name else f"{name}.default"
-        ref = Ref("torch", f"ops.{namespace}.{path}")
-        found.append(Callee(f"{namespace}.{name}", ref, f"{namespace}::{path}"))
+        if not wanted or f"{path}.".startswith(f"{wanted}."):
+            ref = Ref("torch", f"ops.{namespace}.{path}")
+            found.append(Callee(f"{namespace}.{name}", ref, f"{namespace}::{path}"))
     return found
 
 
@@ -34,16 +35,13 @@ def callees_of(module: ModuleType, label: str, within: str) -> Iterator[tuple[ob
     for name in [*vars(module)] if exported is None else exported:
         if not isinstance(name, str) or (exported is None and name.startswith("_")):
             continue
-        value = _attribute(module, name)
-        if is_op(value) and _belongs(value, module, within, is_listed=exported is not None):
+        try:
+            value = getattr(module, name)
+            is_own = is_op(value) and _belongs(value, module, within, exported is not None)
+        except Exception:  # `__all__` is out of date, or it stands in for a missing dependency
+            continue
+        if is_own:
             yield identity_of(value), callee_at(module, name, f"{label}:{name}")
-
-
-def _attribute(module: ModuleType, name: str) -> Any:
-    try:
-        return getattr(module, name)
-    except Exception:  # `__all__` is out of date, or the name loads lazily and cannot
-        return None
 
 
 def is_op(value: Any) -> bool:
@@ -74,7 +72,7 @@ def _home_of(value: Any) -> str | None:
     return getattr(value, "__module__", None) if has_home else None
 
 
-def _belongs(value: Any, module: ModuleType, within: str, *, is_listed: bool) -> bool:
+def _belongs(value: Any, module: ModuleType, within: str, is_listed: bool) -> bool:
     """Whether the module offers it, rather than imports it for its own use."""
     if (home := _home_of(value)) is None:
         return not (_is_operator(value) and name_of(value).startswith("aten."))

@@ -1,8 +1,9 @@
 """Makes a call that works into a good one: small, finite, differentiable, and with no size of 1."""
 
 import functools
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from compliance.scan import moves, values
@@ -16,7 +17,9 @@ _WIDTH = r".*(size|features|channels|dims?|width|embeddings|classes)|(d|dim)_.*"
 _DEPTH = r".*(layers|blocks|depth)"
 
 
-def polished(search: Search, best: Attempt) -> Attempt:
+def polished(search: Search, best: Attempt, starts: Sequence[Arguments]) -> Attempt:
+    if best.arguments not in starts:
+        best = _plainer(search, best, starts[-1])
     best = _shrunk(search, best)
     for dim in range(max(map(len, _shapes(best.arguments)), default=0)):
         if any(shape[dim : dim + 1] == (1,) for shape in _shapes(best.arguments)):
@@ -45,7 +48,7 @@ def mended(search: Search, best: Attempt, indices: Iterable[int]) -> Attempt:
         best = next(works, best)
     if not best.trial.is_sound:
         options = [it for change in moves.RANGES for it in tried(change)]
-        best = _first(search, replace(best), options, sound=True)
+        best = _first(search, best, options, sound=True)
     return best
 
 
@@ -63,6 +66,38 @@ def _first(
         ):
             return attempt
     return best
+
+
+def _plainer(search: Search, best: Attempt, start: Arguments) -> Attempt:
+    """Takes back what the search changed on its way and did not need to.
+
+    A tensor of one element often works where a number is meant, and would give false alarms.
+    """
+    guesses = search.moves.guesses
+    if any(it.is_inexact for it in _tensors(start)) and not any(
+        it.is_inexact for it in _tensors(best.arguments)
+    ):
+        best = _first(search, best, [moves.changed(best.arguments, _inexact)])
+    for index, first in reversed(list(enumerate(start))):
+        now = best.arguments[index]
+        if now == first:
+            continue
+        options = [first]
+        if isinstance(now, Tensor) and math.prod(now.shape) == 1:
+            options += (it for it in guesses[index] if isinstance(it, Constant) and it.value)
+        if all(it.dtype is None for it in values.tensors_of(first)):
+            options.append(values.mapped(now, Tensor, _inexact))
+        best = _first(search, best, (moves.put(best.arguments, index, it) for it in options))
+    if () in _shapes(best.arguments) and () not in _shapes(start):
+        rows = moves.each_and_all(
+            best.arguments, lambda it: it.shaped(it.shape or (4,)), range(len(start))
+        )
+        best = _first(search, best, rows)
+    return best
+
+
+def _inexact(tensor: Tensor) -> Tensor:
+    return tensor.typed(None) if tensor.dtype else tensor
 
 
 def _tensors(arguments: Arguments) -> list[Tensor]:

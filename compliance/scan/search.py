@@ -71,7 +71,7 @@ class Search:
                 remoteness = (-len(trial.lines), is_astray, -depth, next(numbers))
                 moves = self.moves.after(attempt.arguments, trial, rng)
                 heapq.heappush(places, _Place(kinds[kind] + is_astray, remoteness, moves, depth))
-                failures.append((remoteness, attempt))
+                failures.append(((is_astray, *remoteness[:1], next(numbers)), attempt))
                 kinds[kind] += 1
 
         for attempt in map(self.attempt, starts):

@@ -35,8 +35,8 @@ class Scan:
         self._callees: dict[str, Callee] = {}
         self._unimported: dict[str, str] = {}
         self._registering: list[str] = []
-        self._settings: dict[tuple[str, str], None] = {}  # devices and dtypes, in order
-        self._found: dict[tuple[str, str, str], Found] = {}  # by op, device and dtype
+        self._cases: dict[tuple[str, str, str], None] = {}  # ops, devices and dtypes, in order
+        self._found: dict[tuple[str, str, str], Found] = {}
 
     def ops(self, keyword: str | None) -> dict[OpInfo, str]:
         """Stand-ins with the names of the selected ops, and of the modules that do not import."""
@@ -57,7 +57,7 @@ class Scan:
 
     def task_for(self, task: Task) -> Task:
         """The one that first finds the calls."""
-        self._settings[task.options.device, task.options.dtype] = None
+        self._cases[task.op, task.options.device, task.options.dtype] = None
         fields = task.op, task.checks, task.options, task.target, self._scratch
         if (callee := self._callees.get(task.op)) is None:
             module = Callee(task.op, Ref(task.op, ""), task.op)
@@ -81,7 +81,7 @@ class Scan:
             follow=lambda task: [it for it in self.follow(task) if isinstance(it, Finding)],
         )
         run_tasks(tasks, {}, workers, [])
-        if len(self._found) < len(tasks):
+        if not self.is_searched:
             raise KeyboardInterrupt
         return self.found
 
@@ -89,15 +89,16 @@ class Scan:
     def found(self) -> list[Found]:
         """For each callee that was searched, on the first device and dtype that gave a call."""
         chosen: dict[str, Found] = {}
-        for setting in self._settings:
-            for (op, *own), found in self._found.items():
-                if tuple(own) == setting and (op not in chosen or chosen[op].problem):
-                    chosen[op] = found
-        return [chosen[name] for name in self._callees if name in chosen]
+        for found in filter(None, map(self._found.get, self._cases)):
+            name = found.callee.name
+            if name in self._callees and (name not in chosen or chosen[name].problem):
+                chosen[name] = found
+        return list(chosen.values())
 
     @property
-    def names(self) -> set[str]:
-        return set(self._callees)
+    def is_searched(self) -> bool:
+        """Whether no search was cut off."""
+        return self._found.keys() == self._cases.keys()
 
     @property
     def called(self) -> int:
@@ -119,8 +120,7 @@ class Scan:
             own = remarks.pop((result.op, result.device, result.dtype), ())
             yield replace(result, reason="; ".join(filter(None, [result.reason, *own])) or None)
 
-    def file_text(self, folder: Path) -> str:
-        title = f"The calls that `compliance scan {' '.join(self._targets)}` found."
+    def file_text(self, title: str, folder: Path) -> str:
         found = [replace(it, calls=()) if it.problem else it for it in self.found]
         return descriptors.file_text(title, found, folder, self._root, self._registering)
 

@@ -76,7 +76,10 @@ class Trials:
         self.signature, self._subject = signature, subject
         self._journal, self._seconds, self._fatal = journal, seconds, fatal
         self._make = _Computed(subject.make.device, subject.make.dtype)
-        self._package = signature.callee.ref.module.partition(".")[0]
+        home = str(getattr(signature.value, "__module__", signature.callee.ref.module)).split(".")
+        self._package = ".".join(
+            home[: 1 + (home[0] == "torch")]
+        )  # not all of torch is the callee's
         self._kept: list[Call] = []
         self._known: dict[str, Trial] = {}
 

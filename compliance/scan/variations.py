@@ -16,6 +16,7 @@ from compliance.scan.values import Constant, Ref, Value
 _TRIALS_FOR_A_TENSOR = 60
 _TRIALS_FOR_AN_OPTION = 36
 _MOST_CHOICES = 6
+_OFTEN_A_TENSOR = r"(.*_)?(weights?|bias|scale|alpha|beta|gamma)"
 # Declaring a write for one sample would hide faulty writes in the others.
 _WRITING = ("inplace", "in_place", "out")
 
@@ -81,11 +82,9 @@ def _options(search: Search) -> list[tuple[int, Parameter]]:
 
 def _takes_tensor(parameter: Parameter, likely: list[Value]) -> bool:
     """With no annotation, only if its name or its docstring does not point elsewhere."""
-    return bool(
-        parameter.annotation
-        or values.tensors_of(likely[0])
-        or re.fullmatch(r"(.*_)?(weights?|bias|scale|alpha)", parameter.name)
-    )
+    if parameter.annotation:
+        return not {"tensor", "tensors"}.isdisjoint(guesses.kinds_of(parameter))
+    return bool(values.tensors_of(likely[0]) or re.fullmatch(_OFTEN_A_TENSOR, parameter.name))
 
 
 def _choices(search: Search, index: int, now: Value | None) -> tuple[list[Value], list[Value]]:
