@@ -108,15 +108,15 @@ def main() -> None:
 
     sections = [
         "# ATen's composite operators",
-        f"torch {torch.__version__}, CPU, float32. `compliance scan` made the calls from the schemas "
-        f"of the {len(by_op)} overloads that have a CompositeImplicitAutograd kernel, and ran the "
-        "default checks. `make report-composites` writes this page.",
+        f"torch {torch.__version__}, CPU, float32. `compliance scan` made the calls from the "
+        f"schemas of the {len(by_op)} overloads that have a CompositeImplicitAutograd kernel, and "
+        "ran the default checks. `make report-composites` writes this page.",
         table(
             ["overloads", "count"],
             *([it, len(groups[it])] for it in ("passed", "faulty", "no verdict", "not called")),
         ),
         "## Faults",
-        "`benchmarks/by_hand.py` ran each failing call again in plain torch, under all seven systems.",
+        "`benchmarks/by_hand.py` ran each failing call again, under all seven systems.",
         table(
             [
                 "operator",

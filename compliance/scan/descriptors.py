@@ -1,5 +1,6 @@
 """Calls as descriptors. A scan checks the very text that `--emit` writes."""
 
+import ast
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
