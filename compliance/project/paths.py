@@ -11,6 +11,7 @@ from pathlib import Path
 DISTRIBUTION = "composite-compliance"
 NOT_SOURCES = frozenset({"__pycache__", "build", "dist", "node_modules", "site-packages"})
 _MOST_FOLDERS = 2000
+_pinned: list[Path] = []
 
 
 def installed_version() -> str | None:
@@ -18,11 +19,21 @@ def installed_version() -> str | None:
     return next((found.version for found in metadata.distributions(name=DISTRIBUTION)), None)
 
 
+def working_folder() -> Path:
+    """The one that the user's paths are relative to."""
+    return _pinned[0] if _pinned else Path.cwd()
+
+
+def pin_working_folder() -> None:
+    """For a process that is about to leave it for a scratch folder."""
+    _pinned[:] = [working_folder()]
+
+
 def shown(path: Path) -> str:
     """Relative, if it is in or just above the working directory."""
-    here = Path.cwd()
+    here = working_folder()
     nearby = path.is_relative_to(here) or here.is_relative_to(path.parent)
-    return Path(os.path.relpath(path) if nearby else path).as_posix()
+    return Path(os.path.relpath(path, here) if nearby else path).as_posix()
 
 
 def from_repository(file: str) -> str | None:
@@ -57,7 +68,7 @@ def _folders_in(root: Path) -> Iterator[Path]:
 
 
 def _repository() -> Path:
-    here = Path.cwd()
+    here = working_folder()
     for folder in (here, *here.parents):
         if (folder / ".git").exists():
             return folder

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from compliance.project import paths
 from compliance.scan import private
 
 MOST_BYTES = 4 << 30  # that a worker may add to what it starts with
@@ -51,6 +52,7 @@ class Refused(PermissionError):
 
 def confine(folder: Path) -> None:
     """For good: this process works in `folder`, and within a limit of memory."""
+    paths.pin_working_folder()
     _limit_memory()
     _enter(folder)
     tempfile.tempdir = os.environ["TMPDIR"] = str(folder)

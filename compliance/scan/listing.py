@@ -1,7 +1,6 @@
 """From what the user names to the callables to scan."""
 
 import importlib.util
-import os
 import pkgutil
 import re
 import sys
@@ -13,6 +12,7 @@ from types import ModuleType
 
 from compliance.errors import UsageError, unknown
 from compliance.project.importing import NOT_LIBRARY, Importer
+from compliance.project.paths import shown
 from compliance.scan import members, private
 from compliance.scan.callee import Callee
 
@@ -84,7 +84,7 @@ def split(target: str) -> tuple[str, str | None]:
 
 def imported(source: str, importer: Importer) -> ModuleType:
     """Named as a module, as a file, or as a package's folder."""
-    if all(map(str.isidentifier, source.split("."))) and not source.endswith(".py"):
+    if not _is_path(source):
         return importer.module(source)
     path = Path(source)
     if source.endswith(".py") and not path.is_file():
@@ -94,6 +94,10 @@ def imported(source: str, importer: Importer) -> ModuleType:
     if not (source and (path.is_dir() or source.endswith(".py"))):
         raise UsageError(f"target {source!r} is not PACKAGE, MODULE, FILE.py or NAMESPACE::")
     return importer.file(path / "__init__.py" if path.is_dir() else path)
+
+
+def _is_path(source: str) -> bool:
+    return source.endswith(".py") or not all(map(str.isidentifier, source.split(".")))
 
 
 def named(module: ModuleType, source: str, path: str) -> Callee:
@@ -119,8 +123,8 @@ def _add_package(listing: Listing, top: ModuleType, source: str, import_all: Imp
     own = {name: why for name, why in failures.items() if name.rpartition(".")[0] not in failures}
     listing.unimported |= own
     for module in (top, *(sys.modules[name] for name in names if name not in failures)):
-        is_elsewhere = not source.replace(".", "").isidentifier() or source.endswith(".py")
-        label = os.path.relpath(module.__file__ or "") if is_elsewhere else module.__name__
+        file = vars(module).get("__file__")
+        label = shown(Path(file)) if file and _is_path(source) else module.__name__
         for identity, callee in members.callees_of(module, label, top.__name__):
             listing.callees.setdefault(identity, callee)
 

@@ -90,7 +90,7 @@ class Moves:
 
     def after(self, now: Arguments, trial: Trial, rng: random.Random) -> Iterator[Arguments]:
         """Endless, unless there is nothing to change."""
-        text = f"{trial.error}\n{trial.code}".partition(": ")[2]
+        text = f"{str(trial.error).partition(': ')[2]}\n{trial.code}"
         order = self._by_blame(now, text)
         blamed = [index for index in order if self._blame(now, index, text)]
         asked = (

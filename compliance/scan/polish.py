@@ -83,6 +83,8 @@ def _plainer(search: Search, best: Attempt, start: Arguments) -> Attempt:
         if now == first:
             continue
         options = [first]
+        if isinstance(now, Tensor) and isinstance(first, Tensor):
+            options.append(now.shaped(first.shape))
         if isinstance(now, Tensor) and math.prod(now.shape) == 1:
             options += (it for it in guesses[index] if isinstance(it, Constant) and it.value)
         if all(it.dtype is None for it in values.tensors_of(first)):

@@ -57,11 +57,11 @@ class Scan:
 
     def task_for(self, task: Task) -> Task:
         """The one that first finds the calls."""
-        self._cases[task.op, task.options.device, task.options.dtype] = None
         fields = task.op, task.checks, task.options, task.target, self._scratch
         if (callee := self._callees.get(task.op)) is None:
             module = Callee(task.op, Ref(task.op, ""), task.op)
             return Checking(*fields, Found(module, problem=NO_IMPORT + self._unimported[task.op]))
+        self._cases[task.op, task.options.device, task.options.dtype] = None
         journal = self._scratch / f"journal-{next(self._numbers)}"
         journal.touch()
         return Finding(*fields, callee, self._timeout, journal)
@@ -91,7 +91,7 @@ class Scan:
         chosen: dict[str, Found] = {}
         for found in filter(None, map(self._found.get, self._cases)):
             name = found.callee.name
-            if name in self._callees and (name not in chosen or chosen[name].problem):
+            if name not in chosen or chosen[name].problem:
                 chosen[name] = found
         return list(chosen.values())
 

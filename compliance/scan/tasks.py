@@ -151,7 +151,8 @@ def _with_our_reruns(result: Result) -> Result:
 @contextlib.contextmanager
 def _confined(scratch: Path) -> Iterator[None]:
     """And silent: what code prints for made-up arguments tells the user nothing."""
-    guard.confine(_own_folder(scratch, os.getpid()))
+    guard.confine(scratch)
+    os.chdir(_own_folder(scratch, os.getpid()))
     with silenced():
         yield
 

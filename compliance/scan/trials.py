@@ -28,6 +28,7 @@ from opinfo import SampleInput
 from opinfo.samples import Make
 
 NO_TENSOR = "it takes no tensor"
+FATAL = "it ends the process"
 _LONGEST_MESSAGE = 1000
 _FRAMES_READ = 3
 
@@ -92,7 +93,7 @@ class Trials:
 
     def __call__(self, call: Call) -> Trial:
         if (text := _text(call)) not in self._known:
-            self._known[text] = Trial("a crash") if text in self._fatal else self._run(call, text)
+            self._known[text] = Trial(FATAL) if text in self._fatal else self._run(call, text)
         return self._known[text]
 
     @contextmanager

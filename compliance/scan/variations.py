@@ -11,6 +11,7 @@ from compliance.scan import docstrings, guesses, moves, polish, values
 from compliance.scan.callee import Arguments
 from compliance.scan.parameters import Parameter
 from compliance.scan.search import Attempt, Search
+from compliance.scan.trials import FATAL
 from compliance.scan.values import Constant, Ref, Value
 
 _TRIALS_FOR_A_TENSOR = 60
@@ -55,7 +56,9 @@ def with_options_flipped(search: Search, base: Attempt) -> Iterator[tuple[str, A
         stated, likely = _choices(search, index, now)
         for choice in [it for it in (*stated, *likely) if repr(it) != repr(now)][:_MOST_CHOICES]:
             attempt = search.attempt(moves.put(base.arguments, index, choice))
-            if attempt.trial.error and choice in stated:  # the shapes may have to follow
+            if (
+                attempt.trial.error not in (None, FATAL) and choice in stated
+            ):  # the shapes may have to follow
                 others = search.best(
                     [attempt.arguments],
                     _TRIALS_FOR_AN_OPTION,

@@ -56,6 +56,11 @@ class Project:
         assert outcome.exit_code in (0, 1), outcome.output
         return outcome.exit_code, self.results()
 
+    def scan(self, *arguments):
+        outcome = self.run("scan", *arguments, "--json", "report.json")
+        assert outcome.exit_code in (0, 1), outcome.output
+        return outcome
+
     def results(self, name="report.json"):
         return {(r["op"], r["check"]): r for r in json.loads(Path(name).read_text())["results"]}
 

@@ -1,0 +1,167 @@
+"""A scan runs other people's code with made-up arguments."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+QUICK = ("--checks", "forward", "--under", "none")
+HEAD = "import ctypes, os, pathlib, shutil, socket, subprocess, sys, tempfile, time, torch\n"
+GOOD = "def good(x): return x * 2\n"
+
+
+def outcomes(project, source, *flags):
+    project.write("lib.py", HEAD + GOOD + dedent(source))
+    project.scan("lib", *QUICK, *flags)
+    found = {op.removeprefix("lib."): it for (op, _), it in project.results().items()}
+    assert found.pop("good")["status"] == "passed"
+    return {op: f"{it['status']}: {it['reason']}" for op, it in found.items()}
+
+
+def test_a_crash_an_exit_or_a_hang_costs_one_result(project):
+    found = outcomes(
+        project,
+        """
+        def crashes(x): ctypes.string_at(0)
+        def exits(x): sys.exit(0)
+        def ends(x): os._exit(0)
+        def interrupts(x): raise KeyboardInterrupt
+        def hangs(x): time.sleep(100)
+        """,
+        "--timeout=1",
+    )
+    assert {op: text.splitlines()[0] for op, text in found.items()} == {
+        "crashes": "skipped: not called: the process was killed by SIGSEGV (Segmentation fault)",
+        "exits": "skipped: not called: SystemExit: 0",
+        "ends": "skipped: not called: the process exited with status 0",
+        "interrupts": "skipped: not called: KeyboardInterrupt",
+        "hangs": "skipped: not called: it timed out after 1 s",
+    }
+
+
+def test_the_search_goes_on_past_a_call_that_crashes(project):
+    found = outcomes(project, "def risky(x, fast=False): return ctypes.string_at(0) if fast else x")
+    assert found["risky"].startswith(
+        "passed: not called with `fast=True`; a call was left out, as the process was killed"
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is memory limited")
+def test_memory_is_limited(project):
+    found = outcomes(project, "def greedy(x): return x + torch.empty(2**31)[0]")
+    assert "not called: RuntimeError" in found["greedy"]
+    assert "allocate" in found["greedy"]
+
+
+def test_nothing_outside_the_scratch_folder_changes(project):
+    project.write("data/kept.txt", "mine")
+    data = project.root / "data"
+    before = data.joinpath("kept.txt").stat()
+    actions = {
+        "writes": "open(KEPT, 'w')",
+        "appends": "os.open(KEPT, os.O_RDWR)",
+        "deletes": "KEPT.unlink()",
+        "wipes": "shutil.rmtree(DATA)",
+        "moves": "os.rename(KEPT, 'here')",
+        "makes": "(DATA / 'new').mkdir()",
+        "locks": "KEPT.chmod(0)",
+        "saves": "torch.save(x, DATA / 'x.pt')",
+        "follows": "os.symlink(KEPT, link := tempfile.mktemp()); open(link, 'w')",
+    }
+    source = f"DATA = pathlib.Path({str(data)!r}); KEPT = DATA / 'kept.txt'\n"
+    source += "".join(f"def {name}(x): {action}; return x\n" for name, action in actions.items())
+    found = outcomes(project, source)
+    for name in actions:
+        assert found[name].startswith("skipped: not called: the scan refused to let it"), name
+        assert "outside the scratch folder" in found[name]
+    assert [(it.name, it.read_text()) for it in data.iterdir()] == [("kept.txt", "mine")]
+    assert data.joinpath("kept.txt").stat().st_mode == before.st_mode
+
+
+def test_the_scratch_folder_may_be_used(project):
+    source = """
+        def logs(x):
+            pathlib.Path("log.txt").write_text("called")
+            torch.save(x.detach().shape, "x.pt")
+            with tempfile.TemporaryDirectory() as folder:
+                open(os.path.join(folder, "file"), "w").close()
+            print("noise", file=open(os.devnull, "w"))
+            return x + len(open(__file__).read())
+        """
+    assert outcomes(project, source) == {"logs": "passed: None"}
+    assert not {"log.txt", "x.pt"} & {it.name for it in project.root.iterdir()}
+
+
+def test_subprocesses_and_the_network_are_refused(project):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        found = outcomes(
+            project,
+            f"""
+            def runs(x): subprocess.run(["touch", {str(project.root / "ran")!r}]); return x
+            def shells(x): os.system({f"touch {project.root / 'ran'}"!r}); return x
+            def calls(x): socket.socket().connect({server.getsockname()}); return x
+            def shrugs(x):
+                try: calls(x)
+                except OSError: return x
+            """,
+        )
+        with pytest.raises(BlockingIOError):
+            server.accept()
+    assert "not called: the scan refused to let it start a subprocess" in found["runs"]
+    assert "not called: the scan refused to let it start a subprocess" in found["shells"]
+    assert "not called: the scan refused to let it use the network" in found["calls"]
+    assert found["shrugs"].startswith("passed: the scan refused to let it use the network")
+    assert not (project.root / "ran").exists()
+
+
+def test_a_submodule_may_do_anything_on_import(project):
+    project.write("lib/__init__.py", GOOD)
+    modules = {
+        "crashes": "ctypes.string_at(0)",
+        "exits": "sys.exit(0)",
+        "hangs": "time.sleep(100)",
+        "writes": f"open({str(project.root / 'written')!r}, 'w')",
+        "last": "open('local', 'w'); print('noise')\n" + GOOD,
+    }
+    for name, source in modules.items():
+        project.write(f"lib/{name}.py", HEAD + source)
+    outcome = project.scan("lib", "--timeout=1", *QUICK)
+    found = {op: it["status"] for (op, _), it in project.results().items()}
+    assert found == {"lib.good": "passed", "lib.last.good": "passed"} | {
+        f"lib.{name}": "skipped" for name in modules if name != "last"
+    }
+    assert not {"written", "local"} & {it.name for it in project.root.iterdir()}
+    assert "noise" not in outcome.output
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")
+def test_an_interrupt_keeps_the_results_so_far(project, tmp_path_factory, monkeypatch):
+    temporary = tmp_path_factory.mktemp("temporary")
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    project.write("lib.py", HEAD + GOOD + "def slow(x): open('started', 'w'); time.sleep(100)")
+    command = [
+        sys.executable,
+        "-m",
+        "compliance",
+        "scan",
+        "lib",
+        "-j1",
+        "--json=report.json",
+        *QUICK,
+    ]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while not any(temporary.glob("*/*/started")):
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+    report = json.loads(Path("report.json").read_text())
+    assert (process.returncode, report["complete"]) == (130, False)
+    assert [(it["op"], it["status"]) for it in report["results"]] == [("lib.good", "passed")]
+    assert not any(temporary.glob("compliance-*"))

@@ -1,0 +1,217 @@
+"""The calls that the search finds, as the text of their samples."""
+
+import sys
+from textwrap import dedent
+
+import pytest
+
+from compliance.scan import docstrings
+from compliance.scan.imports import Imports
+from compliance.scan.session import scanning
+
+SOURCE = '''
+import dataclasses, enum
+from typing import Literal, Optional
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+def example(x, key):
+    """
+    >>> x = torch.rand(1, 7,
+    >>>                300)
+    >>> example(x, key="sesame")
+    """
+    assert key == "".join(reversed("emases")) and x.shape[1] == 7
+    return x
+
+def listed(order):
+    """
+    ```python
+    listed(torch.tensor([4, 0, 3, 1, 2, 6, 5]))
+    ```
+    """
+    assert order.tolist() == [4, 0, 3, 1, 2, 6, 5]
+    return order
+
+class Wrapping(nn.Module):
+    """
+    >>> Wrapping(nn.Conv1d(5, 6, 1))(torch.randn(2, 5, 3))
+    """
+    def __init__(self, inner):
+        super().__init__()
+        self.inner, self.count = inner, inner.out_channels
+    def forward(self, x): return self.inner(x)
+
+def documented(points, ids):
+    """
+    Args:
+        points: of shape :math:`(B, N, 7)`.
+        ids (LongTensor): of shape (B, N).
+    """
+    return points.gather(2, ids[..., None]) if points.size(2) == len("seventh") else None + 1
+
+def rgb(image):
+    if image.dim() < 3 or image.size(-3) != 3:
+        raise ValueError(f"Input size must have a shape of (*, 3, H, W). Got {image.shape}")
+    return image
+
+def bare_assert(v):
+    assert v.dim() == 5
+    assert v.shape[-1] == 11
+    return v
+
+def projection(x): return x @ torch.ones(13, 2)
+def labels(logits, y): return F.nll_loss(logits, y)
+def imaginary(z): return torch.view_as_real(z)
+def logarithm(x): return x.log()
+def cholesky(a): return torch.linalg.cholesky(a)
+def count(x, how_many): return x.topk(int(how_many))[0]
+def scalar(x, s): return x * s.item()
+
+def chosen(x, mode: str):
+    if mode not in MODES:
+        raise ValueError(f"mode must be one of {MODES}")
+    return x
+MODES = ("zig", "zag")
+
+class Side(enum.Enum):
+    LEFT = 1
+    RIGHT = 2
+
+def options(x: Tensor, weight: Optional[Tensor] = None, mask=None, *, flip=False, side: Side = Side.LEFT,
+            how: Literal["up", "down"] = "up", style="plain", inplace=False, dim=None):
+    if style == "bold": x = x * 2
+    return x if weight is None else x[:, :2] @ weight.view(2)
+
+def stubborn(x, weight: Optional[Tensor] = None):
+    assert weight is None
+    return x
+
+def weighted(x, weight): return F.binary_cross_entropy(x.sigmoid(), x.detach().sigmoid(), weight) + torch.igamma(weight.abs(), x.abs()).sum()
+def spoils(x): return x.exp().add_(1)
+
+@dataclasses.dataclass
+class Config:
+    width: int
+    bias: bool = True
+
+class Configured(nn.Module):
+    def __init__(self, config: Config):
+        super().__init__()
+        self.layer = nn.Linear(config.width, 2)
+    def forward(self, x): return self.layer(x)
+
+class Wide(nn.Module):
+    def __init__(self, hidden_size=768, num_layers=12, n_iter=50):
+        super().__init__()
+        self.layers = nn.Sequential(*(nn.Linear(hidden_size, hidden_size) for _ in range(num_layers)))
+    def forward(self, x): return F.dropout(self.layers(x), 0.5, self.training)
+
+class Lazy(nn.LazyLinear): pass
+
+class Transform:
+    def __init__(self, scale: float): self.scale = scale
+    def __call__(self, x): return x * self.scale
+
+def doubles_(x): x.mul_(2)
+'''
+PLACED = ".to(make.device, make.dtype)"
+CLASSES = "dtype=torch.int64, low=0, high=2"
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("calls")
+    (folder / "guessed.py").write_text(dedent(SOURCE))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", list(sys.path))
+        with scanning(["guessed"], folder, 300) as session:
+            session.ops(None)
+            yield {it.callee.name.removeprefix("guessed."): it for it in session.find_all()}
+    del sys.modules["guessed"]
+
+
+def texts(found):
+    assert found.problem is None
+    return [", ".join(call.parts(Imports().name_of)).replace(PLACED, "") for call in found.calls]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("example", 'make(2, 7, 4, low=0.1, high=0.9), "sesame"'),
+        ("listed", "make.tensor([4, 0, 3, 1, 2, 6, 5], dtype=torch.int64)"),
+        ("Wrapping", "Wrapping(torch.nn.Conv1d(5, 6, 1)), make(2, 5, 3)"),
+        ("documented", f"make(2, 4, 7), make(2, 4, {CLASSES})"),
+        ("rgb", "make(2, 3, 8, 8, low=0, high=1)"),
+        ("bare_assert", "make(4, 4, 4, 4, 11)"),
+        ("projection", "make(13, 13)"),
+        ("labels", f"make(4, 4), make(4, {CLASSES})"),
+        ("imaginary", "make(4, 4, dtype=torch.complex64)"),
+        ("logarithm", "make(4, 4, low=0.1, high=0.9)"),
+        ("cholesky", "make.tensor(torch.eye(4, 4) + 0.25)"),
+        ("chosen", 'make(4, 4), "zig"'),
+        ("Configured", "Configured(Config(width=4)), make(4, 4)"),
+        ("Wide", "Wide(hidden_size=4, num_layers=2), make(4, 4)"),
+        ("Transform", "Transform(0.5), make(4, 4)"),
+    ],
+)
+def test_the_first_call(found, name, text):
+    assert texts(found[name])[0] == text
+
+
+def test_a_number_is_preferred_to_a_tensor_that_acts_as_one(found):
+    assert texts(found["count"])[0].count("make(") == 1
+    assert texts(found["scalar"])[0].count("make(") == 2
+
+
+def test_each_optional_tensor_is_passed_and_each_option_flipped(found):
+    assert [text.removeprefix("make(4, 4)") for text in texts(found["options"])] == [
+        "",
+        ", weight=make(2)",
+        ", mask=make(4, 4, dtype=torch.bool)",
+        ", weight=make(2), mask=make(4, 4, dtype=torch.bool)",
+        ", flip=True",
+        ", side=Side.RIGHT",
+        ', how="down"',
+        ', style="bold"',
+    ]
+
+
+def test_what_could_not_be_passed_is_said(found):
+    assert found["stubborn"].remarks == ("not called with a tensor as `weight`",)
+    assert found["options"].remarks == ()
+
+
+def test_only_what_has_a_gradient_requires_one(found):
+    assert texts(found["weighted"])[0].startswith("make(4, 4), make(4, 4, requires_grad=False")
+
+
+def test_a_backward_that_fails_on_plain_tensors_is_a_remark(found):
+    assert texts(found["spoils"]) == ["make(4, 4, requires_grad=False)"]
+    assert "modified by an inplace operation" in found["spoils"].remarks[0]
+
+
+def test_modules_with_an_eval_mode_or_lazy_parameters(found):
+    assert [call.is_eval for call in found["Wide"].calls] == [False, True]
+    assert not any(call.is_eval for call in found["Configured"].calls)
+    assert found["Lazy"].calls[0].is_lazy
+
+
+def test_a_write_that_is_meant_is_declared(found):
+    assert (found["doubles_"].mutates, found["logarithm"].mutates) == ((0,), ())
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        ("must have a shape of (*, 3, H, W)", [(2, 3, 8, 8)]),
+        (r":math:`(N, C_{in}, \text{length})` or BxNx2", [(4, 4, 4), (2, 4, 2)]),
+        ("Expected ['B', '3', '3']", [(2, 3, 3)]),
+        ("Float[Tensor, 'batch seq 6']", [(2, 4, 6)]),
+        ("(Tensor, optional): in [0, 1]", []),
+    ],
+)
+def test_shapes_in_prose(text, shapes):
+    assert docstrings.shapes_in(text) == shapes
