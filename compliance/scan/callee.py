@@ -45,6 +45,7 @@ class Signature:
     def __init__(self, callee: Callee) -> None:
         self.callee, self.value = callee, callee.ref.resolve()
         self.is_class = isinstance(self.value, type)
+        self.is_module_class = self.is_class and issubclass(self.value, torch.nn.Module)
 
     @functools.cached_property
     def parameters(self) -> list[Parameter]:
@@ -55,8 +56,7 @@ class Signature:
         items, keywords = _spread([pair for pair in pairs if not pair[0].builds])
         if self.is_class:
             built = _spread([pair for pair in pairs if pair[0].builds])
-            is_module = issubclass(self.value, torch.nn.Module)
-            items = (Built(self.callee.ref, *built, is_module), *items)
+            items = (Built(self.callee.ref, *built, self.is_module_class), *items)
         return Call(items, keywords)
 
 

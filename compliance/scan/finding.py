@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from compliance.engine.wording import first_line
-from compliance.scan import examples, guard, moves, polish, private, values, variations
+from compliance.scan import changes, examples, guard, polish, private, values, variations
 from compliance.scan.callee import Arguments, Call
 from compliance.scan.descriptors import Found
 from compliance.scan.search import Attempt, Search
@@ -20,11 +20,7 @@ _EXAMPLES = "the examples in its docstring"
 
 def find_calls(search: Search) -> Found:
     signature, callee = search.signature, search.signature.callee
-    if (
-        signature.is_class
-        and issubclass(signature.value, torch.nn.Module)
-        and not private.has_forward(signature.value)
-    ):
+    if signature.is_module_class and not private.has_forward(signature.value):
         return Found(callee, problem=f"{NO_TENSOR}, as it has no `forward`")
     if inspect.isabstract(signature.value):
         return Found(callee, problem=f"{NO_TENSOR}, as it is abstract")
@@ -72,7 +68,7 @@ class _Samples:
             elif parameter.annotation:
                 self._left_out.append(f"a tensor as `{parameter.name}`")
         if passed[1:]:
-            self._keep(search.attempt(moves.together(base.arguments, passed)))
+            self._keep(search.attempt(changes.together(base.arguments, passed)))
         if self._has_an_eval_mode():
             self._keep(base, is_eval=True)
         for flipped, attempt in variations.with_options_flipped(search, base):
@@ -105,11 +101,7 @@ class _Samples:
         return True
 
     def _has_an_eval_mode(self) -> bool:
-        signature = self._search.signature
-        if not (signature.is_class and issubclass(signature.value, torch.nn.Module)):
-            return False
-        return any(
-            "training" in code.co_names
-            for code, _ in self._base.trial.lines
-            if code.co_name != "__init__"
+        ran = (code for code, _ in self._base.trial.lines if code.co_name != "__init__")
+        return self._search.signature.is_module_class and any(
+            "training" in it.co_names for it in ran
         )

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -28,7 +28,7 @@ _FUNCTIONS = (Ref("torch", "tanh"), Ref("torch", "mul"), Ref("torch.nn", "Identi
 _MANY = r"\b(?:list|sequence|iterable|tuple|collection)\["
 _KINDS: dict[str, tuple[str, tuple[Any, ...]]] = {
     "callable": (r"callable(\[.*\])?|\btype\[.*\]", (*_FUNCTIONS, *_LAYERS)),
-    "dict": (r"(dict|mapping)\[.*\]", (Items((_SQUARE,), keys=("x",)), Items((), keys=()))),
+    "dict": (r"\b(dict|mapping)\b(\[.*\])?", (Items((_SQUARE,), keys=("x",)), Items((), keys=()))),
     "tensors": (_MANY + r".*?tensor.*?\]", ([_SQUARE] * 2, [_SQUARE], [_SQUARE] * 3, [_ROW] * 2)),
     "ints": (_MANY + r".*?int.*?\]|\.size\b", ((2, 2), (SIZE,), (1, 1), (SIZE, SIZE), (0,), (1,))),
     "floats": (_MANY + r".*?(float|number).*?\]", ((0.5, 0.5), (2.0, 2.0), (0.5,), (0.5,) * 3)),
@@ -103,6 +103,8 @@ def guesses_for(parameter: Parameter, depth: int = 0) -> list[Value]:
     named = list(map(values.of, next(ends, ())))
     if stated or kinds not in ([], ["none"]):
         named = [guess for guess in named if _kind_of(guess) in kinds]
+    elif _rules_out_tensors(parameter):
+        return [Constant(None)]
     else:
         kinds = [*(_FOR_CONSTRUCTORS if parameter.builds else _FOR_CALLS), *kinds]
     if "str" in kinds:
@@ -181,6 +183,15 @@ def stated_for(parameter: Parameter, depth: int = 0) -> Iterator[Value]:
             yield Built(kind, items, names, issubclass(member, torch.nn.Module))
     if not parameter.members and (literal := re.search(r"Literal\[.*", parameter.annotation)):
         yield from map(Constant, docstrings.words_in(literal[0]))
+
+
+def _rules_out_tensors(parameter: Parameter) -> bool:
+    """A tensor may well work where an array is meant, but its faults there are no one's concern."""
+    classes = [it for it in parameter.members if isinstance(it, type) and it is not type(None)]
+    are_structural = (
+        it.__module__ == "collections.abc" or Protocol in it.__mro__ for it in classes
+    )
+    return bool(classes) and not any(are_structural)
 
 
 def _is_buildable(kind: Any) -> bool:

@@ -6,18 +6,36 @@ import itertools
 import math
 import random
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from compliance.scan import docstrings, values
 from compliance.scan.callee import Arguments
+from compliance.scan.changes import (
+    POSITIVE,
+    RANGES,
+    SIMPLEX,
+    WHOLE_RANGES,
+    Change,
+    changed,
+    counted,
+    definite,
+    each_and_all,
+    followed_by,
+    frozen,
+    put,
+    ranked,
+    resized,
+    tensors_among,
+    together,
+    with_size,
+)
 from compliance.scan.guesses import guesses_for
 from compliance.scan.parameters import Parameter
 from compliance.scan.trials import Trial
-from compliance.scan.values import COUNTING, DEFINITE, Constant, Items, Shape, Tensor, Value
+from compliance.scan.values import COUNTING, Constant, Items, Shape, Tensor, Value
 
-Change = Callable[[Tensor], Tensor]
 _SHAPES: tuple[Shape, ...] = (
     *((4, 4), (2, 3, 8, 8), (4, 4, 4), (4, 4, 4, 4), (4,), (4, 4, 4, 4, 4), (2, 3, 3), (4, 3)),
     *((2, 4, 16, 16), (2, 3, 32, 32), (2, 1, 8, 8), (2, 4, 2), (2, 3, 8, 8, 8), (2, 64), (2, 1024)),
@@ -30,42 +48,18 @@ _RANKS = (
 )
 
 
-def _fitting(change: Change, *, inexact: bool | None = None) -> Change:
-    return lambda it: change(it) if inexact in (None, it.is_inexact) else it
-
-
-def _then(method: str, inexact: bool | None = True) -> Change:
-    return _fitting(lambda it: replace(it, then=method), inexact=inexact)
-
-
-def _within(low: float, high: float, inexact: bool = True) -> Change:
-    return lambda it: (
-        it.within(low, high) if it.is_inexact == inexact and it.dtype != "bool" else it
-    )
-
-
-def frozen(tensor: Tensor) -> Tensor:
-    return replace(tensor, requires_grad=False)
-
-
-RANGES: tuple[Change, ...] = (
-    *(_within(0.1, 0.9), _within(1.5, 2.5), _within(-0.9, 0.9), _then(".softmax(-1)")),
-    lambda it: replace(it, exactly=DEFINITE) if it.is_inexact and it.shape[1:] else it,
-    _within(-2.5, -1.5),
-)
-_WHOLE = [_within(low, high, False) for low, high in ((0, 2), (1, 3), (0, 1), (1, 2), (4, 5))]
 _ASKED_FOR: dict[str, Sequence[Change]] = {
     r"requires?.grad|differentia": [frozen],
     r"positive|negative|between|range|bounds|greater|less|\bmin|\bmax|[<>]|valid|nan": (
-        *(RANGES[0], *_WHOLE, *RANGES[1:3]),
+        *(POSITIVE, *WHOLE_RANGES, *RANGES[1:3]),
     ),
-    r"sum\w* (up )?to|probabilit|simplex|normali[sz]ed": [RANGES[3], _then(".softmax(1)")],
-    r"definite|singular|symmetric|invertible": [RANGES[4]],
+    r"sum\w* (up )?to|probabilit|simplex|normali[sz]ed": [SIMPLEX, followed_by(".softmax(1)")],
+    r"definite|singular|symmetric|invertible": [definite],
     r"sorted|increasing|ascending|monoton|unique|offsets": [
         lambda it: replace(it, exactly=COUNTING)
     ],
-    r"binary|0 (and|or) 1": [_then(".gt(0.5).to(make.dtype)")],
-    r"sparse|coalesce": [_then(".to_sparse()", None), _then(".to_sparse_csr()")],
+    r"binary|0 (and|or) 1": [followed_by(".gt(0.5).to(make.dtype)")],
+    r"sparse|coalesce": [followed_by(".to_sparse()"), followed_by(".to_sparse_csr()")],
     r"float": [lambda it: it.typed(None)],
 }
 
@@ -100,9 +94,7 @@ class Moves:
         )
         tried = []
         for moved in itertools.chain(_in_turn(*asked), self._blind(now, order)):
-            if moved != now and all(
-                _fits(it) for value in moved for it in values.tensors_of(value)
-            ):
+            if moved != now and _fits(moved):
                 tried.append(moved)
                 yield moved
         while tried:  # some errors go only if several things change at once
@@ -121,11 +113,11 @@ class Moves:
         return sorted(range(len(now)), key=lambda index: (-self._blame(now, index, text), -index))
 
     def _hinted(self, now: Arguments, text: str, order: list[int]) -> Iterator[Arguments]:
-        lower, held = text.lower(), {it.shape for value in now for it in values.tensors_of(value)}
+        lower, held = text.lower(), {it.shape for it in tensors_among(now)}
         shapes = [shape for shape in docstrings.shapes_in(text) if shape not in held][:4]
         ranks = dict.fromkeys(int("".join(found)) for found in re.findall(_RANKS, lower))
         changes: list[Any] = [functools.partial(Tensor.shaped, shape=shape) for shape in shapes]
-        changes += (functools.partial(_ranked, rank) for rank in ranks)
+        changes += (functools.partial(ranked, rank) for rank in ranks)
         changes += (functools.partial(Tensor.typed, dtype=it) for it in docstrings.dtypes_in(text))
         changes += (it for key, row in _ASKED_FOR.items() if re.search(key, lower) for it in row)
         yield from _in_turn(*(each_and_all(now, change, order) for change in changes))
@@ -142,18 +134,18 @@ class Moves:
 
     def _sized(self, now: Arguments, text: str, order: list[int]) -> Iterator[Arguments]:
         numbers = [n for n in docstrings.numbers_in(text) if n][:6]
-        held = {n for value in now for it in values.tensors_of(value) for n in it.shape}
+        held = {n for it in tensors_among(now) for n in it.shape}
         numbers.sort(key=held.__contains__)
         for new in numbers:
             yield from (resized(now, old, new) for old in numbers if old in held)
             for dim in (-1, 1, 0, -2):
                 yield from each_and_all(now, functools.partial(with_size, dim, new), order)
             for index in order:
-                yield put(now, index, _counted(now[index], new))
+                yield put(now, index, counted(now[index], new))
 
     def _blind(self, now: Arguments, order: list[int]) -> Iterator[Arguments]:
         given = [index for index in order if now[index]]
-        shapes = dict.fromkeys(it.shape for value in now for it in values.tensors_of(value))
+        shapes = dict.fromkeys(it.shape for it in tensors_among(now))
         near = [(*s[:i], *s[i + 1 :]) for s in shapes for i in range(len(s))]
         near += [(*s[:i], 1, *s[i + 1 :]) for s in shapes for i in range(len(s))]
         near += [more for s in shapes for more in ((*s[:1], *s), (*s, 2), (*s[:1], 1, *s[1:]))]
@@ -175,10 +167,10 @@ class Moves:
             doubled,
             (
                 it
-                for change in (*retyped, *RANGES, *_WHOLE)
+                for change in (*retyped, *RANGES, *WHOLE_RANGES)
                 for it in each_and_all(now, change, given)
             ),
-            (put(now, i, _counted(now[i], n)) for n in (1, 2, 3, 4, 6) for i in given),
+            (put(now, i, counted(now[i], n)) for n in (1, 2, 3, 4, 6) for i in given),
             (put(now, i, it) for i in reversed(order) if not now[i] for it in self.guesses[i][:2]),
             reshaped(_SHAPES),
         )
@@ -193,54 +185,8 @@ def _guesses(parameter: Parameter) -> list[Value]:
     return found
 
 
-def put(now: Arguments, index: int, value: Value | None) -> Arguments:
-    return (*now[:index], value, *now[index + 1 :])
-
-
-def together(now: Arguments, others: Sequence[Arguments]) -> Arguments:
-    """With what each of the others has changed."""
-    columns = zip(now, *others, strict=True)
-    return tuple(next((it for it in rest if it != old), old) for old, *rest in columns)
-
-
-def changed(now: Arguments, change: Change) -> Arguments:
-    return tuple(values.mapped(value, Tensor, change) for value in now)
-
-
-def each_and_all(now: Arguments, change: Change, order: Iterable[int]) -> Iterator[Arguments]:
-    """With every tensor changed, and then with those of each argument alone."""
-    yield changed(now, change)
-    for index in order:
-        if values.tensors_of(now[index]):
-            yield put(now, index, values.mapped(now[index], Tensor, change))
-
-
-def resized(now: Arguments, old: int, new: int) -> Arguments:
-    """With one size in place of another, in every tensor."""
-    return changed(now, lambda it: it.shaped(tuple(new if n == old else n for n in it.shape)))
-
-
-def with_size(dim: int, size: int, tensor: Tensor) -> Tensor:
-    shape = list(tensor.shape)
-    if -len(shape) <= dim < len(shape):
-        shape[dim] = size
-    return tensor.shaped(tuple(shape))
-
-
-def _ranked(rank: int, tensor: Tensor) -> Tensor:
-    shape = tensor.shape or (docstrings.SIZE,)
-    return tensor.shaped((shape[:1] * rank + shape)[-rank:] if rank else ())
-
-
-def _counted(value: Value | None, count: int) -> Value | None:
-    """That number in place of a whole one, or a list of that length."""
-    if isinstance(value, Items) and value.keys is None and count <= 8:
-        return replace(value, items=(value.items[:1] * count + value.items)[-count:])
-    return Constant(count) if type(getattr(value, "value", None)) is int else value
-
-
-def _fits(tensor: Tensor) -> bool:
-    return math.prod(tensor.shape) <= _MOST_ELEMENTS
+def _fits(arguments: Arguments) -> bool:
+    return all(math.prod(it.shape) <= _MOST_ELEMENTS for it in tensors_among(arguments))
 
 
 def _in_turn(*sources: Iterable[Arguments]) -> Iterator[Arguments]:

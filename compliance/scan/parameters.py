@@ -108,11 +108,13 @@ def _members(annotation: Any) -> Iterator[Any]:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Literal:
         yield from arguments
-    elif origin is None and isinstance(annotation, type):
-        yield annotation
     elif "Union" in str(origin):
         for argument in arguments:
             yield from _members(argument)
+    elif origin is typing.Annotated:
+        yield from _members(arguments[0])
+    elif isinstance(origin or annotation, type):
+        yield origin or annotation
 
 
 def _of_argument(argument: Any, doc: str) -> Parameter:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from compliance.scan import moves, values
+from compliance.scan import changes, values
 from compliance.scan.callee import Arguments
 from compliance.scan.search import Attempt, Search
 from compliance.scan.values import Constant, Tensor
@@ -31,15 +31,17 @@ def mended(search: Search, best: Attempt, indices: Iterable[int]) -> Attempt:
     """With other values, or no gradient, for those of these arguments that need it."""
     order = list(indices)[::-1]
 
-    def tried(change: moves.Change) -> Iterator[Arguments]:
-        everywhere, *each = moves.each_and_all(best.arguments, change, order)
-        return iter([*each, everywhere] if change is moves.frozen else [everywhere, *each])
+    def tried(change: changes.Change) -> Iterator[Arguments]:
+        everywhere, *each = changes.each_and_all(best.arguments, change, order)
+        return iter([*each, everywhere] if change is changes.frozen else [everywhere, *each])
 
     if best.trial.backward_error:
-        *each, everywhere = tried(moves.frozen)
+        *each, everywhere = tried(changes.frozen)
         options = [*each, *_only_one_with_grad(best.arguments)]
         options = [
-            it for it in options if any(t.is_inexact and t.requires_grad for t in _tensors(it))
+            it
+            for it in options
+            if any(t.is_inexact and t.requires_grad for t in changes.tensors_among(it))
         ]
         options += [everywhere] * best.trial.has_broken_backward
         works = (
@@ -47,7 +49,7 @@ def mended(search: Search, best: Attempt, indices: Iterable[int]) -> Attempt:
         )
         best = next(works, best)
     if not best.trial.is_sound:
-        options = [it for change in moves.RANGES for it in tried(change)]
+        options = [it for change in changes.RANGES for it in tried(change)]
         best = _first(search, best, options, sound=True)
     return best
 
@@ -74,10 +76,10 @@ def _plainer(search: Search, best: Attempt, start: Arguments) -> Attempt:
     A tensor of one element often works where a number is meant, and would give false alarms.
     """
     guesses = search.moves.guesses
-    if any(it.is_inexact for it in _tensors(start)) and not any(
-        it.is_inexact for it in _tensors(best.arguments)
+    if any(it.is_inexact for it in changes.tensors_among(start)) and not any(
+        it.is_inexact for it in changes.tensors_among(best.arguments)
     ):
-        best = _first(search, best, [moves.changed(best.arguments, _inexact)])
+        best = _first(search, best, [changes.changed(best.arguments, _inexact)])
     for index, first in reversed(list(enumerate(start))):
         now = best.arguments[index]
         if now == first:
@@ -89,9 +91,9 @@ def _plainer(search: Search, best: Attempt, start: Arguments) -> Attempt:
             options += (it for it in guesses[index] if isinstance(it, Constant) and it.value)
         if all(it.dtype is None for it in values.tensors_of(first)):
             options.append(values.mapped(now, Tensor, _inexact))
-        best = _first(search, best, (moves.put(best.arguments, index, it) for it in options))
+        best = _first(search, best, (changes.put(best.arguments, index, it) for it in options))
     if () in _shapes(best.arguments) and () not in _shapes(start):
-        rows = moves.each_and_all(
+        rows = changes.each_and_all(
             best.arguments, lambda it: it.shaped(it.shape or (4,)), range(len(start))
         )
         best = _first(search, best, rows)
@@ -102,29 +104,25 @@ def _inexact(tensor: Tensor) -> Tensor:
     return tensor.typed(None) if tensor.dtype else tensor
 
 
-def _tensors(arguments: Arguments) -> list[Tensor]:
-    return [tensor for value in arguments for tensor in values.tensors_of(value)]
-
-
 def _shapes(arguments: Arguments) -> list[values.Shape]:
-    return [tensor.shape for tensor in _tensors(arguments)]
+    return [tensor.shape for tensor in changes.tensors_among(arguments)]
 
 
 def _only_one_with_grad(arguments: Arguments) -> Iterator[Arguments]:
-    none = moves.changed(arguments, moves.frozen)
-    return (moves.put(none, index, value) for index, value in enumerate(arguments))
+    none = changes.changed(arguments, changes.frozen)
+    return (changes.put(none, index, value) for index, value in enumerate(arguments))
 
 
 def _widened(arguments: Arguments, dim: int) -> Iterator[Arguments]:
     def widen(size: int, tensor: Tensor) -> Tensor:
         if tensor.shape[dim : dim + 1] != (1,):
             return tensor
-        wider = moves.with_size(dim, size, tensor)
+        wider = changes.with_size(dim, size, tensor)
         is_listed = dim == 0 and isinstance(tensor.exactly, list)
         return replace(wider, exactly=tensor.exactly * size) if is_listed else wider
 
-    everywhere = [moves.changed(arguments, functools.partial(widen, size)) for size in (2, 3)]
-    each = moves.each_and_all(arguments, functools.partial(widen, 2), range(len(arguments)))
+    everywhere = [changes.changed(arguments, functools.partial(widen, size)) for size in (2, 3)]
+    each = changes.each_and_all(arguments, functools.partial(widen, 2), range(len(arguments)))
     return iter([*everywhere, *each])
 
 
@@ -144,7 +142,7 @@ def _shrunk(search: Search, best: Attempt) -> Attempt:
 
     for index, depth in numbers(_DEPTH).items():
         if depth > 2:
-            best = _first(search, best, [moves.put(best.arguments, index, Constant(2))])
+            best = _first(search, best, [changes.put(best.arguments, index, Constant(2))])
     sizes = {n for shape in _shapes(best.arguments) for n in shape} | {*numbers(_WIDTH).values()}
     for old in sorted((n for n in sizes if n > _LARGEST_KEPT), reverse=True):
         alike = [index for index, number in numbers(_WIDTH).items() if number == old]
@@ -161,7 +159,7 @@ def _with_size(arguments: Arguments, old: int, new: int, also: list[int]) -> Arg
         is_index = not tensor.is_inexact and tensor.bounds and new < tensor.bounds[1] <= old
         return tensor.within(0, new) if is_index else tensor
 
-    arguments = moves.changed(moves.resized(arguments, old, new), indices)
+    arguments = changes.changed(changes.resized(arguments, old, new), indices)
     return tuple(
         Constant(new) if i in also else values.mapped(it, Constant, number)
         for i, it in enumerate(arguments)

@@ -42,7 +42,7 @@ class Search:
 
     @property
     def is_late(self) -> bool:
-        return time.process_time() > self._deadline
+        return time.monotonic() > self._deadline
 
     def attempt(self, arguments: Arguments) -> Attempt:
         return Attempt(arguments, self.trials(self.signature.call(arguments)))

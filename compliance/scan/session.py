@@ -19,7 +19,14 @@ from compliance.running.worker import Task
 from compliance.scan import descriptors, guard, listing
 from compliance.scan.callee import Callee
 from compliance.scan.descriptors import Found
-from compliance.scan.tasks import NO_IMPORT, Checking, Finding, Importing, import_failure, silenced
+from compliance.scan.tasks import (
+    NO_IMPORT,
+    Checking,
+    Importing,
+    Searching,
+    import_failure,
+    silenced,
+)
 from compliance.scan.trials import NO_TENSOR
 from compliance.scan.values import Ref
 from opinfo import OpInfo
@@ -64,23 +71,21 @@ class Scan:
         self._cases[task.op, task.options.device, task.options.dtype] = None
         journal = self._scratch / f"journal-{next(self._numbers)}"
         journal.touch()
-        return Finding(*fields, callee, self._timeout, journal)
+        return Searching(*fields, callee, self._timeout, journal)
 
     def follow(self, task: Task) -> Sequence[Task]:
         if isinstance(task, Checking):
             self._found[task.op, task.options.device, task.options.dtype] = task.found
         return [task]
 
-    def find_all(self, jobs: int | None = None) -> list[Found]:
+    def find_all(self) -> list[Found]:
         """Without checking them."""
         tasks = [self.task_for(Task(name, ("search",), Options(), None)) for name in self._callees]
-        workers = Workers(
-            self.reload,
-            self._timeout,
-            jobs,
-            follow=lambda task: [it for it in self.follow(task) if isinstance(it, Finding)],
-        )
-        run_tasks(tasks, {}, workers, [])
+
+        def only_searches(task: Task) -> list[Task]:
+            return [it for it in self.follow(task) if isinstance(it, Searching)]
+
+        run_tasks(tasks, {}, Workers(self.reload, self._timeout, follow=only_searches), [])
         if not self.is_searched:
             raise KeyboardInterrupt
         return self.found
@@ -109,9 +114,8 @@ class Scan:
         found = self.found
         without = sum(str(it.problem).startswith(NO_TENSOR) for it in found)
         rest = f"; {without:,} of the others {'takes' if without == 1 else 'take'} no tensor"
-        return f"called {self.called:,} of {plural(len(found), 'public callable')}" + rest * bool(
-            without
-        )
+        count = f"called {self.called:,} of {plural(len(found), 'public callable')}"
+        return count + rest * bool(without)
 
     def with_remarks(self, results: Sequence[Result]) -> Iterator[Result]:
         """What an op's calls leave out is said once, in its first result."""

@@ -29,7 +29,7 @@ from opinfo import OpInfo
 NOT_CALLED = "not called: "
 NO_IMPORT = "it cannot be imported: "
 SECONDS_FOR_A_CALL = 20
-SECONDS_FOR_A_SEARCH = 30  # of CPU time
+SECONDS_FOR_A_SEARCH = 60
 MOST_CRASHES = 12
 MOST_HANGS = 2
 
@@ -89,7 +89,7 @@ class Checking(Task):
 
 
 @dataclass(frozen=True)
-class Finding(Task):
+class Searching(Task):
     """A call that ends its worker is left out, and the search starts again."""
 
     scratch: Path
@@ -112,7 +112,7 @@ class Finding(Task):
                 Signature(self.callee), subject, journal, self._seconds, dict(self.fatal)
             )
             seconds = min(SECONDS_FOR_A_SEARCH, self.timeout / 2 or math.inf)
-            found = find_calls(Search(trials, time.process_time() + seconds))
+            found = find_calls(Search(trials, time.monotonic() + seconds))
         if self.fatal and found.problem:
             found = replace(found, problem=self.fatal[0][1])
         elif self.fatal:

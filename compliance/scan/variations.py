@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from compliance.scan import docstrings, guesses, moves, polish, values
+from compliance.scan import changes, docstrings, guesses, polish, values
 from compliance.scan.callee import Arguments
 from compliance.scan.parameters import Parameter
 from compliance.scan.search import Attempt, Search
@@ -24,7 +24,7 @@ _WRITING = ("inplace", "in_place", "out")
 
 def with_optional_tensors(search: Search, base: Attempt) -> Iterator[tuple[Parameter, Attempt]]:
     """Each alone. An attempt may have failed."""
-    shapes = [it.shape for value in base.arguments for it in values.tensors_of(value)]
+    shapes = [it.shape for it in changes.tensors_among(base.arguments)]
     shapes += [part for shape in shapes for part in (shape[-1:], shape[1:2], shape[:1], shape[:2])]
     for index, parameter in _options(search):
         found = [it for it in search.moves.guesses[index] if values.tensors_of(it)]
@@ -39,7 +39,7 @@ def with_optional_tensors(search: Search, base: Attempt) -> Iterator[tuple[Param
                 )
                 for shape in shapes
             )
-            starts = [moves.put(base.arguments, index, it) for it in (found[0], *alike)]
+            starts = [changes.put(base.arguments, index, it) for it in (found[0], *alike)]
             attempt = search.best(
                 starts, _TRIALS_FOR_A_TENSOR, functools.partial(_adds_tensor, base.arguments, index)
             )
@@ -55,7 +55,7 @@ def with_options_flipped(search: Search, base: Attempt) -> Iterator[tuple[str, A
         now = base.arguments[index] or guesses.constant_of(parameter.default)
         stated, likely = _choices(search, index, now)
         for choice in [it for it in (*stated, *likely) if repr(it) != repr(now)][:_MOST_CHOICES]:
-            attempt = search.attempt(moves.put(base.arguments, index, choice))
+            attempt = search.attempt(changes.put(base.arguments, index, choice))
             if (
                 attempt.trial.error not in (None, FATAL) and choice in stated
             ):  # the shapes may have to follow
@@ -70,7 +70,9 @@ def with_options_flipped(search: Search, base: Attempt) -> Iterator[tuple[str, A
 
 
 def _adds_tensor(base: Arguments, index: int, moved: Arguments) -> bool:
-    kept = (old == new for old, new in zip(moves.put(base, index, None), moved, strict=True) if old)
+    kept = (
+        old == new for old, new in zip(changes.put(base, index, None), moved, strict=True) if old
+    )
     return bool(values.tensors_of(moved[index])) and all(kept)
 
 

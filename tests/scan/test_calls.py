@@ -12,6 +12,7 @@ from compliance.scan.session import scanning
 SOURCE = '''
 import dataclasses, enum
 from typing import Literal, Optional
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -114,6 +115,7 @@ class Transform:
     def __init__(self, scale: float): self.scale = scale
     def __call__(self, x): return x * self.scale
 
+def plots(points: np.ndarray): return np.sum(np.asarray(points.tolist()))
 def doubles_(x): x.mul_(2)
 '''
 PLACED = ".to(make.device, make.dtype)"
@@ -164,6 +166,10 @@ def test_the_first_call(found, name, text):
 def test_a_number_is_preferred_to_a_tensor_that_acts_as_one(found):
     assert texts(found["count"])[0].count("make(") == 1
     assert texts(found["scalar"])[0].count("make(") == 2
+
+
+def test_no_tensor_goes_where_another_class_is_meant(found):
+    assert found["plots"].problem == "it takes no tensor"
 
 
 def test_each_optional_tensor_is_passed_and_each_option_flipped(found):

@@ -1,0 +1,84 @@
+"""Small changes to a tensor, and the ways to apply one to a call's arguments."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from compliance.scan import docstrings, values
+from compliance.scan.callee import Arguments
+from compliance.scan.values import DEFINITE, Constant, Items, Tensor, Value
+
+Change = Callable[[Tensor], Tensor]
+
+
+def followed_by(method: str) -> Change:
+    return lambda it: replace(it, then=method) if it.is_inexact else it
+
+
+def _within(low: float, high: float, *, inexact: bool = True) -> Change:
+    def change(it: Tensor) -> Tensor:
+        return it.within(low, high) if it.is_inexact == inexact and it.dtype != "bool" else it
+
+    return change
+
+
+def definite(tensor: Tensor) -> Tensor:
+    return replace(tensor, exactly=DEFINITE) if tensor.is_inexact and tensor.shape[1:] else tensor
+
+
+def frozen(tensor: Tensor) -> Tensor:
+    return replace(tensor, requires_grad=False)
+
+
+POSITIVE, SIMPLEX = _within(0.1, 0.9), followed_by(".softmax(-1)")
+RANGES = (POSITIVE, _within(1.5, 2.5), _within(-0.9, 0.9), SIMPLEX, definite, _within(-2.5, -1.5))
+WHOLE_RANGES = [_within(*it, inexact=False) for it in ((0, 2), (1, 3), (0, 1), (1, 2), (4, 5))]
+
+
+def tensors_among(arguments: Arguments) -> list[Tensor]:
+    return [tensor for value in arguments for tensor in values.tensors_of(value)]
+
+
+def put(now: Arguments, index: int, value: Value | None) -> Arguments:
+    return (*now[:index], value, *now[index + 1 :])
+
+
+def together(now: Arguments, others: Sequence[Arguments]) -> Arguments:
+    """With what each of the others has changed."""
+    columns = zip(now, *others, strict=True)
+    return tuple(next((it for it in rest if it != old), old) for old, *rest in columns)
+
+
+def changed(now: Arguments, change: Change) -> Arguments:
+    return tuple(values.mapped(value, Tensor, change) for value in now)
+
+
+def each_and_all(now: Arguments, change: Change, order: Iterable[int]) -> Iterator[Arguments]:
+    """With every tensor changed, and then with those of each argument alone."""
+    yield changed(now, change)
+    for index in order:
+        if values.tensors_of(now[index]):
+            yield put(now, index, values.mapped(now[index], Tensor, change))
+
+
+def resized(now: Arguments, old: int, new: int) -> Arguments:
+    """With one size in place of another, in every tensor."""
+    return changed(now, lambda it: it.shaped(tuple(new if n == old else n for n in it.shape)))
+
+
+def with_size(dim: int, size: int, tensor: Tensor) -> Tensor:
+    shape = list(tensor.shape)
+    if -len(shape) <= dim < len(shape):
+        shape[dim] = size
+    return tensor.shaped(tuple(shape))
+
+
+def ranked(rank: int, tensor: Tensor) -> Tensor:
+    shape = tensor.shape or (docstrings.SIZE,)
+    return tensor.shaped((shape[:1] * rank + shape)[-rank:] if rank else ())
+
+
+def counted(value: Value | None, count: int) -> Value | None:
+    """That number in place of a whole one, or a list of that length."""
+    if isinstance(value, Items) and value.keys is None and count <= 8:
+        return replace(value, items=(value.items[:1] * count + value.items)[-count:])
+    return Constant(count) if type(getattr(value, "value", None)) is int else value
