@@ -7,6 +7,7 @@ by_hand.py, which uses nothing of the checker, runs each failing call again unde
 
 import collections
 import multiprocessing
+import os
 import runpy
 import subprocess
 import sys
@@ -22,6 +23,8 @@ from compliance.model import Finding, Result
 from compliance.options import Options
 from compliance.writers import json
 from opinfo import OpInfo
+
+KERNEL = "vmap of the kernel"
 
 
 def composites() -> list[str]:
@@ -47,10 +50,12 @@ def refusals(op: OpInfo, finding: Finding) -> dict[str, str]:
         subject = Subject(op, Options())
         subject.reseed()
         sample = list(op.samples(subject.make))[(finding.sample or 1) - 1]
-        for system in by_hand.SYSTEMS:
-            verdict = by_hand.verdict(system, op.op, sample.args, sample.kwargs)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # vmap warns of each loop
+        runs = [(KERNEL, "vmap", op.op.decompose), *((it, it, op.op) for it in by_hand.SYSTEMS)]
+        for name, system, function in runs:
+            verdict = by_hand.verdict(system, function, sample.args, sample.kwargs)
             if isinstance(verdict, Exception):
-                said.put((system, f"{type(verdict).__name__}: {verdict}".splitlines()[0]))
+                said.put((name, f"{type(verdict).__name__}: {verdict}".splitlines()[0]))
 
     context = multiprocessing.get_context("fork")
     said = context.SimpleQueue()
@@ -116,7 +121,10 @@ def main() -> None:
             *([it, len(groups[it])] for it in ("passed", "faulty", "no verdict", "not called")),
         ),
         "## Faults",
-        "`benchmarks/by_hand.py` ran each failing call again, under all seven systems.",
+        "`benchmarks/by_hand.py` ran each failing call again, under all seven systems. "
+        "vmap loops over many of these operators, or refuses them unseen, so it also ran "
+        "`operator.decompose`, which is the composite kernel itself. A backward helper gets a "
+        "random tensor where it expects its forward's result, which may explain a `mismatch`.",
         table(
             [
                 "operator",

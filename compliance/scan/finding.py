@@ -82,6 +82,7 @@ class _Samples:
         )
 
     def _keep(self, attempt: Attempt, *, is_eval: bool = False) -> bool:
+        attempt = polish.with_outputs_fitted(self._search, attempt)
         call = self._search.signature.call(attempt.arguments)
         call = replace(call, is_eval=is_eval, is_lazy=attempt.trial.is_lazy)
         if call in self._calls:

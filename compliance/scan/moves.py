@@ -118,7 +118,8 @@ class Moves:
         ranks = dict.fromkeys(int("".join(found)) for found in re.findall(_RANKS, lower))
         changes: list[Any] = [functools.partial(Tensor.shaped, shape=shape) for shape in shapes]
         changes += (functools.partial(ranked, rank) for rank in ranks)
-        changes += (functools.partial(Tensor.typed, dtype=it) for it in docstrings.dtypes_in(text))
+        retyped = [functools.partial(Tensor.typed, dtype=it) for it in docstrings.dtypes_in(text)]
+        changes += retyped + [_both(a, b) for a in changes[:1] for b in retyped[:1]]
         changes += (it for key, row in _ASKED_FOR.items() if re.search(key, lower) for it in row)
         yield from _in_turn(*(each_and_all(now, change, order) for change in changes))
         for index in order:
@@ -183,6 +184,10 @@ def _guesses(parameter: Parameter) -> list[Value]:
     if parameter.is_variadic:
         return [Items((guess,) * count) for guess in found[:4] for count in (2, 1, 3)]
     return found
+
+
+def _both(first: Change, second: Change) -> Change:
+    return lambda it: second(first(it))
 
 
 def _fits(arguments: Arguments) -> bool:

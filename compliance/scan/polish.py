@@ -27,6 +27,17 @@ def polished(search: Search, best: Attempt, starts: Sequence[Arguments]) -> Atte
     return mended(search, best, range(len(best.arguments)))
 
 
+def with_outputs_fitted(search: Search, best: Attempt) -> Attempt:
+    """torch resizes an `out=` of the wrong shape, which no subclass can follow."""
+    shapes = dict(best.trial.resized)
+    pairs = zip(search.signature.parameters, best.arguments, strict=True)
+    fitted = tuple(
+        it.shaped(shapes[p.name]) if p.name in shapes and isinstance(it, Tensor) else it
+        for p, it in pairs
+    )
+    return _first(search, best, [fitted] * bool(shapes))
+
+
 def mended(search: Search, best: Attempt, indices: Iterable[int]) -> Attempt:
     """With other values, or no gradient, for those of these arguments that need it."""
     order = list(indices)[::-1]

@@ -12,6 +12,7 @@ from types import CodeType, FrameType
 from typing import Any, TextIO
 
 import torch
+from torch.sparse import check_sparse_tensor_invariants
 
 from compliance.calls import layouts
 from compliance.calls.results import tensors_in
@@ -24,6 +25,7 @@ from compliance.numerics.gradients import pull_back
 from compliance.scan.callee import Call, Signature
 from compliance.scan.descriptors import sample_of
 from compliance.scan.imports import Imports
+from compliance.scan.values import Shape
 from opinfo import SampleInput
 from opinfo.samples import Make
 
@@ -41,6 +43,7 @@ class Trial:
     is_sound: bool = False  # whether it gave values, and they and their gradients are finite
     backward_error: Exception | None = None
     written: tuple[int | str, ...] = ()
+    resized: tuple[tuple[str, Shape], ...] = ()  # keywords such as `out`, and their new shapes
     is_lazy: bool = False
 
     @property
@@ -114,7 +117,7 @@ class Trials:
     def _run(self, call: Call, text: str) -> Trial:
         lines: set[tuple[CodeType, int]] = set()
         try:
-            with self.watched(text), torch.enable_grad():
+            with self.watched(text), torch.enable_grad(), check_sparse_tensor_invariants():
                 # Most guesses fail, so the first run is a bare one. It also has other values than
                 # the second, which keeps out calls that work by luck.
                 reseed(self._subject.seed + 1, self._make.device, only_torch=True)
@@ -136,11 +139,14 @@ class Trials:
             return Trial(NO_TENSOR)
         inputs = [tensor for tensor in walk.tensors if tensor.requires_grad]
         before = Before(walk, [*sample.kwargs])
+        named = {k: it for k, it in sample.kwargs.items() if isinstance(it, torch.Tensor)}
+        shapes = {name: it.shape for name, it in named.items()}
         self._subject.reseed()
         outputs = tensors_in(result := self._invoke(sample))
         written = before.written(result, in_place=self.signature.callee.name.endswith("_"))
         # A module is no argument: what it does to its own buffers is its behaviour.
         written = tuple(it for it in written if it != 0 or not self.signature.is_class)
+        resized = tuple((k, tuple(it.shape)) for k, it in named.items() if it.shape != shapes[k])
         found: Sequence[torch.Tensor | None] = []
         failure = None
         try:
@@ -151,7 +157,7 @@ class Trials:
             failure = error
         dense = [it for it in (*outputs, *found) if it is not None and layouts.is_ordinary(it)]
         is_sound = all(map(_is_finite, dense)) and (not dense or any(map(torch.numel, dense)))
-        return Trial(None, "", frozenset(), is_sound, failure, written, call.is_lazy)
+        return Trial(None, "", frozenset(), is_sound, failure, written, resized, call.is_lazy)
 
     @property
     def _function(self) -> Any:
