@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from compliance.engine.wording import first_line
 from compliance.explaining.others import are_alike
 from compliance.fix.files import Files
 from compliance.fix.spot import Spot
@@ -104,6 +105,8 @@ class _Search:
                         edits.setdefault(edit.text, edit)
             except Refusal as refusal:
                 refusals.append(refusal)
+            except Exception as error:  # one odd line must not cost the other patches
+                refusals.append(Refusal(f"`{row.name}` cannot rewrite it: {first_line(error)}"))
         places = {(it.finding.file, it.finding.line) for it in faults_in(state.results)}
 
         def cost(edit: Edit) -> float:
@@ -144,7 +147,7 @@ def _faults_left(trial: Trial, fault: Fault) -> Iterator[Fault]:
     settled = trial.lines.all_moved(trial.edit.settled_lines) | trial.lines.written
     old = faults_in(trial.before.results)
     known = {(case, it.key) for it in old for case in it.cases}
-    for other in faults_in(it for it in trial.after.results if it.op in trial.compared):
+    for other in faults_in(it for it in trial.after.results if it.op in trial.checked):
         it, is_new = other.finding, any((case, other.key) not in known for case in other.cases)
         if is_new:
             require_loud(it)

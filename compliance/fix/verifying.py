@@ -1,7 +1,7 @@
 """Runs an edit, and refuses it unless nothing but the fault has changed."""
 
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from compliance.checklist import ORDER, execution_order
@@ -15,6 +15,8 @@ from compliance.fix.trial.variations import Kind
 from compliance.model import Finding, Result
 from compliance.running.worker import Task
 
+# These slow ones judge only derivatives, which have been compared with the old ones by then.
+_IMPLIED = ("gradcheck", "gradgradcheck")
 _SILENT = (
     "mismatch",
     "wrong-vmap-rule",
@@ -26,14 +28,14 @@ _SILENT = (
 
 @dataclass(frozen=True)
 class Trial:
-    """An edit under way. `after` knows the results of the ops that were `compared`."""
+    """An edit under way. `after` knows the results of the ops that were `checked`."""
 
     edit: Edit
     lines: LineMap
     before: State
     after: State
     reaching: tuple[str, ...]  # the ops that run an edited function
-    compared: tuple[str, ...] = ()
+    checked: tuple[str, ...] = ()
     calls: int = 0
 
 
@@ -45,65 +47,58 @@ class Verifier:
         self._selected = {task.op: task for task in selected}
         self._known = {task.op: task for task in known}
         self._behaviours: dict[str, bytes] = {}
-        self._passing: dict[str, list[str]] = {}
+        self._never_passed: set[tuple[str, str]] = set()  # ops and checks, in the original
 
     def start(self, state: State, edit: Edit, first_op: str) -> Trial:
         """Tries it on one op, which is enough to refuse most edits."""
         file, text = edit.source.path, edit.text
-        lines, functions = LineMap(edit.source.text, text), edit.lines_of_functions
-        touched = {(file, line) for line in functions}
+        lines = LineMap(edit.source.text, text)
+        touched = {(file, line) for line in edit.lines_of_functions}
         reaching = [op for op, it in state.footprints.items() if not touched.isdisjoint(it.lines)]
         ops = tuple(dict.fromkeys([first_op, *reaching]))
-        return self._compare(
-            Trial(edit, lines, state, state.edited(file, text, lines), ops), ops[:1]
-        )
+        trial = Trial(edit, lines, state, state.edited(file, text, lines), ops)
+        return self._checked(self._compared(trial, ops[:1]), ops[:1])
 
     def widen(self, trial: Trial) -> Trial:
         """Tries it on the other ops that reach it."""
-        trial = self._compare(trial, trial.reaching[len(trial.compared) :])
-        file, footprints = trial.edit.source.path, trial.after.footprints
-        ran = {line for op in trial.reaching for f, line in footprints[op].lines if f == file}
-        for lines in trial.edit.statements_on(trial.lines.written):
-            if ran.isdisjoint(lines):
-                raise Refusal("no call runs all of the new code; add a sample that does")
-            conditions = (footprints[op].conditions for op in trial.reaching)
-            seen = {it for each in conditions for n in lines for it in each.get((file, n), ())}
-            if len(seen) == 1:
-                which = f"the condition is always {seen.pop()}"
-                raise Refusal(f"{which}, so one side is not tried; add a sample for it")
-        return trial
+        trial = self._compared(trial, trial.reaching[1:])
+        _require_run(trial)
+        return self._checked(trial, trial.reaching[1:])
 
     def guard(self, state: State, ops: Sequence[str]) -> tuple[str, ...]:
-        """Runs the other checks and systems that the ops once passed. Names all that pass."""
-        unknown = [self._unselected(op) for op in ops if op not in self._passing]
-        results = self._original.check(unknown)
-        for task in unknown:
-            passed = [it.check for it in results if it.op == task.op and _passes(it)]
-            self._passing[task.op] = passed
+        """Runs the checks and systems that were not selected. Names all that pass."""
+        others = [(op, check) for op in ops for check in self._others(op)]
         # vmap judges every edit, whatever found the fault.
-        more = {op: {"vmap"} & {*self._unselected(op).checks} for op in ops}
-        checks = {op: execution_order(sorted({*self._passing[op], *more[op]})) for op in ops}
-        tasks = [replace(self._known[op], checks=checks[op]) for op in ops if checks[op]]
-        results = state.copy.check(tasks)
-        _require_passing(it for it in results if it.check in self._passing[it.op])
-        for finding in (finding for it in results for finding in it.findings):
+        cases = [it for it in others if it not in self._never_passed or it[1] == "vmap"]
+        results = state.copy.check(self._tasks(cases))
+        failing = {(it.op, it.check): it for it in results if not _passes(it)}
+        before = self._original.check(self._tasks(failing.keys() - self._never_passed))
+        self._never_passed |= {(it.op, it.check) for it in before if not _passes(it)}
+        _require_passing(it for case, it in failing.items() if case not in self._never_passed)
+        for finding in (finding for it in results if it.check == "vmap" for finding in it.findings):
             require_loud(finding)
-        passing = {it.check for it in (*results, *state.results) if it.op in ops and _passes(it)}
+        ran = [it for it in (*results, *state.results) if it.op in ops and it.status != "skipped"]
+        passing = {it.check for it in ran} - {it.check for it in ran if not _passes(it)}
         return tuple(check for check in ORDER if check in passing)
 
-    def _unselected(self, op: str) -> Task:
+    def _others(self, op: str) -> list[str]:
         selected = self._selected[op].checks if op in self._selected else ()
-        others = [check for check in ORDER if check not in selected]
-        return replace(self._known[op], checks=execution_order(others))
+        return [check for check in ORDER if check not in (*selected, *_IMPLIED)]
 
-    def _compare(self, trial: Trial, ops: Sequence[str]) -> Trial:
+    def _tasks(self, cases: Collection[tuple[str, str]]) -> list[Task]:
+        checks = {op: [it for it in ORDER if (op, it) in cases] for op, _ in sorted(cases)}
+        return [replace(self._known[op], checks=execution_order(it)) for op, it in checks.items()]
+
+    def _compared(self, trial: Trial, ops: Sequence[str]) -> Trial:
         unknown = [self._known[op] for op in ops if op not in self._behaviours]
         for op, answer in self._original.ask(behaviour_of, unknown).items():
             if isinstance(answer, Result):
                 raise Refusal(f"{op} cannot be compared: {answer.reason}")
             self._behaviours[op] = answer[0]
-        copy, calls, footprints = trial.after.copy, trial.calls, {}
-        for op, answer in copy.ask(behaviour_of, [self._known[op] for op in ops]).items():
+        calls, footprints = trial.calls, {}
+        for op, answer in trial.after.copy.ask(
+            behaviour_of, [*map(self._known.__getitem__, ops)]
+        ).items():
             if isinstance(answer, Result):
                 raise Refusal(f"{op} no longer runs: {answer.reason}")
             old: Behaviour = pickle.loads(self._behaviours[op])
@@ -112,14 +107,32 @@ class Verifier:
             if how := disagreement(old, pickle.loads(answer[0])):
                 raise Refusal(f"{op} would behave differently: {how}")
             calls, footprints[op] = calls + len(old), answer[1]
-        results = copy.check([self._selected[op] for op in ops if op in self._selected])
-        passed = {(it.op, it.check) for it in trial.before.results if _passes(it)}
-        finished = {(it.op, it.check) for it in trial.before.results if has_verdict(it)}
-        _require_passing(
-            it for it in results if (it.op, it.check) in (passed if has_verdict(it) else finished)
-        )
-        after = trial.after.knowing(results, footprints)
-        return replace(trial, after=after, compared=(*trial.compared, *ops), calls=calls)
+        return replace(trial, after=trial.after.knowing((), footprints), calls=calls)
+
+    def _checked(self, trial: Trial, ops: Sequence[str]) -> Trial:
+        results = trial.after.copy.check([self._selected[op] for op in ops if op in self._selected])
+        before = {(it.op, it.check): it for it in trial.before.results}
+        for result in results:
+            old = before[result.op, result.check]
+            if _passes(old) or (has_verdict(old) and not has_verdict(result)):
+                _require_passing([result])
+        after = trial.after.knowing(results, {})
+        return replace(trial, after=after, checked=(*trial.checked, *ops))
+
+
+def _require_run(trial: Trial) -> None:
+    """What no call has run is not verified."""
+    file, footprints = trial.edit.source.path, [trial.after.footprints[op] for op in trial.reaching]
+    ran = {line for it in footprints for path, line in it.lines if path == file}
+    for lines in trial.edit.statements_on(trial.lines.written):
+        if ran.isdisjoint(lines):
+            raise Refusal("no call runs all of the new code; add a sample that does")
+        seen = {
+            it for each in footprints for n in lines for it in each.conditions.get((file, n), ())
+        }
+        if len(seen) == 1:
+            which = f"the condition is always {seen.pop()}"
+            raise Refusal(f"{which}, so one side is not tried; add a sample for it")
 
 
 def require_loud(finding: Finding) -> None:

@@ -28,7 +28,9 @@ def savable_attributes(
         is_first = [code(value)] == [it.name.value for it in root.inputs[:1]]
         return scope.is_tensor(value) and (is_made or is_first or f"{code(value)}." in text)
 
-    return [name for name, (_, value) in root.stores.items() if is_always_tensor(value)]
+    backwards = filter(None, (method(cls, "backward") for cls in family))
+    read = {it.attr.value for backward in backwards for it in within(backward, cst.Attribute)}
+    return [k for k, (_, value) in root.stores.items() if k in read and is_always_tensor(value)]
 
 
 def changes(

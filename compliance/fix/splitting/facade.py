@@ -11,10 +11,10 @@ from typing import Any
 import libcst as cst
 
 from compliance.fix.splitting.classes import method
-from compliance.fix.splitting.forward import Forward
+from compliance.fix.splitting.forward import Forward, is_classmethod
 from compliance.fix.splitting.slicing import Split, split
 from compliance.fix.syntax.nodes import code, only, replaced, statement, within
-from compliance.fix.syntax.scope import bindings_in
+from compliance.fix.syntax.scope import bindings_in, parameters_of
 from compliance.fix.syntax.source import Source
 
 
@@ -58,13 +58,17 @@ def around(source: Source, function: cst.ClassDef, returning: Split) -> list[Any
     applies = {it.value for it in within(function, cst.Attribute) if it.attr.value == "apply"}
     own = (it for it in within(function, cst.Name) if it.value == name and it not in applies)
     inner = replaced(function, {it: cst.Name(f"_{name}") for it in own})
+    forward = returning.methods[0]
+    params = parameters_of(forward)[is_classmethod(forward) :]
+    declared = [code(it.with_changes(comma=cst.MaybeSentinel.DEFAULT)).strip() for it in params]
+    passed = [f"{it.star}{it.name.value}" for it in params]
     step = source.module.default_indent
     lines = (
         f"class {name}:",
         f'{step}"""`_{name}`, without the outputs that only its backward needs."""\n',
         f"{step}@staticmethod",
-        f"{step}def apply(*args):",
-        f"{step * 2}return _{name}.apply(*args)[{f':{outputs}' if outputs else 0}]",
+        f"{step}def apply({', '.join(declared)}):",
+        f"{step * 2}return _{name}.apply({', '.join(passed)})[{f':{outputs}' if outputs else 0}]",
     )
     gap = [cst.EmptyLine(indent=False)] * 2
     outer = statement("\n".join(lines)).with_changes(leading_lines=gap)

@@ -54,6 +54,13 @@ def split(forward: Forward, extras: Sequence[str] = ()) -> Split:
         values = [*map(code, parts or filter(None, [last.value])), *extras]
         function = replaced(function, {last: nodes.small(f"return {', '.join(values)}")})
         outputs = len(parts or ())
+        if function.returns:
+            function = function.with_changes(returns=cst.Annotation(cst.Name("tuple")))
+        # What hides the extra outputs also fills in the default arguments.
+        given = [
+            it.with_changes(default=None, equal=cst.MaybeSentinel.DEFAULT) for it in forward.inputs
+        ]
+        forward = replace(forward, function=function, inputs=given)
     slicer, flow = _Slicer(forward), _Flow()
     body = slicer.block(function.body.body, flow)
     methods = [_without_ctx(forward, function), _setup_context(forward, body, flow.needed)]
@@ -236,4 +243,4 @@ def _unpacking(forward: Forward, needed: set[str], inputs: str) -> Any:
         return statement(f"{', '.join(names[:required])}, *_ = {inputs}")
     missing = f"({', '.join(defaults)}{',' * (len(defaults) == 1)})[len({inputs}) - {required} :]"
     why = "# torch.compile does not fill in the default arguments."
-    return statement(f"{why}\n{nodes.tuple_of(names)} = (*{inputs}, *{missing})")
+    return statement(f"{why}\n{nodes.tuple_of(names)} = {inputs} + {missing}")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
-import math
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -102,7 +101,7 @@ class _Observer:
     def _calls(
         self, name: str, sample: Sample, ways: Sequence[Variation], changeable: TensorSet
     ) -> Behaviour:
-        found, most_steps = {}, math.inf
+        found, most_steps = {}, None
         states = self._samples.captured, Captured(sample.shared_arguments, whole=True)
         for way in ways:
             for has_grad in (False, True):

@@ -35,26 +35,28 @@ class Footprints:
     steps: int = 0  # of the latest call
 
     @contextlib.contextmanager
-    def following(self, most_steps: float) -> Iterator[None]:
-        self.steps, where = 0, torch.where
+    def following(self, most_steps: int | None) -> Iterator[None]:
+        """Only a call without a limit, which is a sample as given, has its tensors noted."""
+        self.steps, where, lines = 0, torch.where, set[tuple[str, int]]()
 
         def on_call(frame: FrameType, event: str, argument: Any) -> Any:
             return on_event if _users_file(frame.f_code.co_filename) else None
 
         def on_event(frame: FrameType, event: str, argument: Any) -> Any:
-            if event == "return":
-                self._note_tensors(frame)
-            elif event == "line":
-                self.lines.add(_line_of(frame))
+            if event == "line":
+                lines.add((frame.f_code.co_filename, frame.f_lineno))
                 self.steps += 1
-                if self.steps > most_steps:
+                if most_steps and self.steps > most_steps:
                     raise Endless
+            elif event == "return" and not most_steps:
+                self._note_tensors(frame)
             return on_event
 
         def watched_where(*args: Any, **kwargs: Any) -> Any:
-            if args and type(args[0]) is torch.Tensor:
+            seen = self.conditions[_line_of(sys._getframe(1))]
+            if len(seen) < 2 and args and type(args[0]) is torch.Tensor:
                 with contextlib.suppress(Exception):  # it may have no values
-                    self.conditions[_line_of(sys._getframe(1))].update(args[0].unique().tolist())
+                    seen.update(args[0].unique().tolist())
             return where(*args, **kwargs)
 
         with (
@@ -62,6 +64,7 @@ class Footprints:
             private.changed((sys.gettrace, sys.settrace), on_call),
         ):
             yield
+        self.lines |= {(_users_file(name) or Path(), line) for name, line in lines}
 
     def _note_tensors(self, frame: FrameType) -> None:
         values = dict(frame.f_locals)
