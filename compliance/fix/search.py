@@ -1,7 +1,7 @@
 """Repairs one fault after another, until nothing changes."""
 
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from compliance.engine.wording import first_line
@@ -20,7 +20,7 @@ from compliance.model import Result
 _MOST_EDITS = 16  # tried for one fault
 _MOST_STEPS = 3  # of edits that are only of use together
 _MOST_FOLLOWED = 2  # edits of one fault that need another
-_UNBATCHABLE = ("system-error", "no-batching-rule", "metadata", "escaped-tensor")
+_UNBATCHABLE = ("system-error", "no-batching-rule", "escaped-tensor")
 
 
 @dataclass
@@ -95,14 +95,14 @@ class _Search:
         raise refusals[0] if refusals else Refusal("no repair fits this line")
 
     def _edits(self, state: State, fault: Fault, refusals: list[Refusal]) -> list[Edit]:
-        spot, edits = Spot(self._files, state, fault), dict[bytes, Edit]()
+        spot, edits = Spot(self._files, state, fault), dict[object, Edit]()
         spot.require_repairable()
         for row in repairs_for(fault.finding.rule):
             module = importlib.import_module(f"compliance.fix.repairs.{row.name}")
             try:
                 for edit in module.edits(spot):
                     if edit.is_sound:
-                        edits.setdefault(edit.text, edit)
+                        edits.setdefault((*edit.changes, edit.new_code), edit)
             except Refusal as refusal:
                 refusals.append(refusal)
             except Exception as error:  # one odd line must not cost the other patches
@@ -139,11 +139,7 @@ class _Search:
 
 def _left(trial: Trial, fault: Fault) -> list[Fault]:
     """The faults that must go too before the edit is of any use. It refuses one that is of none."""
-    return list(_faults_left(trial, fault))
-
-
-def _faults_left(trial: Trial, fault: Fault) -> Iterator[Fault]:
-    first, file = fault.finding, str(trial.edit.source.path)
+    first, file, left = fault.finding, str(trial.edit.source.path), []
     settled = trial.lines.all_moved(trial.edit.settled_lines) | trial.lines.written
     old = faults_in(trial.before.results)
     known = {(case, it.key) for it in old for case in it.cases}
@@ -151,14 +147,19 @@ def _faults_left(trial: Trial, fault: Fault) -> Iterator[Fault]:
         it, is_new = other.finding, any((case, other.key) not in known for case in other.cases)
         if is_new:
             require_loud(it)
-        if other.cases.isdisjoint(fault.cases):
-            continue
-        is_in_the_way = repairs_for(it.rule) or it.rule in _UNBATCHABLE
         is_there = it.file == file and it.line in settled
+        is_same_case = not other.cases.isdisjoint(fault.cases)
+        # Reads and writes break every subclass. The others count only where the fault showed.
+        is_in_the_way = any(are_alike(it.rule, kind) for kind in ("item", "mixed-inplace")) or (
+            is_same_case and (repairs_for(it.rule) or it.rule in _UNBATCHABLE)
+        )
         if other.key == fault.key and (is_there or not _has_twin(old, fault)):
             raise Refusal("the finding would stay")
-        if (is_there and is_in_the_way) or (is_new and are_alike(it.rule, first.rule)):
-            yield other
+        if (is_there and is_in_the_way) or (
+            is_new and is_same_case and are_alike(it.rule, first.rule)
+        ):
+            left.append(other)
+    return left
 
 
 def _has_twin(faults: list[Fault], fault: Fault) -> bool:

@@ -21,6 +21,7 @@ REPAIRS = (
     Repair("out_argument", (*_WRITES, "resize")),
     Repair("out_of_place", ("mixed-inplace", "inplace-random")),
     Repair("masks", ("mixed-inplace", "data-dependent", "item")),
+    Repair("masked_sums", ("data-dependent",)),
     Repair("scatter", ("mixed-inplace", "item")),
     Repair("assembly", ("mixed-inplace",)),
     Repair("collecting", ("mixed-inplace",)),

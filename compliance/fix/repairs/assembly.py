@@ -23,10 +23,11 @@ def edits(spot: Spot) -> Iterator[Edit]:
         (factory, line), dim, indices = made, alongs[0][0], [index for _, index in alongs]
         if not (joiner := _joiner(indices, factory.size_at(dim))):
             continue
-        values = ", ".join(bare(it.value) for it in parts)
-        joined = f"{write.name} = {source.torch}.{joiner}([{values}], dim={dim})"
+        values, torch = ", ".join(bare(it.value) for it in parts), source.torch
         *others, last = (source.line_of(it.node) for it in parts)
-        for text in (joined, f"{joined}.to({factory.dtype})"):
+        lists = [f"[{values}]", *[f"{torch}.broadcast_tensors({values})"] * (joiner == "stack")]
+        for listed, cast in itertools.product(lists, ("", f".to({factory.dtype})")):
+            text = f"{write.name} = {torch}.{joiner}({listed}, dim={dim}){cast}"
             changes = {**{it: [] for it in (line, *others)}, last: [statement(text)]}
             yield Edit(source, f"`{joiner}` joins the parts", changes)
 

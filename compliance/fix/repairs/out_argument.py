@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from compliance.fix.spot import Spot
-from compliance.fix.syntax.aliasing import require_temporary
+from compliance.fix.syntax.aliasing import own_bindings, require_temporary
 from compliance.fix.syntax.edits import Edit, Refusal
 from compliance.fix.syntax.nodes import (
     assigned,
@@ -35,6 +35,7 @@ def edits(spot: Spot) -> Iterator[Edit]:
         except Refusal:
             if not isinstance(parent, cst.Expr):
                 raise
+            own_bindings(scope, out)  # the caller's `out` may have to be resized
             yield _written(scope, parent, out, code(value))
 
 

@@ -14,6 +14,7 @@ from compliance.fix.syntax.nodes import (
     atom,
     code,
     expression,
+    literal,
     method_of,
     operation,
     small,
@@ -38,7 +39,10 @@ def edits(spot: Spot) -> Iterator[Edit]:
 def _of_assignment(scope: Scope, node: cst.AugAssign, name: str) -> Iterator[Edit]:
     require_temporary(scope, node.target, node, name)
     value = operation(name, operator_of(node), code(node.value))
-    for text in (value, f"({value}).to({name}.dtype)"):
+    # A sum that starts as the number 0 has no dtype until its first term.
+    is_number = any(literal(it.value) is not None for it in scope.reaching(name, node)[0])
+    dtype = f'dtype=getattr({name}, "dtype", None)' if is_number else f"{name}.dtype"
+    for text in (value, f"({value}).to({dtype})"):
         summary = f"`{operator_of(node)}=` is out of place"
         yield Edit(scope.source, summary, {node: small(f"{name} = {text}")})
 

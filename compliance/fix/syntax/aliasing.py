@@ -33,10 +33,10 @@ def is_in_place(name: str) -> bool:
 def bases(scope: Scope, node: cst.BaseExpression) -> list[cst.BaseExpression]:
     """The variables, attributes and new tensors whose memory an expression may share."""
     method, parts = method_of(node), elements(node)
-    if isinstance(node, cst.Subscript) or (
-        isinstance(node, cst.Attribute) and node.attr.value in _VIEW_ATTRIBUTES
-    ):
+    if isinstance(node, cst.Subscript):
         parts = [node.value]
+    elif isinstance(node, cst.Attribute):
+        parts = [node.value] if node.attr.value in _VIEW_ATTRIBUTES else None
     elif isinstance(node, cst.IfExp):
         parts = [node.body, node.orelse]
     elif isinstance(node, cst.BooleanOperation):
@@ -64,16 +64,22 @@ def sharers(scope: Scope, node: cst.BaseExpression) -> Iterator[cst.BaseExpressi
                 pending += bases(scope, it.value)
 
 
-def require_temporary(
-    scope: Scope, target: cst.BaseExpression, at: cst.CSTNode, rebound: str = ""
-) -> None:
-    """Refuses if the write into `target` at `at` may be seen, other than through `rebound`."""
-    group: set[Binding] = set()  # those that may give a name to the memory
+def own_bindings(scope: Scope, target: cst.BaseExpression) -> set[Binding]:
+    """Those that may name its memory. It refuses memory that the function did not make."""
+    found: set[Binding] = set()
     for base in sharers(scope, target):
         held, is_given = scope.reaching(base.value, base) if isinstance(base, cst.Name) else ([], 0)
         if is_given or isinstance(base, cst.Attribute) or code(base) in scope.not_local:
             raise Refusal(f"the caller may see the write into `{code(base)}`, so it stays")
-        group.update(held)
+        found.update(held)
+    return found
+
+
+def require_temporary(
+    scope: Scope, target: cst.BaseExpression, at: cst.CSTNode, rebound: str = ""
+) -> None:
+    """Refuses if the write into `target` at `at` may be seen, other than through `rebound`."""
+    group = own_bindings(scope, target)
     is_before, own = scope.source.is_before, [it.node for it in group]
     # In these, the memory may last from one round to the next.
     loops = {

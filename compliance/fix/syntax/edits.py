@@ -3,7 +3,6 @@
 import difflib
 import functools
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +27,7 @@ class Edit:
     @functools.cached_property
     def text(self) -> bytes:
         changes, source = dict(self.changes), self.source
-        if not source.imports_torch and re.search(r"(?<![\w.])torch\.", self._new_code):
+        if not source.imports_torch and re.search(r"(?<![\w.])torch\.", self.new_code):
             imports = (it for it in source.module.body if isinstance(only(it), cst.ImportFrom))
             first = next((it for it in imports if "torch" in code(it)), None)
             if first is None:
@@ -39,20 +38,17 @@ class Edit:
     @property
     def is_sound(self) -> bool:
         """Whether it changes something, and keeps every comment."""
-        comments = Counter(it.value for old in self.changes for it in within(old, cst.Comment))
-        text = self.text.decode(self.source.module.encoding)
-        return self.text != self.source.text and all(
-            text.count(c) >= n for c, n in comments.items()
-        )
+        # The comments of a statement that becomes a list of them are moved.
+        whole = (old for old, new in self.changes.items() if not isinstance(new, list))
+        comments = (it.value for old in whole for it in within(old, cst.Comment))
+        return self.new_code != self._old_code and all(it in self.new_code for it in comments)
 
     @property
     def size(self) -> int:
-        """The words and signs that a reviewer has to read."""
-        old, new = (
-            re.findall(r"\w+|\S", it) for it in ("".join(map(code, self.changes)), self._new_code)
-        )
-        changes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
-        return sum(max(b - a, d - c) for tag, a, b, c, d in changes if tag != "equal")
+        """The new words and signs that a reviewer has to read."""
+        old, new = (re.findall(r"\w+|\S", it) for it in (self._old_code, self.new_code))
+        matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
+        return len(new) - sum(block.size for block in matcher.get_matching_blocks())
 
     @property
     def settled_lines(self) -> set[int]:
@@ -76,6 +72,10 @@ class Edit:
                 yield new.lines(node)
 
     @property
-    def _new_code(self) -> str:
+    def _old_code(self) -> str:
+        return "".join(map(code, self.changes))
+
+    @functools.cached_property
+    def new_code(self) -> str:
         news = (it if isinstance(it, list) else [it] for it in self.changes.values())
         return "".join(code(node) for nodes in news for node in nodes)

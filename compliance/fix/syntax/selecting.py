@@ -6,7 +6,16 @@ import libcst as cst
 import torch
 
 from compliance.fix.syntax.aliasing import is_in_place
-from compliance.fix.syntax.nodes import bare, code, expression, literal, method_of, positional, walk
+from compliance.fix.syntax.nodes import (
+    atom,
+    bare,
+    code,
+    expression,
+    literal,
+    method_of,
+    positional,
+    walk,
+)
 from compliance.fix.syntax.scope import Scope
 
 # The zero cotangent of the side that is not chosen times an infinite slope is NaN. So each of
@@ -57,6 +66,15 @@ def is_boolean(scope: Scope, node: cst.CSTNode) -> bool:
         first = method[0] if method and keeps else next(filter(None, parts), None)
         return first is not None and is_boolean(scope, first)
     return isinstance(node, cst.Comparison) or scope.dtypes.get(code(node)) is torch.bool
+
+
+def aligned(mask: str, dim: int, tensor: str) -> list[str]:
+    """A mask that is an index starts at a dimension, where broadcasting starts at the last."""
+    held = atom(mask)
+    if dim < 0:
+        return [f"{held}[...{', None' * (-1 - dim)}]" if dim < -1 else mask]
+    missing = f"{tensor}.dim() - {held}.dim(){f' - {dim}' * bool(dim)}"
+    return [mask, f"{held}.unsqueeze(-1)", f"{held}[(...,) + (None,) * ({missing})]"]
 
 
 def guarded(scope: Scope, text: str, condition: str, *, is_chosen_if: bool = True) -> str:

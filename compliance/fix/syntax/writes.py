@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from compliance.fix.syntax.nodes import assigned, code, keywords, method_of, onl
 from compliance.fix.syntax.scope import Scope
 
 _KINDS = ("zeros", "ones", "empty", "full")
+_FLOAT = re.compile(r"-?(float\(|\w+\.(inf|nan)$)")
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,8 @@ class Factory:
         dtype = f"{nodes.atom(code(owner))}.dtype" if owner else f"{torch}.get_default_dtype()"
         if kind == "full":
             fill = keywords(call).get("fill_value") or args.pop()
-            if not (owner or "dtype" in keywords(call) or isinstance(nodes.literal(fill), float)):
+            is_float = isinstance(nodes.literal(fill), float) or _FLOAT.match(code(fill))
+            if not (owner or is_float):
                 dtype = f"{torch}.tensor({code(fill)}).dtype"
         given = keywords(call).get("dtype")
         return cls(call, kind, args, like, code(given) if given else dtype)
