@@ -47,6 +47,7 @@ SYSTEMS = {
     "dtensor": "forward and backward on replicated DTensors",
     "compile": 'forward and backward under torch.compile(fullgraph=True, backend="aot_eager")',
 }
+TRANSFORMS = ("vmap", "grad", "jvp")  # those of torch.func
 ORDER = (*CHECKS, *SYSTEMS)  # of an op's results
 
 

@@ -187,7 +187,7 @@ def custom_op_name(function: Any) -> str | None:
     if not isinstance(function, OPERATOR_TYPES):
         return None
     name = str(getattr(function, "overloadpacket", function)._qualified_op_name)
-    return None if name.startswith(("aten::", "prim", "profiler::", "_c10d")) else name
+    return None if name.startswith(("aten::", "prim::", "prims::", "profiler::", "_c10d")) else name
 
 
 def functions_behind(value: Any) -> list[Any]:

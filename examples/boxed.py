@@ -14,6 +14,10 @@ import compliance
 TRACED = FakeTensor, FunctionalTensor  # what torch.compile passes for a plain tensor
 
 
+def is_dense(value):
+    return isinstance(value, torch.Tensor) and value.layout is torch.strided
+
+
 class Boxed(torch.Tensor):
     @staticmethod
     def __new__(cls, inner):
@@ -38,7 +42,7 @@ class Boxed(torch.Tensor):
             return NotImplemented
         kwargs = kwargs or {}
         plain_args, plain_kwargs = tree_map_only(cls, lambda t: t.inner, (args, kwargs))
-        result = tree_map_only(torch.Tensor, cls, func(*plain_args, **plain_kwargs))
+        result = tree_map_only(is_dense, cls, func(*plain_args, **plain_kwargs))
         return return_and_correct_aliasing(func, args, kwargs, result)
 
     def __tensor_flatten__(self):

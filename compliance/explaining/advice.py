@@ -3,12 +3,12 @@
 import ast
 import linecache
 
+from compliance.checklist import TRANSFORMS
 from compliance.engine import diagnosis
 from compliance.engine.causes import Cause
 from compliance.explaining.refusals import CUSTOM_OP_AUTOGRAD, TORCHS_GAP
 from subclasses.location import Site
 
-_BATCHING = ("vmap", "grad", "jvp")
 _EVERYWHERE = "To satisfy every system, validate in a caller that is not transformed"
 VALIDATE_BATCHED = (
     "this read only guards an error: `torch._check_tensor_all(ok)`, with `ok` a bool tensor, "
@@ -54,7 +54,7 @@ def help_for(system: str, cause: Cause) -> str | None:
     if TORCHS_GAP in cause.notes:
         return AVOID
     if rule in ("item", "data-dependent") and cause.site and only_guards_an_error(cause.site):
-        return VALIDATE_BATCHED if system in _BATCHING else VALIDATE_TRACED
+        return VALIDATE_BATCHED if system in TRANSFORMS else VALIDATE_TRACED
     if rule == "data-dependent" and ("index_put" in text or _assigns_to_item(source)):
         return diagnosis.MASKED_WRITE
     if rule == "data-access" and "`.data`" in cause.message:
@@ -64,7 +64,7 @@ def help_for(system: str, cause: Cause) -> str | None:
     if rule == "data-access":
         return (
             OPAQUE_BATCHED
-            if system in _BATCHING
+            if system in TRANSFORMS
             else OPAQUE_DISTRIBUTED
             if system == "dtensor"
             else OPAQUE_TRACED

@@ -7,6 +7,7 @@ import torch
 
 from compliance.calls import signatures
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, shifted
+from compliance.checklist import TRANSFORMS
 from compliance.checks.backward import BackwardScenario
 from compliance.checks.forward import ForwardScenario
 from compliance.checks.forward_ad import TangentScenario
@@ -32,13 +33,12 @@ _SHAPES_FROM_VALUES = (
     "_unique2",
     "unique_dim",
 )
-_TRANSFORMS = ("vmap", "grad", "jvp")
 NEXT = "the system stops before this; the wrapper found it"
 
 
 def causes(system: str, call: Call) -> Iterator[Found]:
     trace = Trace(lambda: call(call.leaves()))
-    if system in _TRANSFORMS:
+    if system in TRANSFORMS:
         yield from _unready_functions(system, trace)
     # Under vmap, a Function with a rule of its own may run anything.
     own_rules = (cls for cls, _ in trace.applied if _overrides(cls, "vmap"))
@@ -54,7 +54,7 @@ def causes(system: str, call: Call) -> Iterator[Found]:
             continue
         seen.add(key)
         stack = (event.place.user, *event.place.callers)
-        if system in _TRANSFORMS and any(it and it.code in opaque for it in stack):
+        if system in TRANSFORMS and any(it and it.code in opaque for it in stack):
             continue
         if _breaks(system, event) and diagnosis.site_of(event):
             details = diagnosis.details_of(event, call.sample)
@@ -139,7 +139,7 @@ def _wrapped_runs(system: str, call: Call) -> Iterator[tuple[Scenario, TensorSet
 def _breaks(system: str, event: Event) -> bool:
     name = (event.operator or "..").split(".")[1]
     if event.rule == "data-dependent" and name not in _SHAPES_FROM_VALUES:
-        return system in _TRANSFORMS and name.startswith("index_put")
+        return system in TRANSFORMS and name.startswith("index_put")
     if system == "dtensor":  # it has real values, but no memory of its own
         return event.rule == "data-access" and name in ("numpy", "tolist", "__array__")
     if system == "compile":  # it traces NumPy, and some reads and shapes

@@ -1,6 +1,7 @@
 """Names the cause of an error that a system raised, and finds its line."""
 
 import re
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 
 from compliance.calls import signatures
+from compliance.checklist import TRANSFORMS
 from compliance.engine import wording
 from compliance.engine.causes import Cause, notes_on, notes_on_submodules
 from compliance.explaining import private
@@ -42,7 +44,7 @@ def cause_of(system: str, error: Exception, run_again: Callable[[], Any]) -> Cau
     operator = _operator_in(errors, text)
     said = _without_addresses(wording.first_line(errors[0]))
     rows = (it for it in KNOWN_ERRORS if is_backward or it.rule != "strided-cotangent")
-    rows = (it for it in rows if system in ("vmap", "grad", "jvp") or it.rule != "mixed-inplace")
+    rows = (it for it in rows if system in TRANSFORMS or it.rule != "mixed-inplace")
     row = next((it for it in rows if re.search("|".join(it.patterns), text)), None)
     if (
         row is None
@@ -91,10 +93,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _frames(error: BaseException) -> Iterator[Any]:
-    link = error.__traceback__
-    while link is not None:
-        yield link.tb_frame
-        link = link.tb_next
+    return (frame for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _raising_rule(error: BaseException) -> Known | None:

@@ -41,8 +41,8 @@ def confirmed(system: Runs, call: Call, trial: Trial) -> str | None:
     if len(stable) < len(expected.value):
         note("values that differ from run to run were not compared")
     how = difference(comparer, {name: actual.value[name] for name in stable}, stable)
-    if not how:
-        return None
+    if not how or _is_double(expected.value):  # then there is no finer precision to ask
+        return how
     in_double = _in_double(system, call, trial)
     # The op may still compute a part in single precision, so the tolerance stays that of float32.
     limit = comparer.tolerance(torch.float32)
@@ -50,8 +50,6 @@ def confirmed(system: Runs, call: Call, trial: Trial) -> str | None:
     lenient = Comparer(
         call.sample.subject.options.tolerances, (factor * limit.rtol, factor * limit.atol)
     )
-    if _is_double(expected.value):  # so there is no finer precision to ask
-        return how
     got, wanted = in_double or (actual.value, expected.value)
     if difference(lenient, *({name: it.get(name) for name in stable} for it in (got, wanted))):
         return how

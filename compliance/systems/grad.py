@@ -1,6 +1,5 @@
 """`grad`: `torch.func.vjp`, its pullback under vmap as in `jacrev`, and per-sample gradients."""
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -60,13 +59,17 @@ class Grad(System):
 
         known = rows.stacked([first.value, self.record(lambda: plain(1)).value])
         yield Trial("the cotangent is batched, as in jacrev", jacrev, loop, known=known)
-        if not call.odd:
-            with contextlib.suppress(Skip):  # as `vmap` is then
-                when = "every tensor is batched, as for per-sample gradients"
-                trial = vmap.batched(
-                    self, call, call.given, when, vjp, lambda t: reverse(call, t, both[0])
-                )
-                yield replace(trial, applies=lambda: self._passes_vmap(call))
+        when = "every tensor is batched, as for per-sample gradients"
+        try:
+            if call.odd:
+                raise Skip("only ordinary dense tensors can be batched")
+            trial = vmap.batched(
+                self, call, call.given, when, vjp, lambda t: reverse(call, t, both[0])
+            )
+        except Skip as skip:
+            self.tally.note(f"per-sample gradients were not tried: {skip}")
+        else:
+            yield replace(trial, applies=lambda: self._passes_vmap(call))
 
     def _passes_vmap(self, call: Call) -> bool:
         other = vmap.Vmap(self.sample_set, Tally(self.subject, "vmap"))

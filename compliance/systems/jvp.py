@@ -1,5 +1,6 @@
 """`jvp`: `torch.func.jvp`, then under vmap over tangents as in `jacfwd`, against reverse mode."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -43,6 +44,8 @@ class Jvp(System):
             values = values or reverse(call, call.leaves(), cotangents)
             gradients = [value for name, value in values.items() if name not in names]
             slopes = [Slope.of(gradients, tangents) for tangents in both[:count]]
+            if not all(math.isfinite(slope.value) for slope in slopes):
+                self.tally.note("tangents were not compared where a gradient is not finite")
             return {name: values[name] for name in names} | dict(zip(_SLOPES, slopes, strict=False))
 
         def push(tangents: Sequence[Tensor]) -> Any:

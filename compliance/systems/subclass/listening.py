@@ -105,9 +105,9 @@ class Listener:
             return handler(*given)
         function, types, args, kwargs = *given[:3], (given[3:] and given[3]) or {}
         caller = self._open[0].caller if self._open else location.here()
-        call, before, drawn = Handled(function, is_dispatched, caller), None, torch.get_rng_state()
+        call, twin, drawn = Handled(function, is_dispatched, caller), None, torch.get_rng_state()
         with self._aside():
-            before = self._plain_copy((args, kwargs))
+            twin = self._plain_twin(function, args, kwargs)
         self._open.append(call)
         try:
             with private.changed((sys.gettrace, sys.settrace), self._trace):
@@ -122,9 +122,9 @@ class Listener:
         if call.is_missing:
             with self.paused():
                 return self._stand_in(function, args, kwargs)
-        if before and torch.equal(drawn, torch.get_rng_state()):
+        if twin and torch.equal(drawn, torch.get_rng_state()):
             with self._aside():
-                call.wrong = self._difference(function, before, (result, args, kwargs))
+                call.wrong = twin(result)
         return result
 
     @contextlib.contextmanager
@@ -142,20 +142,27 @@ class Listener:
             self._open[-1].lines.append(Site(code.co_filename, frame.f_lineno, code.co_name, code))
         return self._trace
 
-    def _plain_copy(self, values: Any) -> Any:
-        copies = iter(Copier([self._tested.unwrap(it) for it in tensors_among(values)])())
-        return tree_map_only(Tensor, lambda _: next(copies), values)
+    def _plain_twin(self, function: Any, args: Any, kwargs: Any) -> Callable[[Any], str | None]:
+        """Copies the operands now. What it gives says later how the call's outcome differs."""
+        tested, operands = self._tested, tensors_among((args, kwargs))
+        copies = Copier(list(map(tested.unwrap, operands)))()
+        pending = iter(copies)
+        args, kwargs = tree_map_only(Tensor, lambda _: next(pending), (args, kwargs))
 
-    def _difference(self, function: Any, plain: Any, actual: Any) -> str | None:
-        if getattr(function, "__name__", "") in ("__get__", "data_ptr", "__hash__", "__repr__"):
-            return None  # a copy has another answer
-        expected = function(*plain[0], **plain[1]), *plain
-        names = "its result", "an argument after it", "a keyword argument after it"
-        for name, ours, theirs in zip(names, actual, expected, strict=True):
-            for got, wanted in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
-                if how := self._tested.difference({name: self._tested.unwrap(got)}, {name: wanted}):
+        def difference(result: Any) -> str | None:
+            results = zip(tree_leaves(result), tree_leaves(function(*args, **kwargs)), strict=True)
+            pairs = [("its result", *it) for it in results]
+            pairs += [("an operand then", *it) for it in zip(operands, copies, strict=True)]
+            for name, got, wanted in pairs:
+                # Other values, such as an address or a stride, may well differ on a copy.
+                is_value = isinstance(wanted, Tensor | float)
+                if is_value and (
+                    how := tested.difference({name: tested.unwrap(got)}, {name: wanted})
+                ):
                     return how
-        return None
+            return None
+
+        return difference
 
     def _stand_in(self, function: Any, args: Any, kwargs: Any) -> Any:
         tested, given = self._tested, tensors_among((args, kwargs))

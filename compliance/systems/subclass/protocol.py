@@ -114,6 +114,8 @@ class Protocol(Check):
                 is_optional = call.is_missing and not call.operator.startswith(_REQUIRED)
                 severity = "warning" if is_optional else "error"
                 report(inquiry.cause_of(call), severity=severity)
+            if culprits[0].is_missing:
+                raise Skip("the subclass lacks an operator that they need")
             return
         cause = Cause(rule, _message_of(error), definition_in(self._tested))
         if calls := [*culprits, *filter(None, [kits[-1].examined]), *reversed(inquiry.calls)]:

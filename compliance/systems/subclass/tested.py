@@ -49,7 +49,10 @@ class Tested:
         how = difference(self._tally.subject.comparer, actual, expected)
         if not how or not (limit := self._tolerance):
             return how
-        if how := difference(Comparer({}, (limit, limit)), actual, expected):
+        lenient = Comparer({}, (limit, limit))
+        if how := difference(lenient, actual, expected, values=False):
+            return how
+        if how := difference(lenient, actual, expected):
             return f"{how} (the tolerance is {limit:.2g})"
         if self.subclass.tolerance is None:
             self._tally.note(f"the subclass is lossy, so results got a tolerance of {limit:.2g}")
