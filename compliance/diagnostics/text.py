@@ -61,7 +61,11 @@ def styled(report: Run) -> Text:
     groups += missing[:_MISSING_SHOWN]
     groups.sort(key=lambda group: group.members[0][1].severity == "error")
     blocks += [_diagnostic(*group.as_one()) for group in groups]
-    blocks += [_verdict(result) for result in report.results if wording.needs_reason(result)]
+    blocks += [
+        _verdict(result)
+        for result in report.results
+        if wording.needs_reason(result) and not _only_lacks_operators(result)
+    ]
     blocks += [table(report.results), ranking(report.results)]
     if caveat := wording.caveat(report):
         blocks.append(Text.assemble(("error", _FAILING), f": {caveat}"))
@@ -96,15 +100,20 @@ def ranking(results: Sequence[Result]) -> Text:
     """For each subclass that lacks operators, a table of them."""
     blocks = []
     for name, rows in rankings(results).items():
-        width = max(cell_len(row[0]) for row in (HEADINGS, *rows))
+        width = min(max(cell_len(row[0]) for row in (HEADINGS, *rows)), _WIDEST_NAME)
         heading, *lines = (
-            f"{set_cell_size(operator, width)}  {count:>11}  {decomposes:22}  {ops}"
+            f"{operator:{width}}  {count:>11}  {decomposes:22}  {ops}"
             for operator, count, decomposes, ops in (HEADINGS, *rows)
         )
         blocks.append(
             _lines([Text(f"{name}: what to write next\n{heading}", "bold"), *map(Text, lines)])
         )
     return _paragraphs(blocks)
+
+
+def _only_lacks_operators(result: Result) -> bool:
+    """Hundreds may, and the ranking speaks for them."""
+    return result.status == "failed" and {it.rule for it in result.findings} == {MISSING}
 
 
 def _diagnostic(result: Result, finding: Finding) -> Text:

@@ -59,6 +59,7 @@ def round_trip(subclass: Subclass, tensor: Tensor) -> tuple[Tensor, Tensor]:
 def require_round_trip(subclass: Subclass, device: str, dtypes: Iterable[str]) -> None:
     """One refusal before the run, in place of a finding for every op."""
     with located(repr(subclass)), isolated(torch.device(device)):
+        takes(subclass, torch.zeros(()))  # it must have an answer for any tensor
         refusals, works = [], False
         for tensor in _candidates(subclass, torch.device(device), dtypes):
             try:

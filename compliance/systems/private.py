@@ -2,10 +2,12 @@
 
 import contextlib
 import importlib
+import logging
 import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -108,6 +110,8 @@ def compiled_once(function: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
     try:
         with (
             _torch._dynamo.config.patch(suppress_errors=False),
+            # pytest adds a handler there. torch then prints fake subclasses, which few allow.
+            mock.patch.object(logging.getLogger("torch.__trace"), "handlers", []),
             torch.compiler.set_stance("default"),
         ):
             yield torch.compile(own, fullgraph=True, backend="aot_eager", dynamic=False)

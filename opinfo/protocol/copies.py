@@ -25,7 +25,7 @@ def _require_copy(kit: Kit, tensor: Tensor, code: str) -> tuple[Any, Tensor]:
     copy, expected = kit.run(code, x=x), kit.run(code, x=plain)
     kit.same(f"`{code}`", copy, expected)
     # A subclass whose operators give plain results, as a quantized one's may, is free to here.
-    if "clone" in code or _stays_wrapped(x):
+    if code == "x.clone()" or _stays_wrapped(x):
         require_class(f"`{code}`", copy, x)
     require_own_memory(kit, f"`{code}`", copy, x)
     return copy, expected
@@ -33,7 +33,7 @@ def _require_copy(kit: Kit, tensor: Tensor, code: str) -> tuple[Any, Tensor]:
 
 def _stays_wrapped(x: Any) -> bool:
     with contextlib.suppress(Exception):
-        return type(x.double().neg()) is type(x) or type(x.neg()) is type(x)
+        return type(x.t().neg()) is type(x)
     return False
 
 

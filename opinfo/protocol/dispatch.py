@@ -24,9 +24,15 @@ def composites(kit: Kit, tensor: Tensor, code: str) -> None:
     def operands() -> dict[str, Any]:
         return {"x": kit.wrap(tensor.clone()), "y": kit.wrap(tensor.flip(0)), "plain": tensor}
 
+    def kind(result: Any, x: Any) -> str:
+        is_view = private.share_storage(kit.unwrap(result), kit.unwrap(x))
+        return f"a {type(result).__name__}" + " that is a view of `x`" * (
+            is_view and "F." not in code
+        )
+
     older = operands()
     expected = kit.run(code, **{name: kit.unwrap(it) for name, it in older.items()})
-    kit.run(code, **older)  # what fails here has nothing to do with inference_mode
+    usual = kind(kit.run(code, **older), older["x"])  # a failure here is none of inference_mode's
     what = f"under inference_mode, `{code}`"
     with torch.inference_mode():
         for given in (operands(), older):
@@ -42,6 +48,8 @@ def composites(kit: Kit, tensor: Tensor, code: str) -> None:
                         "__new__",
                     ) from None
             kit.same(what, result, expected)
+            found = kind(result, given["x"])
+            require(found == usual, f"{what} gives {found}, but otherwise {usual}")
 
 
 def _stranger(tensor: Tensor, like: Any, asked: list[bool]) -> Any:

@@ -54,10 +54,14 @@ def metadata(kit: Kit, tensor: Tensor, code: str) -> None:
     *("x.t()", "x[8:]", "x[:, 1::2]", "x[1]", "x.view(32, -1)", "x.expand(2, -1, -1)"),
     *("x.t().detach()", "x.t().clone()", "x.t() * 2", "x.sum(0)", "x.sum()", "x > 0"),
     *("x.double()", "x.argmax(0)", "torch.cat([x, x])", "x.view(torch.uint8)"),
+    *("x + x", "x @ x.t()", "x.max(0)[1]"),
 )
 def result_metadata(kit: Kit, tensor: Tensor, code: str) -> None:
     x, plain = kit.pair(tensor)
-    _require_agreement(kit, f"`{code}`", kit.run(code, x=x), kit.run(code, x=plain))
+    result, expected = kit.run(code, x=x), kit.run(code, x=plain)
+    _require_agreement(kit, f"`{code}`", result, expected)
+    kit.same(f"`{code}`", result, expected)
+    kit.same(f"after `{code}`, `x`", x, plain)
 
 
 @probe(

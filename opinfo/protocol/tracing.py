@@ -41,6 +41,13 @@ def _call(function: Any, x: Any, plain: Tensor) -> Any:
     return function(x, plain), torch.compiler.is_compiling()
 
 
+def _was_declined(error: BaseException | None) -> bool:
+    """Dynamo may fail in its turn, as it prints the operands."""
+    if error is None:
+        return False
+    return "Multiple dispatch failed" in str(error) or _was_declined(error.__context__)
+
+
 _COMPILED = {
     "(x * x + x).t()": lambda x, _: (x * x + x).t(),
     "F.linear(plain, x)": lambda x, plain: torch.nn.functional.linear(plain, x),
@@ -63,7 +70,7 @@ def compiled(kit: Kit, tensor: Tensor, code: str) -> None:
         try:
             result, was_compiled = call(function, x, other)
         except Exception as error:
-            if "plain" not in code or "Multiple dispatch failed" not in str(error):
+            if "plain" not in code or not _was_declined(error):
                 raise
             raise NotOffered(
                 f"`{code}` does not compile, as the handler returns NotImplemented for FakeTensor "

@@ -365,3 +365,7 @@ class HidesItsTensor:
 class LoadsNothing:
     def copy_(self, source):
         return self
+
+
+finishing("LinearIsPlain", "composites", "unhandled-composite", only(aten.linear), plain)
+computing("ReshapeCopies", "composites", "unhandled-composite", only(aten.reshape), copied)

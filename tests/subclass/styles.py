@@ -60,7 +60,8 @@ class Naive(torch.Tensor):
 class ByHand(Naive):
     @classmethod
     def finish(cls, func, args, kwargs, result):
-        if func._schema.is_mutable and isinstance(result, torch.Tensor):
+        returns = [it.alias_info for it in func._schema.returns]
+        if len(returns) == 1 and returns[0] and returns[0].is_write:
             return kwargs.get("out", args[0])
         return super().finish(func, args, kwargs, result)
 
@@ -110,6 +111,26 @@ class Labelled(Corrected):
         self = cls(tensor)
         self.unit = "metre"
         return self
+
+
+class Decomposing(Corrected):
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        result = func.decompose(*args, **kwargs or {})
+        return (
+            super().__torch_dispatch__(func, types, args, kwargs)
+            if result is NotImplemented
+            else result
+        )
+
+
+class BothHandlers(Traceable):
+    __repr__ = torch.Tensor.__repr__  # which reads values
+
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **kwargs or {})
 
 
 class Copying(Traceable):
@@ -165,6 +186,18 @@ class Logging(Bare):
         return super().new_empty(*args, **kwargs).as_subclass(type(self))
 
 
+class Unwrapping(Bare):
+    """Its functions give plain results."""
+
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        if not all(issubclass(cls, t) for t in types):
+            return NotImplemented
+        with torch._C.DisableTorchFunctionSubclass():
+            result = func(*args, **kwargs or {})
+            return cls.wrap(result) if func in (torch.Tensor.detach, torch.Tensor.clone) else result
+
+
 class Int8(torch.Tensor):
     """A quantized weight: few operators, which give plain results."""
 
@@ -215,7 +248,7 @@ class Rounding(Corrected):
 
 
 CORRECT = [Naive, ByHand, Corrected, Traceable, NaiveTraceable, Labelled, Copying, SharesMemory]
-CORRECT += [Bare, Logging, Rounding]
+CORRECT += [Decomposing, BothHandlers, Bare, Logging, Unwrapping, Rounding]
 
 
 def described(cls, **options):

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import inspect
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from compliance.calls import signatures
@@ -13,7 +13,7 @@ from compliance.engine.causes import Cause
 from compliance.engine.conversions import Conversion
 from compliance.rules.of_subclasses import DECOMPOSABLE, MISSING
 from compliance.systems.subclass.listening import Handled, Listener
-from compliance.systems.subclass.private import DISPATCH, FUNCTION, decomposition_of
+from compliance.systems.subclass.private import DISPATCH, FUNCTION
 from compliance.systems.subclass.tested import Tested
 from subclasses.location import Owner, Site
 
@@ -48,12 +48,13 @@ class Inquiry:
         return [*(call for call in self.calls if call.wrong), *raised][:1]
 
     def cause_of(self, call: Handled) -> Cause:
-        notes, advice = list(self.notes_on(call)), None
+        caller, advice = call.caller.user, None
+        notes = [f"the op calls it at {wording.shown_site(caller)}"] if caller else []
         if call.is_missing:
             rule, message = MISSING, f"the subclass does not implement {call.operator}"
-            if code := decomposition_of(call.function):
+            if call.decomposition:
                 notes.append(f"{DECOMPOSABLE} into other operators")
-                advice = f"implement it, or return `{code}`"
+                advice = f"implement it, or return `{call.decomposition}`"
         elif call.error:
             rule = "subclass-error"
             message = f"{call.operator} raises {wording.first_line(call.error)}"
@@ -61,13 +62,9 @@ class Inquiry:
             rule, message = "wrong-result", f"{call.operator} goes wrong: {call.wrong}"
         return Cause(rule, message, self.site_of(call), tuple(notes), advice, call.operator)
 
-    def notes_on(self, call: Handled) -> Iterator[str]:
-        if call.caller.user:
-            yield f"the op calls it at {wording.shown_site(call.caller.user)}"
-
     def site_of(self, call: Handled) -> Site | None:
         """Where it raised; or else its last line among those that the fewest operators run."""
-        if call.error and (site := self.raised_in_subclass(call.error)):
+        if call.error and (site := self._raised_in_subclass(call.error)):
             return site
         if not call.lines:
             return definition_in(self._tested)
@@ -80,7 +77,7 @@ class Inquiry:
             return next(it for it in reversed(call.lines) if it.code is call.lines[0].code)
         return min(reversed(call.lines), key=lambda line: len(others[line]))
 
-    def raised_in_subclass(self, error: BaseException) -> Site | None:
+    def _raised_in_subclass(self, error: BaseException) -> Site | None:
         frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         sites = (Site(code.co_filename, line, code.co_name, code) for code, line in frames[::-1])
         return next((site for site in sites if self._listener.owns(site.file)), None)

@@ -12,18 +12,16 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from compliance import private
-from compliance.calls.copies import Copier
-from compliance.engine.round_trip import takes
-from compliance.engine.tracing import tensors_among
-from compliance.systems.subclass.private import DISPATCH, handlers_of
+from compliance.systems.subclass.plain_calls import PlainCall, stand_in
+from compliance.systems.subclass.private import DISPATCH, decomposition_of, handlers_of
 from compliance.systems.subclass.tested import Tested
 from subclasses import location
 from subclasses.location import Owner, Place, Site
-from subclasses.private import as_in_a_kernel, tree_leaves, tree_map_only
+from subclasses.private import as_in_a_kernel
 
+_TRACE: private.Setting = sys.gettrace, sys.settrace
 _SAYS_MISSING = re.compile(
     r"(not|n't) (yet )?(implement|support|handle)|un(implemented|supported|handled)"
     r"|no (handler|implementation|rule)",
@@ -40,6 +38,7 @@ class Handled:
     caller: Place
     lines: list[Site] = field(default_factory=list)  # of the subclass, in the order they ran
     is_missing: bool = False
+    decomposition: str | None = None  # of one that is missing, as code
     error: Exception | None = None
     wrong: str | None = None  # how its result differs from the plain operator's
 
@@ -105,12 +104,12 @@ class Listener:
             return handler(*given)
         function, types, args, kwargs = *given[:3], (given[3:] and given[3]) or {}
         caller = self._open[0].caller if self._open else location.here()
-        call, twin, drawn = Handled(function, is_dispatched, caller), None, torch.get_rng_state()
+        call, copy, drawn = Handled(function, is_dispatched, caller), None, torch.get_rng_state()
         with self._aside():
-            twin = self._plain_twin(function, args, kwargs)
+            copy = PlainCall(self._tested, function, args, kwargs)
         self._open.append(call)
         try:
-            with private.changed((sys.gettrace, sys.settrace), self._trace):
+            with private.changed(_TRACE, self._trace):
                 result = handler(*given)
             call.is_missing = result is NotImplemented and len(types) == 1
         except Exception as error:
@@ -119,18 +118,20 @@ class Listener:
                 raise
         finally:
             self.calls.append(self._open.pop())
-        if call.is_missing:
-            with self.paused():
-                return self._stand_in(function, args, kwargs)
-        if twin and torch.equal(drawn, torch.get_rng_state()):
-            with self._aside():
-                call.wrong = twin(result)
-        return result
+        with self._aside():
+            if copy and call.is_missing:
+                call.decomposition = decomposition_of(function, copy.args, copy.kwargs)
+            elif copy and torch.equal(drawn, torch.get_rng_state()):
+                call.wrong = copy.difference(result)
+        if not call.is_missing:
+            return result
+        with self.paused():
+            return stand_in(self._tested, function, args, kwargs)
 
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:
         """For our own use of the tensors. Not every call can be repeated on copies."""
-        untraced = private.changed((sys.gettrace, sys.settrace), None)
+        untraced = private.changed(_TRACE, None)
         with untraced, self.paused(), as_in_a_kernel(), contextlib.suppress(Exception):
             yield
 
@@ -141,43 +142,6 @@ class Listener:
         if event == "line" and self._open:
             self._open[-1].lines.append(Site(code.co_filename, frame.f_lineno, code.co_name, code))
         return self._trace
-
-    def _plain_twin(self, function: Any, args: Any, kwargs: Any) -> Callable[[Any], str | None]:
-        """Copies the operands now. What it gives says later how the call's outcome differs."""
-        tested, operands = self._tested, tensors_among((args, kwargs))
-        copies = Copier(list(map(tested.unwrap, operands)))()
-        pending = iter(copies)
-        args, kwargs = tree_map_only(Tensor, lambda _: next(pending), (args, kwargs))
-
-        def difference(result: Any) -> str | None:
-            results = zip(tree_leaves(result), tree_leaves(function(*args, **kwargs)), strict=True)
-            pairs = [("its result", *it) for it in results]
-            pairs += [("an operand then", *it) for it in zip(operands, copies, strict=True)]
-            for name, got, wanted in pairs:
-                # Other values, such as an address or a stride, may well differ on a copy.
-                is_value = isinstance(wanted, Tensor | float)
-                if is_value and (
-                    how := tested.difference({name: tested.unwrap(got)}, {name: wanted})
-                ):
-                    return how
-            return None
-
-        return difference
-
-    def _stand_in(self, function: Any, args: Any, kwargs: Any) -> Any:
-        tested, given = self._tested, tensors_among((args, kwargs))
-        plain = {id(it): tested.unwrap(it) for it in given}
-        targets = {id(plain[id(it)]): it for it in given}
-
-        def wrapped(result: Tensor) -> Any:
-            if id(result) in targets:
-                return targets[id(result)]
-            with contextlib.suppress(Exception):
-                return tested.round_trip(result)[0] if takes(tested.subclass, result) else result
-            return result
-
-        args, kwargs = tree_map_only(Tensor, lambda it: plain[id(it)], (args, kwargs))
-        return tree_map_only(Tensor, wrapped, function(*args, **kwargs))
 
 
 def _says_missing(call: Handled, error: Exception) -> bool:

@@ -45,7 +45,7 @@ class Tested:
             raise TypeError(f"a {type(value).__name__} unwraps to another one")
         return plain.detach()
 
-    def difference(self, actual: Values, expected: Values) -> str | None:
+    def difference(self, actual: Values, expected: Values, is_verdict: bool = True) -> str | None:
         how = difference(self._tally.subject.comparer, actual, expected)
         if not how or not (limit := self._tolerance):
             return how
@@ -54,7 +54,7 @@ class Tested:
             return how
         if how := difference(lenient, actual, expected):
             return f"{how} (the tolerance is {limit:.2g})"
-        if self.subclass.tolerance is None:
+        if is_verdict and self.subclass.tolerance is None:
             self._tally.note(f"the subclass is lossy, so results got a tolerance of {limit:.2g}")
         return None
 
