@@ -148,7 +148,8 @@ def _says_missing(call: Handled, error: Exception) -> bool:
     if isinstance(error, KeyError):
         keys = call.function, getattr(call.function, "overloadpacket", call.function)
         return any(error.args[0] is key or error.args[0] == str(key) for key in keys if error.args)
-    source = (location.where_raised(error).site or Site("", 0, "")).source or ""
-    is_deliberate = bool(re.search(r"\b(raise|assert)\b", source))
-    says_so = is_deliberate and bool(_SAYS_MISSING.search(str(error)))
-    return says_so or isinstance(error, NotImplementedError)
+    if isinstance(error, NotImplementedError):
+        return True
+    # A kernel may say the same of its arguments, but not from a `raise` in Python.
+    site = location.where_raised(error).site if _SAYS_MISSING.search(str(error)) else None
+    return bool(site and re.search(r"\b(raise|assert)\b", site.source or ""))
