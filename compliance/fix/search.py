@@ -92,7 +92,7 @@ class _Search:
                 return self._finish(trial, fault, steps)
             except Refusal as refusal:
                 refusals.insert(0, refusal)
-        raise refusals[0] if refusals else Refusal("no repair fits this line")
+        raise max(refusals, key=lambda it: it.furthest, default=Refusal("no repair fits this line"))
 
     def _edits(self, state: State, fault: Fault, refusals: list[Refusal]) -> list[Edit]:
         spot, edits = Spot(self._files, state, fault), dict[object, Edit]()
@@ -154,7 +154,7 @@ def _left(trial: Trial, fault: Fault) -> list[Fault]:
             is_same_case and (repairs_for(it.rule) or it.rule in _UNBATCHABLE)
         )
         if other.key == fault.key and (is_there or not _has_twin(old, fault)):
-            raise Refusal("the finding would stay")
+            raise Refusal("the finding would stay", furthest=-1)
         if (is_there and is_in_the_way) or (
             is_new and is_same_case and are_alike(it.rule, first.rule)
         ):

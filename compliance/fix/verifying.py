@@ -104,8 +104,8 @@ class Verifier:
             old: Behaviour = pickle.loads(self._behaviours[op])
             if trial.edit.needs_like_tensors:
                 old = {call: it for call, it in old.items() if it.kind is not Kind.UNLIKE}
-            if how := disagreement(old, pickle.loads(answer[0])):
-                raise Refusal(f"{op} would behave differently: {how}")
+            if found := disagreement(old, pickle.loads(answer[0])):
+                raise Refusal(f"{op} would behave differently: {found[1]}", calls + found[0])
             calls, footprints[op] = calls + len(old), answer[1]
         return replace(trial, after=trial.after.knowing((), footprints), calls=calls)
 

@@ -152,7 +152,8 @@ def _condition(scope: Scope, test: cst.BaseExpression) -> str:
         return sign.join(atom(_condition(scope, it)) for it in (test.left, test.right))
     if not scope.is_tensor(test):
         raise Refusal(f"the branch also asks `{code(test)}`, which is no tensor")
-    return code(test) if is_boolean(scope, test) else f"{atom(code(test))} != 0"
+    text = code(test) if is_boolean(scope, test) else f"{atom(code(test))} != 0"
+    return f"{scope.source.torch}.as_tensor({text})" if scope.may_be_number(test) else text
 
 
 def _reads_a_tensor(scope: Scope, test: cst.BaseExpression) -> bool:

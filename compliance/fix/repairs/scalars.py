@@ -72,7 +72,8 @@ def _in_tensors(scope: Scope, node: cst.BaseExpression, end: str) -> str:
         tensor, bound = (first, rest[0]) if tensors[0] else (rest[0], first)
         return f"{atom(tensor)}.clamp({'min' if name == 'max' else 'max'}={bound})"
     if scope.is_tensor(operands[0]):  # or else a read inside it has been given the end
-        first = atom(first) + end
+        is_sure = not scope.may_be_number(operands[0])
+        first = (atom(first) if is_sure else f"{torch}.as_tensor({first})") + end
     if function := _of_math(scope, node):
         return f"{torch}.{function}({', '.join([first, *rest])})"
     return f"{atom(first)}.long()" if name == "int" else atom(first)

@@ -1,5 +1,6 @@
 """`torch.tensor([a, b])` of tensors becomes `torch.stack([a, b])`."""
 
+import itertools
 from collections.abc import Iterator
 
 import libcst as cst
@@ -30,32 +31,28 @@ def edits(spot: Spot) -> Iterator[Edit]:
         if not (owner or name in _MAKERS) or not call.args or "requires_grad" in keywords(call):
             continue
         scope, data = spot.scope(call), without_reads(positional(call)[0])
-        given = keywords(call).get("dtype")
+        given, torch = keywords(call).get("dtype"), spot.source.torch
         dtype = code(given) if given else owner and f"{atom(code(owner))}.dtype"
-        casts = [f".to({dtype or f'{scope.source.torch}.get_default_dtype()'})"]
-        for stacked in _stacks(scope, call, data):
-            # The factory took only the values, and flattened parts that had one element.
-            for end in ("", ".detach()", ".flatten().detach()"):
-                for cast in ["", *casts]:
-                    text = stacked.replace("\0", end + cast)
-                    yield Edit(scope.source, "`stack` joins the tensors", {call: expression(text)})
-
-
-def _stacks(scope: Scope, call: cst.Call, data: cst.BaseExpression) -> Iterator[str]:
-    """A NUL marks where the result is adjusted."""
-    torch = scope.source.torch
-    if isinstance(data, cst.Name | cst.ListComp) and code(data) not in scope.dtypes:
-        yield f"{torch}.stack({code(data)})\0"
-        empty = code(call, {call.args[0].value: "[]"})
-        held = data.for_in.iter if isinstance(data, cst.ListComp) else data
-        text = f"{torch}.stack({code(data)})\0 if len({code(held)}) else {empty}"
-        is_whole = isinstance(scope.source.parent(call), cst.BaseSmallStatement)
-        yield text if is_whole else f"({text})"
-    elif elements(data) and (first := next(filter(scope.is_tensor, _leaves(data)), None)):
-        like = min(
-            (code(it) for it in _leaves(data) if scope.is_tensor(it)), key=len, default=first
-        )
-        yield f"{_stacked(scope, data, str(like))}\0"
+        dtypes = [dtype or f"{torch}.get_default_dtype()"]
+        tensors = [code(it) for it in _leaves(data) if scope.is_tensor(it)]
+        if elements(data) and tensors:
+            like = min(tensors, key=len)
+            stacked, otherwise = _stacked(scope, data, like), ""
+            # A Python float among the parts counts as one of the default dtype.
+            dtypes += [f"{torch}.promote_types({atom(like)}.dtype, {dtypes[0]})"] * (not dtype)
+        elif isinstance(data, cst.Name | cst.ListComp) and code(data) not in scope.dtypes:
+            parts = data.for_in.iter if isinstance(data, cst.ListComp) else data
+            stacked, empty = f"{torch}.stack({code(data)})", code(call, {call.args[0].value: "[]"})
+            otherwise = f" if len({code(parts)}) else {empty}"
+        else:
+            continue
+        # The factory took only the values, and a part with one element as a number.
+        ends = ("", ".detach()", ".detach().squeeze(-1)")
+        casts = ("", *(f".to({it})" for it in dtypes))
+        for adjusted in map("".join, itertools.product([stacked], ends, casts, ("", otherwise))):
+            is_operand = not isinstance(spot.source.parent(call), cst.BaseSmallStatement)
+            text = atom(adjusted) if is_operand else adjusted
+            yield Edit(scope.source, "`stack` joins the tensors", {call: expression(text)})
 
 
 def _leaves(node: cst.BaseExpression) -> list[cst.BaseExpression]:
@@ -73,5 +70,5 @@ def _stacked(scope: Scope, node: cst.BaseExpression, like: str) -> str:
         return f"{torch}.stack({code(node, texts)})"
     if scope.is_tensor(node):
         return code(node)
-    kind = {0: "zeros", 1: "ones"}.get(literal(node))  # type: ignore[arg-type]
+    kind = "zeros" if literal(node) == 0 else "ones" if literal(node) == 1 else None
     return f"{torch}.{kind}_like({like})" if kind else f"{torch}.full_like({like}, {code(node)})"

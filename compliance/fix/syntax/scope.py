@@ -97,6 +97,13 @@ class Scope:
         made = (self.source.torch_function(it) for it in self._operands(node))
         return bool(self.tensors_in(node)) or any(it not in (None, "finfo", "iinfo") for it in made)
 
+    def may_be_number(self, node: cst.CSTNode) -> bool:
+        """Whether it has only parameters that the function never treats as tensors."""
+        text = code(self.function.body)
+        is_plain = not within(node, cst.Call) and not within(node, cst.Subscript)
+        names = self.tensors_in(node)
+        return is_plain and all(it in self.parameters and f"{it}." not in text for it in names)
+
     def feeding(self, nodes: Iterable[cst.CSTNode], at: cst.CSTNode) -> list[str]:
         """The tensors at `at` that the nodes' values come from, the nearest first."""
         found: dict[str, None] = {}

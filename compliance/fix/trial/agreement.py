@@ -11,12 +11,12 @@ from compliance.systems.agreement import difference
 _STAGES = ("the call", "its backward", "its second backward")
 
 
-def disagreement(old: Behaviour, new: Behaviour) -> str | None:
-    """The first, such as "on sample 1 with zeros, the gradient of `x` is nan, not 0"."""
-    for (call, has_grad), before in old.items():
+def disagreement(old: Behaviour, new: Behaviour) -> tuple[int, str] | None:
+    """On how many calls they agree first, and "on sample 1, the output is nan, not 0"."""
+    for count, ((call, has_grad), before) in enumerate(old.items()):
         after = new.get((call, has_grad))
         if how := _difference(before, after) if after else "the call does not finish":
-            return f"on {call}, {how}"
+            return count, f"on {call}, {how}"
     return None
 
 

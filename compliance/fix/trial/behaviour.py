@@ -86,7 +86,7 @@ class _Observer:
                 for number, (name, sample) in enumerate(samples.items()):
                     changeable = those(sample.fresh(NO_TENSORS), _is_plain) & sample.independent
                     few = number >= _SAMPLES_VARIED_IN_FULL
-                    more = variations(sample.names, changeable, few=few) if varied else ()
+                    more = variations(sample, changeable, few=few) if varied else ()
                     behaviour |= self._calls(name, sample, [AS_GIVEN, *more], changeable)
         return behaviour, self._footprints
 
@@ -120,12 +120,11 @@ class _Observer:
 
 
 class _Call:
-    def __init__(
-        self, sample: Sample, tensors: list[Tensor], way: Variation, has_grad: bool
-    ) -> None:
+    def __init__(self, sample: Sample, tensors: list[Any], way: Variation, has_grad: bool) -> None:
         self._sample, self._way = sample, way
-        self.record = Record(way.kind, has_grad, {tensor.dtype for tensor in tensors})
-        self._inputs = sample.inexact if has_grad else NO_TENSORS
+        real = those(tensors, torch.is_tensor)
+        self.record = Record(way.kind, has_grad, {it.dtype for it in picked(tensors, real)})
+        self._inputs = sample.inexact & real if has_grad else NO_TENSORS
         self._leaves = sample.snapshot.as_leaves(tensors, self._inputs)
         # A leaf that requires grad cannot be written.
         self._given = [

@@ -3,15 +3,17 @@
 import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from compliance.calls import layouts
 from compliance.calls.tensor_sets import TensorSet
+from compliance.engine.sample import Sample
 
 _MOST_ALONE = 4
-Change = Callable[[Tensor], Tensor]
+Change = Callable[[Tensor], Any]
 
 
 class Kind(enum.Enum):
@@ -26,10 +28,10 @@ class Variation:
     label: str
     kind: Kind
     change: Change
-    only: int | None = None
+    only: TensorSet | None = None
 
-    def of(self, tensors: Sequence[Tensor], changeable: TensorSet) -> list[Tensor]:
-        chosen = changeable if self.only is None else {self.only}
+    def of(self, tensors: Sequence[Tensor], changeable: TensorSet) -> list[Any]:
+        chosen = changeable if self.only is None else self.only
         return [self.change(it) if index in chosen else it for index, it in enumerate(tensors)]
 
 
@@ -123,11 +125,19 @@ _OF_ONE: dict[Kind, dict[str, Change]] = {
 AS_GIVEN = Variation("", Kind.USUAL, lambda tensor: tensor)
 
 
-def variations(names: Sequence[str], changeable: TensorSet, *, few: bool) -> Iterator[Variation]:
+def variations(sample: Sample, changeable: TensorSet, *, few: bool) -> Iterator[Variation]:
+    names, tensors = sample.names, sample.copies()
+    # Where a sample gives a tensor of one element, other callers may give a number.
+    passed = changeable & sample.select(sample.snapshot.places)
+    scalars = frozenset(i for i in passed if names[i].isidentifier() and tensors[i].numel() == 1)
+    if scalars:
+        yield Variation("with numbers for its scalars", Kind.OTHER_FORM, Tensor.item, scalars)
     for kind, changes in _OF_ALL.items():
         if changeable and (kind is Kind.USUAL or not few):
             yield from (Variation(f"with {it}", kind, change) for it, change in changes.items())
     for index in sorted(changeable)[:_MOST_ALONE] if len(changeable) > 1 and not few else ():
         for kind, changes in _OF_ONE.items():
             for label, change in changes.items():
-                yield Variation(f"with {label} for `{names[index]}`", kind, change, index)
+                yield Variation(
+                    f"with {label} for `{names[index]}`", kind, change, frozenset([index])
+                )

@@ -1,0 +1,118 @@
+"""What a patch must pass, beyond the op that showed the fault."""
+
+import pytest
+
+SHARED = """
+def shifted(x, w, copy):
+    y = copy(x)
+    y += w
+    return y
+
+def f(x, w):
+    return shifted(x, w, torch.clone)
+
+def g(x, w):
+    return shifted(x, w, lambda it: it)
+"""
+NO_GRAD = "make(4, 3, requires_grad=False), make(4, 3, requires_grad=False)"
+PLAIN = "def f(x, w):\n    y = x * 2\n    y += w\n    return y\n"
+XW = "make(4, 3), make(4, 3)"
+
+
+def test_an_op_that_is_not_selected_keeps_its_behaviour(project):
+    project.write(SHARED, NO_GRAD, f"g = op('g', {NO_GRAD!r}, mutates=['x'])")
+    assert "g would behave differently" in project.refusal("-k", "f")
+
+
+@pytest.mark.usefixtures("unguarded")
+def test_a_declared_error_stays(project):
+    wider = "lambda make: [ErrorInput(SampleInput(make(3), make(4, 3)), match='broadcast')]"
+    project.write(PLAIN, XW, f"f = op('f', {XW!r}, error_inputs={wider})")
+    project.repaired()
+    with pytest.raises(RuntimeError, match="broadcast"):
+        project.functions()[1](*map(pytest.importorskip("torch").ones, [(3,), (4, 3)]))
+
+
+def test_the_smallest_edit_gives_way_if_it_breaks_another_system(project):
+    source = """
+    def f(x, h):
+        y = torch.zeros_like(x)
+        for i in range(len(x)):
+            h = (x[i] + h).tanh()
+            y[i] = h
+        return y
+    """
+    project.write(source, "make(2, 3), make(3)")
+    outcome = project.fix()
+    assert outcome.exit_code == 0 and "dtensor" in outcome.output, outcome.output
+    # DTensor refuses the backward of `select_scatter`, in the torch that is tested by default.
+    assert (
+        "rows.append(h)" in project.lib.read_text() or "select_scatter" in project.lib.read_text()
+    )
+    project.assert_vmap_is_the_old_loop()
+
+
+def test_an_error_does_not_become_a_wrong_answer(project):
+    source = "def f(x, w):\n    y = x * 2\n    y += x.sum().item()\n    return y * 2 if x.requires_grad else y\n"
+    project.write(source, XW)
+    assert "would then give a wrong answer" in project.refusal()
+
+
+@pytest.mark.usefixtures("unguarded")
+def test_a_loop_that_waits_for_convergence_is_given_up(project):
+    source = """
+    def f(x, w):
+        y = x * 2
+        y += w
+        while not torch.equal(LIMIT.clamp(max=1), LIMIT) or (type(x) is torch.Tensor and wait(x)):
+            pass
+        return y
+
+    LIMIT = torch.zeros(1)
+    def wait(x):
+        return x.dtype is torch.bfloat16
+    """
+    project.write(source, XW)
+    assert "y + w" in project.repaired("--timeout", "60")
+
+
+@pytest.mark.usefixtures("unguarded")
+def test_it_says_what_was_compared_and_what_is_stale(project):
+    project.write(PLAIN, XW)
+    entry = 'op = "f"\ncheck = "vmap"\nrule = "mixed-inplace"\nreason = "old"\n'
+    (project.root / "expected-failures.toml").write_text(f"format = 1\n[[expected]]\n{entry}")
+    output = project.fix().output
+    assert "repaired[mixed-inplace]: `+=` is out of place\n  --> lib.py:8 in f\n" in output
+    assert "compared: values, dtypes, shapes, gradients, errors, aliasing" in output
+    assert " calls of `f`" in output
+    assert "stale: f, vmap: mixed-inplace no longer happens: delete entry 1" in output
+    assert output.endswith("1 finding: 1 repaired by 1 patch to 1 file; 0 left\n")
+
+
+@pytest.mark.usefixtures("unguarded")
+def test_scan_finds_the_ops(project):
+    project.write(PLAIN)
+    outcome = project.run("fix", "--scan", "lib", "--checks", "none", "--under", "vmap")
+    assert outcome.exit_code == 0 and "calls of `lib.f`" in outcome.output, outcome.output
+    assert "y + w" in project.lib.read_text()
+
+
+def test_an_op_that_cannot_be_checked_fails_the_command(project):
+    project.write("def f(x):\n    raise ValueError('no')\n")
+    outcome = project.fix()
+    assert outcome.exit_code == 1 and "ValueError: no" in outcome.output
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ((), "no target is given"),
+        (("missing.py",), "no such file"),
+        (("ops.py", "-k", "other"), "matches no op"),
+        (("ops.py", "--under", "vamp"), "did you mean 'vmap'"),
+    ],
+)
+def test_bad_usage(project, words, message):
+    project.write(PLAIN, XW)
+    outcome = project.run("fix", *words)
+    assert outcome.exit_code == 2 and message in outcome.output, outcome.output
