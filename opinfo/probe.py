@@ -56,6 +56,13 @@ class Kit(abc.ABC):
         """A sample's case is an expression, so that a finding can quote it."""
         return eval(compile(code, __file__, "eval"), _NAMES | names)
 
+    def write(self, target: Any, values: Tensor) -> None:
+        """In whichever way works, as `copy_` has a probe of its own."""
+        try:
+            target.copy_(values)
+        except Exception:
+            target.copy_(self.wrap(values))
+
     def pair(self, tensor: Tensor) -> tuple[Any, Tensor]:
         """A wrapped copy, and a plain tensor with the values that it holds."""
         wrapped = self.wrap(tensor.clone())

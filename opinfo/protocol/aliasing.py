@@ -25,13 +25,13 @@ def require_alias(kit: Kit, tensor: Tensor, code: str) -> Any:
     view, expected = kit.run(code, x=x), kit.run(code, x=plain)
     kit.same(f"`{code}`", view, expected)
     before, values = private.version(x), -expected
-    view.copy_(values)
+    kit.write(view, values)
     expected.copy_(values)
     kit.same(f"after a write through `{code}`, `x`", x, plain)
     is_counted = private.version(x) > before or code == "x.data"
     require(is_counted, f"a write through `{code}` does not bump the version of `x`")
     values = plain.flip(0, 1)
-    x.copy_(values)
+    kit.write(x, values)
     plain.copy_(values)
     kit.same(f"after a write to `x`, `{code}`", view, expected)
     return view

@@ -16,7 +16,7 @@ def require_class(what: str, result: Any, x: Any, at: str | None = None) -> None
 
 def require_own_memory(kit: Kit, what: str, copy: Any, x: Any, at: str | None = None) -> None:
     before = kit.unwrap(x).clone()
-    copy.detach().copy_(-kit.unwrap(copy))
+    kit.write(copy.detach(), -kit.unwrap(copy))
     kit.same(f"after a write to {what}, the original", x, before, at)
 
 
@@ -94,7 +94,7 @@ def copy_(kit: Kit, tensor: Tensor, code: str) -> None:
         kit.same(f"after `{code}`, `{name}`", ours[name], theirs[name])
     kit.same(f"after `{code}`, an earlier `x.detach()`", alias, plain_x)
     for name in sorted(ours.keys() - {target}):  # it must not have taken its source's memory
-        ours[name].copy_(-ours[name] if name == "plain" else kit.wrap(-theirs[name]))
+        kit.write(ours[name], -theirs[name])
     kit.same(f"after `{code}` and a write to the source, `{target}`", ours[target], theirs[target])
 
 

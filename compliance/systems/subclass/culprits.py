@@ -63,19 +63,21 @@ class Inquiry:
         return Cause(rule, message, self.site_of(call), tuple(notes), advice, call.operator)
 
     def site_of(self, call: Handled) -> Site | None:
-        """Where it raised; or else its last line among those that the fewest operators run."""
+        """Where it raised; or else a line of the call that the fewest other operators run."""
         if call.error and (site := self._raised_in_subclass(call.error)):
             return site
         if not call.lines:
             return definition_in(self._tested)
+        handlers_last = next(it for it in reversed(call.lines) if it.code is call.lines[0].code)
+        if call.is_missing:
+            return handlers_last
         others = collections.defaultdict(set)
         for other in self._listener.calls:
             for line in other.lines if other.function is not call.function else ():
                 others[line].add(other.function)
-        counts = [len(others[line]) for line in call.lines]
-        if call.is_missing or min(counts) == max(counts):  # the handler's own last line
-            return next(it for it in reversed(call.lines) if it.code is call.lines[0].code)
-        return min(reversed(call.lines), key=lambda line: len(others[line]))
+        rarest = min([handlers_last, *call.lines], key=lambda line: len(others[line]))
+        alike = (it for it in reversed(call.lines) if len(others[it]) == len(others[rarest]))
+        return next(it for it in alike if it.code is rarest.code)
 
     def _raised_in_subclass(self, error: BaseException) -> Site | None:
         frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]

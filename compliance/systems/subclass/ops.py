@@ -1,6 +1,7 @@
 """Any descriptor, with the user's subclass alone and mixed with plain tensors."""
 
 import functools
+import re
 from collections.abc import Iterator
 
 import torch
@@ -98,8 +99,9 @@ class WithSubclass(System):
         return how if how and confirmed(self, call, trial) else None
 
     def _explain(self, call: Call, trial: Trial, mix: Mix, failure: Exception | str) -> None:
-        if isinstance(failure, Exception):
-            if (key := (trial.when, wording.first_line(failure))) in self._explained:
+        if isinstance(failure, Exception):  # one that differs only in sizes has the same cause
+            key = trial.when, re.sub(r"\b\d+\b", "", wording.first_line(failure))
+            if key in self._explained:
                 return
             self._explained.add(key)
         self.empty_caches()

@@ -117,6 +117,8 @@ class Protocol(Check):
             if culprits[0].is_missing:
                 raise Skip("the subclass lacks an operator that they need")
             return
+        if not error.__cause__:  # then an operator that is missing had no part in it
+            culprits = [call for call in inquiry.calls if call.wrong]
         cause = Cause(rule, _message_of(error), definition_in(self._tested))
         if calls := [*culprits, *filter(None, [kits[-1].examined]), *reversed(inquiry.calls)]:
             cause = replace(cause, site=inquiry.site_of(calls[0]), operator=calls[0].operator)
