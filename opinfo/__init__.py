@@ -1,5 +1,6 @@
 """Descriptors: what an op is, and the samples to call it with."""
 
+from opinfo import protocol as protocol
 from opinfo.declared import ErrorInput, Subgradient
 from opinfo.descriptor import OpInfo
 from opinfo.errors import DescriptorError

@@ -114,9 +114,7 @@ def _conditions(scenario: Scenario, mix: TensorSet) -> dict[str, Any]:
     """The fields of a finding that say when it happens."""
     wrapped = [scenario.source_name(index) for index in sorted(mix)]
     plain = [scenario.source_name(index) for index in sorted(scenario.sources - mix)]
-    when = wording.being_subclasses(wrapped) if wrapped else "the resized tensor is plain"
-    if wrapped and plain:
-        when += f" and {wording.listed(plain)} {'is' if len(plain) == 1 else 'are'} plain"
+    when = wording.being_subclasses(wrapped, plain) if wrapped else "the resized tensor is plain"
     if condition := scenario.describe():
         when += f", and {condition}"
     return {"wrapped": tuple(wrapped), "when": f"{when} ({scenario.sample.describe()})"}

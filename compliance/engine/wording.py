@@ -52,5 +52,6 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def being_subclasses(names: Sequence[str]) -> str:
-    return f"{listed(names)} {'is a subclass' if len(names) == 1 else 'are subclasses'}"
+def being_subclasses(names: Sequence[str], plain: Sequence[str] = ()) -> str:
+    rest = f" and {listed(plain)} {'is' if len(plain) == 1 else 'are'} plain" if plain else ""
+    return f"{listed(names)} {'is a subclass' if len(names) == 1 else 'are subclasses'}{rest}"

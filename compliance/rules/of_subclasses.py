@@ -56,7 +56,8 @@ TABLE = (
         "torch picks a path by the outer tensor and runs it on the inner one: `reshape` takes a "
         "view that cannot be taken, and a conjugate is never resolved.",
         "pass `strides`, `storage_offset`, `dtype` and `device` to `_make_wrapper_subclass`, and "
-        "copy the bits with `torch._C._set_conj` and `torch._C._set_neg`",
+        "copy the bits with `torch._C._set_conj` and `torch._C._set_neg`; `takes` can leave out "
+        "tensors that the subclass is not for, such as complex ones",
     ),
     Rule(
         "broken-copy",
@@ -81,7 +82,8 @@ TABLE = (
         "the subclass does not return NotImplemented for a subclass that it does not know",
         "torch asks each operand's class in turn. One that always answers takes the turn of "
         "another, such as DTensor, that may know how to combine the two.",
-        "start with `if not all(issubclass(cls, t) for t in types): return NotImplemented`",
+        "start with `if not all(issubclass(cls, t) for t in types): return NotImplemented`; to "
+        "compile beside plain tensors, let FakeTensor and FunctionalTensor through",
     ),
     Rule(
         "wrong-draws",

@@ -66,20 +66,18 @@ class Blame:
         if how := difference(self._sample.subject.comparer, self._log.value, self._plain):
             return Cause("mismatch", f"with a subclass, {how}", None, (THE_OPS,))
         if isinstance(failure, str):
-            notes = THE_SUBCLASSES, _NO_CULPRIT
-            return Cause("wrong-result", failure, definition_in(tested), notes)
-        last = inquiry.calls[-1] if inquiry.calls else None
-        where = (
-            [f"it is raised at {wording.shown_site(place.site)}"] if place and place.site else []
+            site = definition_in(tested)
+            return Cause("wrong-result", failure, site, (THE_SUBCLASSES, _NO_CULPRIT))
+        message, site = (
+            f"the op raises {wording.first_line(failure)}",
+            place.site if place else None,
         )
-        return Cause(
-            "subclass-error",
-            f"{f'after {last.operator}, ' if last else ''}the op raises "
-            + wording.first_line(failure),
-            inquiry.site_of(last) if last else definition_in(tested),
-            (THE_SUBCLASSES, *where),
-            operator=last.operator if last else None,
-        )
+        notes = THE_SUBCLASSES, *([f"it is raised at {wording.shown_site(site)}"] if site else [])
+        if not inquiry.calls:
+            return Cause("subclass-error", message, definition_in(tested), notes)
+        last = inquiry.calls[-1]
+        message = f"after {last.operator}, {message}"
+        return Cause("subclass-error", message, inquiry.site_of(last), notes, None, last.operator)
 
     def _of_event(self, event: Event) -> Cause:
         details = diagnosis.details_of(event, self._sample)

@@ -1,8 +1,8 @@
 """Any descriptor, with the user's subclass alone and mixed with plain tensors."""
 
-import functools
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 
@@ -13,6 +13,8 @@ from compliance.engine.call import Call
 from compliance.engine.failures import Skip
 from compliance.engine.round_trip import NoRoundTrip, takes
 from compliance.engine.sample import Sample
+from compliance.engine.sample_set import SampleSet
+from compliance.engine.tally import Tally
 from compliance.progress import RUNS
 from compliance.systems.base import System
 from compliance.systems.confirming import confirmed
@@ -26,13 +28,10 @@ from compliance.systems.trials import Trial
 class WithSubclass(System):
     takes_any_tensor = True  # the odd ones stay plain
 
-    @functools.cached_property
-    def _tested(self) -> Tested:
-        return Tested(self.tally)
-
-    @functools.cached_property
-    def _explained(self) -> set[tuple[str, str]]:
-        return set()
+    def __init__(self, sample_set: SampleSet, tally: Tally) -> None:
+        super().__init__(sample_set, tally)
+        self._tested = Tested(tally)
+        self._explained: set[tuple[str, str]] = set()  # errors, each with its mix
 
     def call_of(self, sample: Sample, *, double: bool = False) -> Call:
         self.empty_caches()
@@ -60,7 +59,11 @@ class WithSubclass(System):
         mixes += [(taken, False)] * bool(call.differentiable and plain.backward)
         for tensors, cotangents in mixes:
             mix = Mix(call, self._tested, tensors, cotangents, plain.backward)
-            known, when = None if lossy else first.value, _condition(mix)
+            names = (picked(call.sample.names, it) for it in (tensors, call.given - tensors))
+            when = wording.being_subclasses(*names) + ", and the cotangent is plain" * (
+                not cotangents
+            )
+            known = None if lossy else first.value
             yield Trial(when, mix.with_subclass, mix.with_round_trips, tensors, known), mix
 
     def _taken(self, call: Call) -> tuple[TensorSet, bool]:
@@ -89,10 +92,13 @@ class WithSubclass(System):
 
     def _failure_of(self, call: Call, trial: Trial) -> Exception | str | None:
         """What the run raised, or how it differs."""
-        actual = self.record(trial.run)
-        expected = trial.known or (log := self.record(trial.expected)).value
-        if not trial.known and log.error is not None:  # as when a matrix is no longer definite
-            raise Skip(f"the op refuses what a round trip gives: {wording.first_line(log.error)}")
+        actual, expected = self.record(trial.run), trial.known
+        if expected is None:
+            log = self.record(trial.expected)
+            if log.error is not None:  # as when a matrix is no longer definite
+                problem = wording.first_line(log.error)
+                raise Skip(f"the op refuses what a round trip gives: {problem}")
+            expected = log.value
         if actual.error is not None:
             return actual.error
         how = self._tested.difference(actual.value, expected)
@@ -107,7 +113,7 @@ class WithSubclass(System):
         self.empty_caches()
         inquiry = Inquiry(self._tested, lambda _: trial.run())
         plain = self.record(
-            Mix(call, self._tested, NO_TENSORS, False, mix.backward).with_round_trips
+            replace(mix, tensors=NO_TENSORS, wrapped_cotangents=[]).with_round_trips
         )
         blame = Blame(call.sample, mix.with_wrapper, plain.value)
         causes = [blame.at(culprit, inquiry) for culprit in inquiry.culprits()]
@@ -115,16 +121,6 @@ class WithSubclass(System):
         wrapped, when = picked(sample.names, mix.tensors), f"{trial.when} ({sample.describe()})"
         for cause in causes or [blame.elsewhere(failure, self._tested, inquiry)]:
             self.report_cause(sample, cause, wrapped=tuple(wrapped), when=when)
-
-
-def _condition(mix: Mix) -> str:
-    names, others = (
-        picked(mix.call.sample.names, it) for it in (mix.tensors, mix.call.given - mix.tensors)
-    )
-    when = wording.being_subclasses(names)
-    if others:
-        when += f" and {wording.listed(others)} {'is' if len(others) == 1 else 'are'} plain"
-    return when + ", and the cotangent is plain" * (not mix.cotangents)
 
 
 CHECK = WithSubclass

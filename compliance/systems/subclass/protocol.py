@@ -126,9 +126,8 @@ class Protocol(Check):
 
     def _in_method(self, rule: str, error: Broken) -> Cause:
         raised = location.where_raised(error.__cause__).user if error.__cause__ else None
-        return Cause(
-            rule, _message_of(error), raised or definition_in(self._tested, error.at or "")
-        )
+        site = raised or definition_in(self._tested, str(error.at))
+        return Cause(rule, _message_of(error), site)
 
 
 def _message_of(error: Exception) -> str:
