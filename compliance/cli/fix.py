@@ -39,7 +39,8 @@ def fix(targets: Sequence[str], scan: Sequence[str], diff: bool, **given: Any) -
     config, keyword = find_config(), given["keyword"]
     if scan:
         config = replace(config, under=config.under or tuple(SYSTEMS))
-    run = GatedRun.read({**given, "shard": None}, config)
+    # Only to refuse mistakes. `under` is left to the workers, as it may import the project.
+    GatedRun.read({**given, "under": "all", "shard": None}, config)
     start_torch()  # only now, so that the mistakes above fail fast
 
     from compliance.fix import search, summary
@@ -57,8 +58,7 @@ def fix(targets: Sequence[str], scan: Sequence[str], diff: bool, **given: Any) -
             scratch.mkdir()
             in_fresh_process(write_descriptors, scan, keyword, config, descriptors)
             targets = (*targets, str(descriptors))
-        copy = Copy(targets, keyword, run.settings, run.timeout, run.jobs, scratch)
-        outcome = search.repair(copy, files, _tell)
+        outcome = search.repair(Copy(targets, given, config, scratch), files, _tell)
     try:
         if diff:
             click.echo(files.diff(outcome.state.copy.texts), nl=False)

@@ -32,17 +32,16 @@ class Outcome:
 
 def repair(copy: Copy, files: Files, tell: Callable[[str], None]) -> Outcome:
     """It writes nothing. `tell` is given a line for each fault that is tried."""
-    selected, known = copy.tasks()
-    order = {task.op: place for place, task in enumerate(selected)}
-    results = tuple(sorted(copy.check(selected), key=lambda it: order[it.op]))
+    ops = copy.ops()
+    results = tuple(copy.check(ops))
     outcome = Outcome(results, State(copy, results, {}))
     if not any(repairs_for(fault.finding.rule) for fault in faults_in(results)):
         return outcome
     warm_up()
-    answers = copy.ask(footprints_of, known).items()
+    answers = copy.ask(footprints_of, ops).items()
     footprints = {op: it for op, it in answers if isinstance(it, Footprints)}
     outcome.state = outcome.state.knowing((), footprints)
-    search = _Search(files, Verifier(copy, selected, known))
+    search = _Search(files, Verifier(copy, ops))
     tried: dict[object, int] = {}  # how many patches had reached the fault's ops by then
     while waiting := _waiting(outcome.state, tried):
         fault = waiting[0]

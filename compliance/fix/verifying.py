@@ -4,16 +4,15 @@ import pickle
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from compliance.checklist import ORDER, execution_order
+from compliance.checklist import ORDER, report_order
 from compliance.fix.lines import LineMap
 from compliance.fix.state import State
 from compliance.fix.syntax.edits import Edit, Refusal
 from compliance.fix.trial.agreement import disagreement
 from compliance.fix.trial.behaviour import Behaviour, behaviour_of
-from compliance.fix.trial.copy import Copy
+from compliance.fix.trial.copy import Checks, Copy
 from compliance.fix.trial.variations import Kind
 from compliance.model import Finding, Result
-from compliance.running.worker import Task
 
 # These slow ones judge only derivatives, which have been compared with the old ones by then.
 _IMPLIED = ("gradcheck", "gradgradcheck")
@@ -42,10 +41,8 @@ class Trial:
 class Verifier:
     """The old code is always the `original`, however many patches have been kept since."""
 
-    def __init__(self, original: Copy, selected: Sequence[Task], known: Sequence[Task]) -> None:
-        self._original = original
-        self._selected = {task.op: task for task in selected}
-        self._known = {task.op: task for task in known}
+    def __init__(self, original: Copy, selected: Checks) -> None:
+        self._original, self._selected = original, selected
         self._behaviours: dict[str, bytes] = {}
         self._never_passed: set[tuple[str, str]] = set()  # ops and checks, in the original
 
@@ -67,38 +64,30 @@ class Verifier:
 
     def guard(self, state: State, ops: Sequence[str]) -> tuple[str, ...]:
         """Runs the checks and systems that were not selected. Names all that pass."""
-        others = [(op, check) for op in ops for check in self._others(op)]
+        others = [
+            (op, it) for op in ops for it in ORDER if it not in (*self._selected[op], *_IMPLIED)
+        ]
         # vmap judges every edit, whatever found the fault.
         cases = [it for it in others if it not in self._never_passed or it[1] == "vmap"]
-        results = state.copy.check(self._tasks(cases))
+        results = state.copy.check(_by_op(cases))
         failing = {(it.op, it.check): it for it in results if not _passes(it)}
-        before = self._original.check(self._tasks(failing.keys() - self._never_passed))
+        before = self._original.check(_by_op(failing.keys() - self._never_passed))
         self._never_passed |= {(it.op, it.check) for it in before if not _passes(it)}
         _require_passing(it for case, it in failing.items() if case not in self._never_passed)
         for finding in (finding for it in results if it.check == "vmap" for finding in it.findings):
             require_loud(finding)
         ran = [it for it in (*results, *state.results) if it.op in ops and it.status != "skipped"]
         passing = {it.check for it in ran} - {it.check for it in ran if not _passes(it)}
-        return tuple(check for check in ORDER if check in passing)
-
-    def _others(self, op: str) -> list[str]:
-        selected = self._selected[op].checks if op in self._selected else ()
-        return [check for check in ORDER if check not in (*selected, *_IMPLIED)]
-
-    def _tasks(self, cases: Collection[tuple[str, str]]) -> list[Task]:
-        checks = {op: [it for it in ORDER if (op, it) in cases] for op, _ in sorted(cases)}
-        return [replace(self._known[op], checks=execution_order(it)) for op, it in checks.items()]
+        return tuple(report_order(sorted(passing)))
 
     def _compared(self, trial: Trial, ops: Sequence[str]) -> Trial:
-        unknown = [self._known[op] for op in ops if op not in self._behaviours]
+        unknown = [op for op in ops if op not in self._behaviours]
         for op, answer in self._original.ask(behaviour_of, unknown).items():
             if isinstance(answer, Result):
                 raise Refusal(f"{op} cannot be compared: {answer.reason}")
             self._behaviours[op] = answer[0]
         calls, footprints = trial.calls, {}
-        for op, answer in trial.after.copy.ask(
-            behaviour_of, [*map(self._known.__getitem__, ops)]
-        ).items():
+        for op, answer in trial.after.copy.ask(behaviour_of, ops).items():
             if isinstance(answer, Result):
                 raise Refusal(f"{op} no longer runs: {answer.reason}")
             old: Behaviour = pickle.loads(self._behaviours[op])
@@ -110,7 +99,7 @@ class Verifier:
         return replace(trial, after=trial.after.knowing((), footprints), calls=calls)
 
     def _checked(self, trial: Trial, ops: Sequence[str]) -> Trial:
-        results = trial.after.copy.check([self._selected[op] for op in ops if op in self._selected])
+        results = trial.after.copy.check({op: self._selected[op] for op in ops})
         before = {(it.op, it.check): it for it in trial.before.results}
         for result in results:
             old = before[result.op, result.check]
@@ -118,6 +107,10 @@ class Verifier:
                 _require_passing([result])
         after = trial.after.knowing(results, {})
         return replace(trial, after=after, checked=(*trial.checked, *ops))
+
+
+def _by_op(cases: Collection[tuple[str, str]]) -> Checks:
+    return {op: [check for check in ORDER if (op, check) in cases] for op, _ in sorted(cases)}
 
 
 def _require_run(trial: Trial) -> None:

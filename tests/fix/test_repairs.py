@@ -151,7 +151,7 @@ REFUSED = {
         XW,
         "would be left",
     ),
-    "lifting": ("x.view(-1).add_(w.view(-1))\nreturn x * 1", NO_GRAD, "no repair fits"),
+    "lifting": ("x.view(-1).add_(w.view(-1))\nreturn x * 1", NO_GRAD, "caller may see"),
     "stacking": (
         "return torch.tensor([x.sum(), x.max()], requires_grad=True)",
         X,

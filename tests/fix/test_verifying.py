@@ -1,6 +1,7 @@
 """What a patch must pass, beyond the op that showed the fault."""
 
 import pytest
+import torch
 
 SHARED = """
 def shifted(x, w, copy):
@@ -30,7 +31,7 @@ def test_a_declared_error_stays(project):
     project.write(PLAIN, XW, f"f = op('f', {XW!r}, error_inputs={wider})")
     project.repaired()
     with pytest.raises(RuntimeError, match="broadcast"):
-        project.functions()[1](*map(pytest.importorskip("torch").ones, [(3,), (4, 3)]))
+        project.functions()[1](torch.ones(3), torch.ones(4, 3))
 
 
 def test_the_smallest_edit_gives_way_if_it_breaks_another_system(project):
@@ -45,10 +46,9 @@ def test_the_smallest_edit_gives_way_if_it_breaks_another_system(project):
     project.write(source, "make(2, 3), make(3)")
     outcome = project.fix()
     assert outcome.exit_code == 0 and "dtensor" in outcome.output, outcome.output
-    # DTensor refuses the backward of `select_scatter`, in the torch that is tested by default.
     assert (
-        "rows.append(h)" in project.lib.read_text() or "select_scatter" in project.lib.read_text()
-    )
+        "rows.append(h)" in project.lib.read_text()
+    )  # DTensor refuses `select_scatter`'s backward
     project.assert_vmap_is_the_old_loop()
 
 
@@ -59,18 +59,14 @@ def test_an_error_does_not_become_a_wrong_answer(project):
 
 
 @pytest.mark.usefixtures("unguarded")
-def test_a_loop_that_waits_for_convergence_is_given_up(project):
+def test_a_made_up_call_that_never_ends_is_given_up(project):
     source = """
     def f(x, w):
         y = x * 2
         y += w
-        while not torch.equal(LIMIT.clamp(max=1), LIMIT) or (type(x) is torch.Tensor and wait(x)):
+        while x.dtype is torch.bfloat16:
             pass
         return y
-
-    LIMIT = torch.zeros(1)
-    def wait(x):
-        return x.dtype is torch.bfloat16
     """
     project.write(source, XW)
     assert "y + w" in project.repaired("--timeout", "60")
@@ -95,6 +91,21 @@ def test_scan_finds_the_ops(project):
     outcome = project.run("fix", "--scan", "lib", "--checks", "none", "--under", "vmap")
     assert outcome.exit_code == 0 and "calls of `lib.f`" in outcome.output, outcome.output
     assert "y + w" in project.lib.read_text()
+
+
+@pytest.mark.usefixtures("unguarded")
+def test_a_subclass_of_the_edited_module_can_be_the_system(project):
+    source = """
+    import compliance
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    TWO = compliance.Subclass("two", lambda it: TwoTensor(it, it.clone()), lambda it: it.a)
+
+    def f(x, w):
+        return (x * 2).add_(w)
+    """
+    project.write(source, XW)
+    assert "(x * 2).add(w)" in project.repaired(under="vmap,lib:TWO")
 
 
 def test_an_op_that_cannot_be_checked_fails_the_command(project):

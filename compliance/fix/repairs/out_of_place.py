@@ -6,7 +6,7 @@ import libcst as cst
 import torch
 
 from compliance.fix.spot import Spot
-from compliance.fix.syntax.aliasing import is_in_place, require_temporary
+from compliance.fix.syntax.aliasing import is_in_place, own_bindings, require_temporary
 from compliance.fix.syntax.edits import Edit
 from compliance.fix.syntax.nodes import (
     arguments,
@@ -55,6 +55,7 @@ def _of_chain(scope: Scope, last: cst.Call) -> Iterator[Edit]:
     parent, name = scope.source.parent(last), root.value if isinstance(root, cst.Name) else ""
     is_statement = isinstance(parent, cst.Expr)
     if is_statement and not name:
+        own_bindings(scope, root)
         if isinstance(root, cst.Subscript):  # the repairs of item assignments take it from here
             is_copy = _receiver(last) is root and name_called(last) in ("copy_", "fill_")
             value = code(last.args[0].value) if is_copy else _converted(scope, last)

@@ -13,7 +13,7 @@ from compliance.fix.syntax.scope import Scope
 from compliance.fix.syntax.selecting import is_boolean
 from compliance.fix.syntax.writes import ItemAssignment
 
-_MOST_DIMENSIONS = 2  # that are indexed; more would nest too deep to read
+_MOST_DIMENSIONS = 3  # that are indexed; more would nest too deep to read
 
 
 def edits(spot: Spot) -> Iterator[Edit]:

@@ -16,31 +16,32 @@ def savable_attributes(
 ) -> list[str]:
     """The attributes of ctx that always hold a tensor, if they can join the saved ones."""
     root, *others = forwards.values()
-    scope, text = root.scope, code(root.function)
-    is_simple = len(root.saves) < 2 and all(delegations(it.scope.function) for it in others)  # type: ignore[arg-type]
-    if not is_simple or any(method(cls, "jvp") for cls in family):
+    scope = root.scope
+    is_straight = len(root.calls("save_for_backward")) == len(root.save_lines) < 2
+    is_straight &= len(within(root.function, cst.Return)) == 1
+    is_shared = all(delegations(it.original) for it in others)
+    if not (is_straight and is_shared) or any(method(cls, "jvp") for cls in family):
         return []
-
-    def is_always_tensor(value: cst.BaseExpression) -> bool:
-        """A sample may give a tensor where other callers give a number."""
-        values = [value, *(it.value for it in scope.bindings if it.name.value == code(value))]
-        is_made = any(within(it, cst.Call) or within(it, cst.Comparison) for it in values)
-        is_first = [code(value)] == [it.name.value for it in root.inputs[:1]]
-        return scope.is_tensor(value) and (is_made or is_first or f"{code(value)}." in text)
 
     backwards = filter(None, (method(cls, "backward") for cls in family))
     read = {it.attr.value for backward in backwards for it in within(backward, cst.Attribute)}
-    return [k for k, (_, value) in root.stores.items() if k in read and is_always_tensor(value)]
+    first = {it.name.value for it in root.inputs[:1]}
+    return [
+        name
+        for name, (_, value) in root.stores.items()
+        if name in read and f"{root.ctx}.{name}" in scope.dtypes
+        if first.issuperset(scope.tensors_in(value)) or not scope.may_be_number(value)
+    ]
 
 
 def changes(
-    cls: cst.ClassDef, saved: Sequence[str], own: Forward | None, root: Forward, extras: int
+    cls: cst.ClassDef, saved: Sequence[str], forward: Forward, has_extras: bool
 ) -> dict[Any, Any]:
     if not (old := method(cls, "backward")):
         return {}
-    new = replaced(old, _padded(old, (own or root).inputs))
+    new = replaced(old, _padded(old, forward.inputs))
     new = replaced(new, _reading_saved(new, saved)) if saved else new
-    if extras:
+    if has_extras:
         new = new.with_changes(
             params=new.params.with_changes(star_arg=cst.Param(cst.Name("_"), star="*"))
         )

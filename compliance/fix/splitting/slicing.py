@@ -6,14 +6,17 @@ input or an output.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import libcst as cst
 
-from compliance.fix.splitting.forward import OUTPUT, Forward, is_classmethod
+from compliance.fix.splitting.forward import OUTPUT, Forward
+from compliance.fix.splitting.methods import setup_context, with_body, without_ctx
 from compliance.fix.syntax import nodes
+from compliance.fix.syntax.aliasing import own_bindings
 from compliance.fix.syntax.nodes import code, names_in, only, replaced, statement, within
 from compliance.fix.syntax.scope import bindings_in
 from compliance.fix.syntax.selecting import is_elementwise, name_called
@@ -22,15 +25,15 @@ from compliance.fix.syntax.writes import writes_in
 
 _FREE = {"size", "dim", "numel", "len", "list", "tuple", "isinstance", "tensor", "as_tensor"}
 _FREE |= {"view", "reshape", "expand", "expand_as", "contiguous", "t", "transpose", "flatten"}
+_RANDOM = re.compile("rand|bernoulli|dropout|multinomial|normal_|^normal$|uniform|exponential")
 
 
 @dataclass(frozen=True)
 class Split:
     methods: list[cst.FunctionDef]
     intermediates: list[str]  # what the lines about ctx read, and `setup_context` must compute
-    costly: list[str]  # the variables that take more than elementwise steps to compute again
-    extras: Sequence[str]  # outputs that are new
-    outputs: int  # that it had before, or 0 if it returned no tuple
+    costly: list[str]  # the variables that both compute, by more than elementwise steps
+    hazard: str | None  # why `setup_context` may compute other values than `forward` did
 
 
 @dataclass
@@ -45,27 +48,36 @@ class _Flow:
         return replace(self, needed={*self.needed}, final={**self.final})
 
 
-def split(forward: Forward, extras: Sequence[str] = ()) -> Split:
-    """`extras` become outputs too."""
-    function, outputs = forward.function, 0
-    if extras:
-        (last,) = within(function, cst.Return)
-        parts = last.value and nodes.elements(last.value)
-        values = [*map(code, parts or filter(None, [last.value])), *extras]
-        function = replaced(function, {last: nodes.small(f"return {', '.join(values)}")})
-        outputs = len(parts or ())
-        if function.returns:
-            function = function.with_changes(returns=cst.Annotation(cst.Name("tuple")))
-        # What hides the extra outputs also fills in the default arguments.
-        given = [
-            it.with_changes(default=None, equal=cst.MaybeSentinel.DEFAULT) for it in forward.inputs
-        ]
-        forward = replace(forward, function=function, inputs=given)
+def split(forward: Forward) -> Split:
     slicer, flow = _Slicer(forward), _Flow()
-    body = slicer.block(function.body.body, flow)
-    methods = [_without_ctx(forward, function), _setup_context(forward, body, flow.needed)]
-    bound = {it.name.value for it in bindings_in(function.body)}
-    return Split(methods, [it for it in slicer.read if it in bound], slicer.costly, extras, outputs)
+    body, new = slicer.block(forward.function.body.body, flow), without_ctx(forward)
+    bound, left = ({it.name.value for it in bindings_in(f.body)} for f in (forward.function, new))
+    return Split(
+        [new, setup_context(forward, body, flow.needed)],
+        [it for it in slicer.read if it in bound],
+        [it for it in slicer.costly if it in left],
+        _hazard(forward, body, new),
+    )
+
+
+def _hazard(forward: Forward, body: Sequence[Any], new: cst.FunctionDef) -> str | None:
+    """The samples may not take the branch in which it shows."""
+    calls = [
+        it for line in body for it in within(line, cst.Call) if forward.ctx not in names_in(it)
+    ]
+    if any(_RANDOM.search(name_called(it)) and code(it) in code(new) for it in calls):
+        return "`setup_context` would draw the random numbers again"
+    parts = (it for line in body for it in nodes.walk(line))
+    steps = [*calls, *(it for it in parts if isinstance(it, cst.BinaryOperation | cst.Comparison))]
+    try:
+        for write in (
+            writes_in(forward.original) if any(map(forward.scope.is_tensor, steps)) else ()
+        ):
+            if forward.scope.is_tensor(write.target):
+                own_bindings(forward.scope, write.target)
+    except Refusal:
+        return "`setup_context` would compute with an input that `forward` may have written"
+    return None
 
 
 class _Slicer:
@@ -84,7 +96,7 @@ class _Slicer:
             return self._branch(line, flow)
         if isinstance(line, cst.With):
             inner = self.block(line.body.body, flow)
-            return _with_body(self._reading(line, flow, line.items), inner) if inner else None
+            return with_body(self._reading(line, flow, line.items), inner) if inner else None
         if isinstance(node, cst.Return):
             flow.needed, flow.final = set(), self._returned(node)
             return statement("return") if flow.has_more else None
@@ -114,14 +126,14 @@ class _Slicer:
         body = self.block(line.body.body, first)
         if isinstance(other, cst.Else):
             rest = self.block(other.body.body, second)
-            other = _with_body(other, rest) if rest else None
+            other = with_body(other, rest) if rest else None
         elif other:
             other = self._branch(other, second)
         flow.needed = first.needed | second.needed
         flow.final = dict(first.final.items() & second.final.items())
         if not (body or other):
             return None
-        return _with_body(self._reading(line, flow, [line.test]), body).with_changes(orelse=other)
+        return with_body(self._reading(line, flow, [line.test]), body).with_changes(orelse=other)
 
     def _reading(self, line: Any, flow: _Flow, parts: Sequence[cst.CSTNode]) -> Any:
         """The line, with `output` for the variables that it stands for."""
@@ -151,96 +163,3 @@ def _written(line: cst.CSTNode) -> set[str]:
 
 def _returns(line: cst.CSTNode) -> bool:
     return not isinstance(line, cst.FunctionDef) and bool(within(line, cst.Return))
-
-
-def _with_body(line: Any, body: Sequence[Any]) -> Any:
-    return line.with_changes(body=line.body.with_changes(body=_opening(body)))
-
-
-def _opening(body: Sequence[Any]) -> list[Any]:
-    """A block starts with no blank line."""
-    first = [
-        it.with_changes(leading_lines=[c for c in it.leading_lines if c.comment]) for it in body[:1]
-    ]
-    return [*first, *body[1:]]
-
-
-def _without_ctx(forward: Forward, function: cst.FunctionDef) -> cst.FunctionDef:
-    def pruned(line: Any, unread: set[str]) -> Any:
-        """None if nothing is left of it."""
-        if isinstance(line, cst.If | cst.Else | cst.With | cst.FunctionDef):
-            body = [it for each in line.body.body if (it := pruned(each, unread))]
-            if isinstance(line, cst.If):
-                line = line.with_changes(orelse=line.orelse and pruned(line.orelse, unread))
-            return _with_body(line, body) if body or getattr(line, "orelse", None) else None
-        targets = {code(target) for target, _ in nodes.assigned(only(line) or line)}
-        calls = map(name_called, within(line, cst.Call))
-        is_dead = (
-            targets and targets <= unread and all(it in _FREE or is_elementwise(it) for it in calls)
-        )
-        return None if is_dead or forward.is_about_ctx(line) else line
-
-    was_read = _read(function)
-    new = pruned(function, set())
-    while code(shorter := pruned(new, was_read - _read(new))) != code(new):
-        new = shorter
-    if forward.ctx in names_in(new.body):
-        raise Refusal("what `forward` computes depends on ctx")
-    params = [it for it in new.params.params if it.name.value != forward.ctx]
-    if params and not isinstance(new.params.star_arg, cst.Param):
-        params[-1] = params[-1].with_changes(comma=new.params.params[-1].comma)
-    changed: cst.FunctionDef = new.with_changes(params=new.params.with_changes(params=params))
-    return changed.with_changes(leading_lines=())
-
-
-def _read(function: cst.FunctionDef) -> set[str]:
-    bound = {it.name for it in bindings_in(function.body)}
-    return {it.value for it in within(function.body, cst.Name) if it not in bound}
-
-
-def _setup_context(forward: Forward, body: list[Any], needed: set[str]) -> cst.FunctionDef:
-    function, ctx = forward.function, forward.ctx
-    taken = {name for line in body for name in names_in(line)}
-    inputs = next(it for it in ("inputs", "args", "inputs_") if it not in taken)
-    output = next(it for it in ("output", "outputs", "result", "output_") if it not in taken)
-    if needed & {*forward.scope.parameters[1 + is_classmethod(function) :]}:
-        body = [_unpacking(forward, needed, inputs), *_opening(body)]
-    params = [ctx, inputs, output]
-    if function.returns:
-        annotation = function.params.params[is_classmethod(function)].annotation
-        params[:2] = (
-            ctx + (f": {code(annotation.annotation)}" if annotation else ""),
-            f"{inputs}: tuple",
-        )
-        params[2] += f": {code(function.returns.annotation)}"
-    owner = function.params.params[0].name.value
-    is_bound = is_classmethod(function) and bool({owner, "super"} & taken)
-    head = (
-        f"@{'class' if is_bound else 'static'}method\ndef setup_context({f'{owner}, ' * is_bound}"
-    )
-    new = statement(f"{head}{', '.join(params)}){' -> None' * bool(function.returns)}:\n    pass")
-    new = new.with_changes(
-        body=new.body.with_changes(
-            body=_opening(body), indent=getattr(function.body, "indent", None)
-        )
-    )
-    new = replaced(
-        new, {it: cst.Name(output) for it in within(new, cst.Name) if it.value == OUTPUT}
-    )
-    done: cst.FunctionDef = new.with_changes(leading_lines=[cst.EmptyLine(indent=False)])
-    return done
-
-
-def _unpacking(forward: Forward, needed: set[str], inputs: str) -> Any:
-    names = [it.name.value if it.name.value in needed else "_" for it in forward.inputs]
-    defaults = [code(it.default) for it in forward.inputs if it.default]
-    required, rest = len(names) - len(defaults), forward.function.params.star_arg
-    if isinstance(rest, cst.Param):
-        names.append(f"*{rest.name.value if rest.name.value in needed else '_'}")
-    if not defaults:
-        return statement(f"{nodes.tuple_of(names)} = {inputs}")
-    if {*names[required:]} <= {"_", "*_"}:
-        return statement(f"{', '.join(names[:required])}, *_ = {inputs}")
-    missing = f"({', '.join(defaults)}{',' * (len(defaults) == 1)})[len({inputs}) - {required} :]"
-    why = "# torch.compile does not fill in the default arguments."
-    return statement(f"{why}\n{nodes.tuple_of(names)} = {inputs} + {missing}")

@@ -9,7 +9,7 @@ from typing import Any
 
 import libcst as cst
 
-from compliance.fix.syntax.nodes import Small, code, is_docstring, only, replaced, statement, within
+from compliance.fix.syntax.nodes import Small, code, only, replaced, statement, within
 from compliance.fix.syntax.source import Refusal, Source
 
 __all__ = ["Edit", "Refusal"]
@@ -63,12 +63,14 @@ class Edit:
         return {line for whole in wholes for line in self.source.lines(whole)}
 
     def statements_on(self, lines: Collection[int]) -> Iterator[range]:
-        """The lines of each statement in a function of the new text that lies on one of these."""
+        """The lines of each statement in a function of the new text that is new on one of these."""
         new = Source(self.source.path, self.text)
+        # A statement that only moved, or returns more Nones, is as good as it was.
+        old = self._old_code.replace(", None", "")
         for node in (*new.all(Small), *new.all(cst.Lambda)):
-            is_text = is_docstring(new.parent(node))
-            runs = isinstance(node, cst.Lambda) or (new.function_around(node) and not is_text)
-            if runs and any(line in lines for line in new.lines(node)):
+            runs = isinstance(node, cst.Lambda) or new.function_around(node)
+            is_here = runs and any(line in lines for line in new.lines(node))
+            if is_here and code(node).replace(", None", "") not in old:
                 yield new.lines(node)
 
     @property

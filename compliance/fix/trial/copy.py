@@ -1,7 +1,7 @@
 """A copy of the project, and the jobs that run on it.
 
-This process never imports the project. Each call of `run` starts new workers, which import it with
-the copy's text in the place of what is on disk.
+This process never imports the project. Each call starts new workers, which import it with the
+copy's text in the place of what is on disk.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import importlib.util
 import linecache
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import CodeType
@@ -26,6 +26,7 @@ from compliance.errors import UsageError
 from compliance.model import Finding, Result
 from compliance.options import Options
 from compliance.progress import Progress
+from compliance.project.config import Config
 from compliance.project.targets import Loaded, load_targets
 from compliance.running.pool import Workers, run_tasks
 from compliance.running.runner import Runner
@@ -34,37 +35,42 @@ from compliance.running.worker import Ops, Task
 from compliance.scan.guard import confine
 from opinfo import OpInfo, SampleInput
 
+Checks = Mapping[str, Sequence[str]]  # by op
+Question = Callable[[OpInfo, Options], Any]
+
 
 @dataclass(frozen=True)
 class Copy:
     targets: Sequence[str]
-    keyword: str | None
-    settings: Settings
-    timeout: float
-    jobs: int | None
+    given: Mapping[str, Any]  # the flags; only a worker reads them, as `under` may import a module
+    config: Config
     scratch: Path | None = None  # where scanned code is confined, once it is imported
     texts: Mapping[Path, bytes] = field(default_factory=dict)  # of the files that differ
 
-    def tasks(self) -> tuple[list[Task], list[Task]]:
-        """Those of the selected ops, and those of every op that the targets' files hold."""
-        both: tuple[list[Task], list[Task]] = in_fresh_process(_tasks_of, self)
-        return both
+    def ops(self) -> Checks:
+        """All that the targets' files hold. Those that are not selected have no checks."""
+        checks: Checks = in_fresh_process(_checks_of, self)
+        return checks
 
-    def check(self, tasks: Sequence[Task]) -> list[Result]:
-        """The results as the gate judges them. The files in them are absolute."""
-        return self._run([_Job(**vars(task), copy=self) for task in tasks])
+    def check(self, checks: Checks) -> list[Result]:
+        """The results in order, as the gate judges them. The files in them are absolute."""
+        tasks = [
+            _Job(op, execution_order(its), Options(), None, self)
+            for op, its in checks.items()
+            if its
+        ]
+        places = {op: place for place, op in enumerate(checks)}
+        return sorted(self._run(tasks), key=lambda result: places[result.op])
 
-    def ask(self, question: Question, tasks: Sequence[Task]) -> dict[str, Any]:
+    def ask(self, question: Question, ops: Iterable[str]) -> dict[str, Any]:
         """The answer for each op, or the `Result` that says why there is none."""
-        once = (replace(task, checks=("behaviour",)) for task in tasks)
-        results = self._run([_Job(**vars(it), copy=self, question=question) for it in once])
+        results = self._run(
+            [_Job(op, ("behaviour",), Options(), None, self, question) for op in ops]
+        )
         return {it.op: it.value if isinstance(it, _Answer) else it for it in results}
 
     def _run(self, tasks: Sequence[Task]) -> list[Result]:
-        return _results(tasks, Workers(dict, self.timeout, self.jobs))
-
-
-Question = Callable[[OpInfo, Options], Any]
+        return _results(tasks, Workers(dict, self.given["timeout"], self.given["jobs"]))
 
 
 @functools.cache
@@ -78,7 +84,7 @@ def warm_up() -> None:
 
 def in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
     """What it returns. What it raises becomes a UsageError."""
-    errand = _Errand("", ("errand",), Options(), None, function=function, args=args)
+    errand = _Errand("", ("errand",), Options(), None, functools.partial(function, *args))
     (result,) = _results([errand], Workers(dict, None))
     if not isinstance(result, _Answer):
         raise UsageError(result.reason)
@@ -104,42 +110,41 @@ class _Answer(Result):
         return cls(**vars(task.result(task.checks[0], "passed")), value=value)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class _Errand(Task):
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
+    action: Callable[[], Any]
 
     def run(self, ops: Ops, progress: Progress = None) -> Iterator[Result]:
         sys.dont_write_bytecode = True
-        yield _Answer.to(self, self.function(*self.args))
+        yield _Answer.to(self, self.action())
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class _Job(Task):
     copy: Copy
     question: Question | None = None
 
     def run(self, ops: Ops, progress: Progress = None) -> Iterator[Result]:
-        loaded, runner = _opened(self.copy)
-        ops = {op.name: op for op in loaded.known}
-        if self.copy.scratch:
-            confine(self.copy.scratch)
+        (loaded, runner), scratch = _opened(self.copy), self.copy.scratch
+        op = {it.name: it for it in loaded.known}[self.op]
+        # A scan's descriptors are gone by the time that anyone could rerun them.
+        (task,) = runner.tasks({op: None if scratch else loaded.ops.get(op)})
+        if scratch:
+            confine(scratch)
         if self.question:
-            yield _Answer.to(self, self.question(ops[self.op], self.options))
+            yield _Answer.to(self, self.question(op, task.options))
             return
-        for result in map(runner.gate.judge, super().run(ops, progress)):
+        results = replace(task, checks=self.checks).run({op.name: op}, progress)
+        for result in map(runner.gate.judge, results):
             yield replace(result, findings=tuple(map(_with_absolute_file, result.findings)))
 
 
-def _tasks_of(copy: Copy) -> tuple[list[Task], list[Task]]:
+def _checks_of(copy: Copy) -> Checks:
     loaded, runner = _opened(copy)
     if loaded.notice:
         raise UsageError("no target is given, here or in [tool.compliance]; name one, or --scan")
-    # A scan's descriptors are gone by the time that anyone could rerun them.
-    selected = {
-        op: None if copy.scratch else it for op, it in loaded.matching(copy.keyword).items()
-    }
-    return runner.tasks(selected), runner.tasks(dict.fromkeys(loaded.known))
+    selected = {it.op: it.checks for it in runner.tasks(loaded.matching(copy.given["keyword"]))}
+    return {op.name: selected.get(op.name, ()) for op in loaded.known}
 
 
 def _with_absolute_file(finding: Finding) -> Finding:
@@ -155,9 +160,10 @@ def _opened(copy: Copy) -> tuple[Loaded, Runner]:
     if not _open:
         sys.dont_write_bytecode = True
         _import_in_place_of_files(copy.texts)
-        reseed(copy.settings.options.seed)  # a module may draw its weights as it is imported
-        loaded = load_targets(copy.targets, copy.settings.config)
-        _open.append((loaded, Runner(copy.settings, loaded.known)))
+        reseed(0)  # a module may draw its weights as it is imported
+        settings = Settings.read(copy.given, copy.config, "--", Path.cwd())
+        loaded = load_targets(copy.targets, copy.config)
+        _open.append((loaded, Runner(settings, loaded.known)))
     return _open[0]
 
 

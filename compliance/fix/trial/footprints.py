@@ -26,7 +26,7 @@ class Endless(BaseException):
 @dataclass
 class Footprints:
     lines: set[Line] = field(default_factory=set)
-    # By file and function: the dtype of each variable that held a tensor, and of `self.weight`.
+    # By file and function: the dtype of each variable that held a tensor, and of `ctx.mask`.
     tensors: dict[tuple[Path, str], dict[str, torch.dtype]] = field(
         default_factory=lambda: defaultdict(dict)
     )
@@ -71,7 +71,9 @@ class Footprints:
         for name, value in [*values.items()]:
             if isinstance(value, torch.nn.Module):
                 held = (*value.named_parameters("", False), *value.named_buffers("", False))
-                values |= {f"{name}.{key}": it for key, it in (*held, *vars(value).items())}
+                values |= {f"{name}.{key}": it for key, it in held}
+            if isinstance(value, torch.nn.Module | torch.autograd.function.FunctionCtx):
+                values |= {f"{name}.{key}": it for key, it in vars(value).items()}
         found = {name: it.dtype for name, it in values.items() if isinstance(it, torch.Tensor)}
         self.tensors[_line_of(frame)[0], frame.f_code.co_name] |= found
 
