@@ -23,9 +23,9 @@ def edits(spot: Spot) -> Iterator[Edit]:
         (factory, line), dim, indices = made, alongs[0][0], [index for _, index in alongs]
         if not (joiner := _joiner(indices, factory.size_at(dim))):
             continue
-        values, torch = ", ".join(bare(it.value) for it in parts), source.torch
+        values, torch = source.list_of([bare(it.value) for it in parts]), source.torch
         *others, last = (source.line_of(it.node) for it in parts)
-        lists = [f"[{values}]", *[f"{torch}.broadcast_tensors({values})"] * (joiner == "stack")]
+        lists = [values, *[f"{torch}.broadcast_tensors({values[1:-1]})"] * (joiner == "stack")]
         for listed, cast in itertools.product(lists, ("", f".to({factory.dtype})")):
             text = f"{write.name} = {torch}.{joiner}({listed}, dim={dim}){cast}"
             changes = {**{it: [] for it in (line, *others)}, last: [statement(text)]}

@@ -14,6 +14,7 @@ from compliance.fix.syntax.selecting import is_boolean
 from compliance.fix.syntax.writes import ItemAssignment
 
 _MOST_DIMENSIONS = 3  # that are indexed; more would nest too deep to read
+_LONGEST = 120
 
 
 def edits(spot: Spot) -> Iterator[Edit]:
@@ -24,7 +25,8 @@ def edits(spot: Spot) -> Iterator[Edit]:
             is_advanced = any(scope.is_tensor(it) for it in write.indices)
             for text in (_by_tensors if is_advanced else _by_positions)(scope, write):
                 change = {write.node: small(f"{write.name} = {text}")}
-                yield Edit(scope.source, "the item assignment is out of place", change)
+                summary, is_long = "the item assignment is out of place", len(text) > _LONGEST
+                yield Edit(scope.source, summary, change, is_last_resort=is_long)
 
 
 def _as_tensor(scope: Scope, write: ItemAssignment) -> str:
@@ -53,7 +55,11 @@ def _by_positions(scope: Scope, write: ItemAssignment) -> Iterator[str]:
         return
     value = _as_tensor(scope, write)
     expanded = f"{atom(value)}.expand_as({code(write.target)})"
-    for text in (value, expanded, f"{expanded}.to({write.name}.dtype)"):
+    for text in (
+        value,
+        expanded,
+        *(f"{atom(it)}.to({write.name}.dtype)" for it in (value, expanded)),
+    ):
         for insert in (_scattered, _joined):
             whole: str | None = text
             for place in reversed(write.partial):
@@ -81,7 +87,7 @@ def _joined(scope: Scope, write: ItemAssignment, place: int, value: str) -> str 
         return None
     parts = [_part(write, place, f":{start}")] * (start not in (None, "0"))
     parts += [value, *[_part(write, place, f"{stop}:")] * (stop is not None)]
-    return f"{scope.source.torch}.cat([{', '.join(parts)}], dim={dim})"
+    return f"{scope.source.torch}.cat({scope.source.list_of(parts)}, dim={dim})"
 
 
 def _counts_up(scope: Scope, index: Any) -> bool:

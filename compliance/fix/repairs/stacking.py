@@ -21,7 +21,6 @@ from compliance.fix.syntax.nodes import (
 from compliance.fix.syntax.scope import Scope
 
 _MAKERS = ("tensor", "as_tensor", "Tensor", "FloatTensor")
-_LONGEST_ROW = 80
 
 
 def edits(spot: Spot) -> Iterator[Edit]:
@@ -64,10 +63,9 @@ def _stacked(scope: Scope, node: cst.BaseExpression, like: str) -> str:
     torch = scope.source.torch
     if (parts := elements(node)) is not None:
         texts = {it: _stacked(scope, it, like) for it in parts}
-        if "\n" not in code(node) and len(", ".join(texts.values())) > _LONGEST_ROW:
-            rows = "".join(f"{scope.source.module.default_indent}{it},\n" for it in texts.values())
-            return f"{torch}.stack([\n{rows}])"
-        return f"{torch}.stack({code(node, texts)})"
+        has_layout = "\n" in code(node)
+        listed = code(node, texts) if has_layout else scope.source.list_of([*texts.values()])
+        return f"{torch}.stack({listed})"
     if scope.is_tensor(node):
         return code(node)
     kind = "zeros" if literal(node) == 0 else "ones" if literal(node) == 1 else None

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvide
 from compliance.fix.syntax.nodes import Node, code
 
 Function = cst.FunctionDef | cst.Lambda
+_LONGEST_LIST = 70
 
 
 class Refusal(Exception):
@@ -70,6 +72,13 @@ class Source:
         """The statement that holds it, as one of a block's."""
         blocks = cst.IndentedBlock | cst.Module
         return next(it for it in self.ancestors(node) if isinstance(self.parent(it), blocks))
+
+    def list_of(self, items: Sequence[str]) -> str:
+        """With a line for each item, if they are long."""
+        if len(line := ", ".join(items)) <= _LONGEST_LIST:
+            return f"[{line}]"
+        rows = "".join(f"{item},\n" for item in items)
+        return f"[\n{textwrap.indent(rows, self.module.default_indent)}]"
 
     def qualified(self, node: cst.CSTNode) -> str | None:
         """Such as "torch.zeros", however it was imported. None if it is no import."""
