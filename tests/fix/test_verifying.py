@@ -59,6 +59,17 @@ def test_an_error_does_not_become_a_wrong_answer(project):
 
 
 @pytest.mark.usefixtures("unguarded")
+def test_the_dtype_is_kept_under_autocast(project):
+    project.write(
+        "def f(x, w):\n    y = x.float() @ x.float().T\n    y += w[:, :1].float()\n    return y\n",
+        XW,
+    )
+    project.repaired()
+    with torch.autocast("cpu", torch.bfloat16):
+        assert project.functions()[1](torch.ones(4, 3), torch.ones(4, 3)).dtype is torch.bfloat16
+
+
+@pytest.mark.usefixtures("unguarded")
 def test_a_made_up_call_that_never_ends_is_given_up(project):
     source = """
     def f(x, w):

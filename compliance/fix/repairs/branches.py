@@ -22,17 +22,8 @@ _MOST_STATEMENTS = 6
 _TOTAL = {
     *("sum", "mean", "prod", "norm", "std", "var", "max", "min", "amax", "amin", "any", "all"),
     *("softmax", "log_softmax", "logsumexp", "cumsum", "flip", "matmul", "linear", "normalize"),
-    *(
-        "new_zeros",
-        "new_ones",
-        "new_full",
-        "new_tensor",
-        "zeros",
-        "ones",
-        "tensor",
-        "size",
-        "numel",
-    ),
+    *("new_zeros", "new_ones", "new_full", "new_tensor", "zeros", "ones", "tensor"),
+    *("size", "numel"),
 }
 Values = dict[str, str]  # of variables, in terms of those before the branch
 
@@ -52,9 +43,12 @@ def edits(spot: Spot) -> Iterator[Edit]:
 def _changes(scope: Scope, branch: cst.If) -> Mapping[Any, Any]:
     source, test = scope.source, branch.test
     flag = None  # `if training and x.max() > 1` goes on asking `training` first
-    is_and = isinstance(test, cst.BooleanOperation) and isinstance(test.operator, cst.And)
-    if is_and and not branch.orelse and not _reads_a_tensor(scope, test.left):  # type: ignore[attr-defined]
-        flag, test = test.left, test.right  # type: ignore[attr-defined]
+    if (
+        isinstance(test, cst.BooleanOperation)
+        and isinstance(test.operator, cst.And)
+        and not (branch.orelse or _reads_a_tensor(scope, test.left))
+    ):
+        flag, test = test.left, test.right
     block, after = source.parent(branch), list[Any]()
     if within(branch, cst.Return) and isinstance(block, cst.IndentedBlock) and not flag:
         after = list(block.body[block.body.index(branch) + 1 :])
@@ -90,7 +84,7 @@ def _merged(
     sides = [_run(scope, [*it, *after], before) for it in (branch.body.body, filter(None, other))]
     if (_RETURNED in sides[0]) != (_RETURNED in sides[1]):
         raise Refusal("only one side of the branch returns")
-    condition = _condition(scope, expression(_value(scope, nodes.without_reads(test), before)))
+    condition = _asked(scope, test, before)
     names = [_RETURNED] if _RETURNED in sides[0] else dict.fromkeys([*sides[0], *sides[1]])
     return {k: _chosen(scope, condition, sides[0].get(k, k), sides[1].get(k, k)) for k in names}
 
@@ -118,12 +112,8 @@ def _run(scope: Scope, statements: Sequence[Any], before: Values) -> Values:
 
 def _value(scope: Scope, node: cst.BaseExpression, values: Values) -> str:
     if isinstance(node, cst.IfExp) and _reads_a_tensor(scope, node.test):
-        condition = _condition(
-            scope, expression(_value(scope, nodes.without_reads(node.test), values))
-        )
-        return _chosen(
-            scope, condition, *(_value(scope, it, values) for it in (node.body, node.orelse))
-        )
+        first, second = (_value(scope, it, values) for it in (node.body, node.orelse))
+        return _chosen(scope, _asked(scope, node.test, values), first, second)
     for name in map(name_called, within(node, cst.Call)):
         if not (is_elementwise(name) or name in _TOTAL):
             raise Refusal(f"`{name}` may raise, or have an effect, on the side that is not taken")
@@ -142,6 +132,10 @@ def _chosen(scope: Scope, condition: str, first: str, second: str) -> str:
         return ", ".join(_chosen(scope, condition, code(a), code(b)) for a, b in pairs)
     otherwise = guarded(scope, second, condition, is_chosen_if=False)
     return where(scope, condition, guarded(scope, first, condition), otherwise)
+
+
+def _asked(scope: Scope, test: cst.BaseExpression, values: Values) -> str:
+    return _condition(scope, expression(_value(scope, nodes.without_reads(test), values)))
 
 
 def _condition(scope: Scope, test: cst.BaseExpression) -> str:

@@ -14,7 +14,6 @@ from compliance.fix.syntax.nodes import (
     expression,
     keyword,
     keywords,
-    method_of,
     with_arguments,
 )
 from compliance.fix.syntax.scope import Scope
@@ -47,21 +46,17 @@ def _behind(
         # What the factory takes its dtype from is the likeliest to spare the `dtype=`.
         feeding.sort(key=lambda name: factory.dtype != f"{name}.dtype")
         for name in feeding[:_MOST_OPERANDS]:
-            for call in _made_from(factory, name):
-                summary = f"the tensor that is written is made from `{name}`"
-                yield Edit(scope.source, summary, {factory.call: call}, writes)
+            summary = f"the tensor that is written is made from `{name}`"
+            yield Edit(scope.source, summary, {factory.call: _made_from(factory, name)}, writes)
 
 
-def _made_from(factory: Factory, name: str) -> Iterator[cst.Call]:
-    call, given, method = factory.call, keywords(factory.call), method_of(factory.call)
-    if method and code(method[0]) == name and not factory.like:
-        return
-    dropped = [given.get("dtype")] * (factory.dtype == f"{name}.dtype")
+def _made_from(factory: Factory, name: str) -> cst.Call:
+    call, given, has_dtype = factory.call, keywords(factory.call), factory.dtype == f"{name}.dtype"
+    dropped = [given.get("dtype")] * has_dtype
     dropped += [it for key, it in given.items() if key == "device" and code(it).endswith(".device")]
     args = [it for it in call.args if it.value not in dropped]
     if factory.like:
         args[0] = args[0].with_changes(value=expression(f"{atom(code(factory.like))}.shape"))
-    call = call.with_changes(func=expression(f"{name}.new_{factory.kind}"))
-    yield with_arguments(call, args)
-    if "dtype" not in given and factory.dtype != f"{name}.dtype":
-        yield with_arguments(call, [*args, keyword("dtype", factory.dtype)])
+    if not (has_dtype or "dtype" in given):
+        args.append(keyword("dtype", factory.dtype))
+    return with_arguments(call.with_changes(func=expression(f"{name}.new_{factory.kind}")), args)

@@ -3,7 +3,8 @@
 import torch
 
 from compliance.engine.outcomes import Values
-from compliance.fix.trial.behaviour import Behaviour, Raised, Record
+from compliance.fix.trial.behaviour import Behaviour
+from compliance.fix.trial.records import Raised, Record
 from compliance.fix.trial.variations import Kind
 from compliance.numerics.comparison import Comparer
 from compliance.systems.agreement import difference

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from compliance.calls import layouts
 from compliance.calls.tensor_sets import TensorSet
 from compliance.engine.sample import Sample
 
-_MOST_ALONE = 4
+_MOST_ALONE = 6
 Change = Callable[[Tensor], Any]
 
 
@@ -69,6 +69,10 @@ def _first_row_zero(tensor: Tensor) -> Tensor:
     return torch.cat([torch.zeros_like(tensor[:1]), tensor[1:]]) if tensor.dim() else tensor
 
 
+def _narrowed(tensor: Tensor) -> Tensor:
+    return tensor.int() if tensor.dtype is torch.int64 else _floats(Tensor.bfloat16)(tensor)
+
+
 def _reversed_layout(tensor: Tensor) -> Tensor:
     dims = tuple(reversed(range(tensor.dim())))
     return tensor.permute(dims).contiguous().permute(dims)
@@ -84,7 +88,7 @@ _SIZES = {
     "large values": _values(lambda tensor: tensor * 500),
     "small values": _values(lambda tensor: tensor * 1e-4),
 }
-_DTYPES = {"float64": _floats(Tensor.double), "bfloat16": _floats(Tensor.bfloat16)}
+_DTYPES = {"float64": _floats(Tensor.double), "a narrower dtype": _narrowed}
 _FIRST_ONLY = {"a first dimension of 1": _indexed(slice(1))}
 _OF_ALL: dict[Kind, dict[str, Change]] = {
     Kind.USUAL: {
@@ -123,6 +127,7 @@ _OF_ONE: dict[Kind, dict[str, Change]] = {
     },
 }
 AS_GIVEN = Variation("", Kind.USUAL, lambda tensor: tensor)
+AUTOCAST = replace(AS_GIVEN, label="under autocast", kind=Kind.UNLIKE)
 
 
 def variations(sample: Sample, changeable: TensorSet, *, few: bool) -> Iterator[Variation]:
@@ -130,6 +135,7 @@ def variations(sample: Sample, changeable: TensorSet, *, few: bool) -> Iterator[
     # Where a sample gives a tensor of one element, other callers may give a number.
     passed = changeable & sample.select(sample.snapshot.places)
     scalars = frozenset(i for i in passed if names[i].isidentifier() and tensors[i].numel() == 1)
+    yield from [AUTOCAST] * (not few)
     if scalars:
         yield Variation("with numbers for its scalars", Kind.OTHER_FORM, Tensor.item, scalars)
     for kind, changes in _OF_ALL.items():
