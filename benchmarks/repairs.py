@@ -27,7 +27,7 @@ def described(name, case):
 
     op = case.faulty if hasattr(case, "faulty") else case.build()[0]
     variant = {"inplace_variant": op.inplace} if hasattr(op, "inplace") else {}
-    return OpInfo(name, op, samples, **variant)
+    return OpInfo(name, getattr(op, "out_of_place", op), samples, **variant)
 
 OPS = [described(*item) for item in CASES.items()]
 """

@@ -147,9 +147,9 @@ REFUSED = {
         "caller may see",
     ),
     "factories": (
-        "y = torch.zeros(4, 3)\nrow = y[0]\ny += x\ny += w\nreturn row",
+        "y = torch.zeros(4, 3)\nrow = y[0]\ny.addcmul_(x, w)\nreturn row",
         XW,
-        "would be left",
+        "`row` may share the memory",
     ),
     "lifting": ("x.view(-1).add_(w.view(-1))\nreturn x * 1", NO_GRAD, "caller may see"),
     "stacking": (

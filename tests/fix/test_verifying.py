@@ -70,6 +70,17 @@ def test_the_dtype_is_kept_under_autocast(project):
 
 
 @pytest.mark.usefixtures("unguarded")
+def test_gradients_are_compared_though_a_tensor_refuses_grad(project):
+    source = """
+    def f(x, w):
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(x, x * 0, pos_weight=w)
+        return x * loss.item()
+    """
+    project.write(source, "make(3), make(3, requires_grad=False)")
+    assert "x * loss.detach()" in project.repaired()
+
+
+@pytest.mark.usefixtures("unguarded")
 def test_a_made_up_call_that_never_ends_is_given_up(project):
     source = """
     def f(x, w):

@@ -23,7 +23,7 @@ _TOTAL = {
     *("sum", "mean", "prod", "norm", "std", "var", "max", "min", "amax", "amin", "any", "all"),
     *("softmax", "log_softmax", "logsumexp", "cumsum", "flip", "matmul", "linear", "normalize"),
     *("new_zeros", "new_ones", "new_full", "new_tensor", "zeros", "ones", "tensor"),
-    *("size", "numel"),
+    *("full", "eye", "arange", "size", "numel"),
 }
 Values = dict[str, str]  # of variables, in terms of those before the branch
 
@@ -50,7 +50,7 @@ def _changes(scope: Scope, branch: cst.If) -> Mapping[Any, Any]:
     ):
         flag, test = test.left, test.right
     block, after = source.parent(branch), list[Any]()
-    if within(branch, cst.Return) and isinstance(block, cst.IndentedBlock) and not flag:
+    if within(branch, cst.Return) and isinstance(block, cst.IndentedBlock):
         after = list(block.body[block.body.index(branch) + 1 :])
     if sum(len(within(it, Small)) for it in (branch, *after)) > _MOST_STATEMENTS:
         raise Refusal("the sides of the branch are too long to compute both")

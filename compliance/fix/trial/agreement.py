@@ -14,8 +14,8 @@ _STAGES = ("the call", "its backward", "its second backward")
 
 def disagreement(old: Behaviour, new: Behaviour) -> tuple[int, str] | None:
     """On how many calls they agree first, and "on sample 1, the output is nan, not 0"."""
-    for count, ((call, has_grad), before) in enumerate(old.items()):
-        after = new.get((call, has_grad))
+    for count, ((call, mode), before) in enumerate(old.items()):
+        after = new.get((call, mode))
         if how := _difference(before, after) if after else "the call does not finish":
             return count, f"on {call}, {how}"
     return None

@@ -15,8 +15,8 @@ from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
 from compliance.engine.subject import Subject
 from compliance.fix.trial.footprints import Endless, Footprints
-from compliance.fix.trial.records import Record, RecordedCall, is_plain
-from compliance.fix.trial.variations import AS_GIVEN, Variation, variations
+from compliance.fix.trial.records import Mode, Record, RecordedCall, is_plain
+from compliance.fix.trial.variations import AS_GIVEN, Kind, Variation, variations
 from compliance.options import Options
 from opinfo import ErrorInput, OpInfo
 
@@ -24,7 +24,7 @@ _SAMPLES_VARIED_IN_FULL = 8
 _SPARE_STEPS = 50_000
 
 
-Behaviour = dict[tuple[str, bool], Record]  # by the call in words, and whether it has grad
+Behaviour = dict[tuple[str, Mode], Record]  # by the call in words
 
 
 def footprints_of(op: OpInfo, options: Options) -> Footprints:
@@ -68,19 +68,23 @@ class _Observer:
     def _calls(
         self, name: str, sample: Sample, ways: Sequence[Variation], changeable: TensorSet
     ) -> Behaviour:
-        found, most_steps = {}, None
+        found, steps, most_steps = {}, 0, None
         states = self._samples.captured, Captured(sample.shared_arguments, whole=True)
+        # An op may refuse grad for some tensors, as batch norm does for its statistics.
+        choices = dict.fromkeys([NO_TENSORS, sample.requires_grad, sample.inexact])
+        reverse, dual = [*map(Mode, choices)], Mode(sample.requires_grad or sample.inexact, True)
         for way in ways:
-            for has_grad in (False, True):
+            for mode in [*reverse, *[dual] * (way.kind is Kind.USUAL)]:
                 self._subject.reseed()
                 tensors = way.of(sample.copies(), changeable)
-                call = RecordedCall(sample, tensors, way, has_grad)
+                call = RecordedCall(sample, tensors, way, mode)
                 with contextlib.suppress(Endless, NoVerdict):
                     with self._footprints.following(most_steps):
                         call.run()
-                    found[f"{name} {way.label}".strip(), has_grad] = call.record
+                    found[f"{name} {way.label}".strip(), mode] = call.record
+                steps = max(steps, self._footprints.steps)
                 for state in states:
                     state.restore(caches_too=True)
             if way is AS_GIVEN:
-                most_steps = 10 * self._footprints.steps + _SPARE_STEPS
+                most_steps = 10 * steps + _SPARE_STEPS
         return found

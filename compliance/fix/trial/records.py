@@ -8,31 +8,33 @@ import functools
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from compliance import private
 from compliance.calls import layouts
 from compliance.calls.kinds import ATOMS, TENSOR
 from compliance.calls.reach import Reach
 from compliance.calls.results import leaves
-from compliance.calls.tensor_sets import NO_TENSORS, picked, those
+from compliance.calls.tensor_sets import TensorSet, picked, those
 from compliance.calls.walk import Walk
 from compliance.engine import wording
 from compliance.engine.outcomes import Values
 from compliance.engine.sample import Sample
 from compliance.fix.trial.variations import AS_GIVEN, AUTOCAST, Kind, Variation
 from compliance.numerics.gradients import pull_back
+from subclasses.location import Owner, Site
 from subclasses.private import storage_id
 
 
 @dataclass(frozen=True)
 class Raised:
     text: str
-    is_meant: bool  # by a `raise` or an `assert`, and not by an operator
+    is_meant: bool  # by the user's `raise` or `assert`, and not by an operator
 
 
 @dataclass
@@ -45,17 +47,22 @@ class Record:
     stages: list[Values | Raised] = field(default_factory=list)
 
 
+class Mode(NamedTuple):
+    inputs: TensorSet  # what is differentiated
+    is_forward: bool = False
+
+
 class RecordedCall:
-    def __init__(self, sample: Sample, tensors: list[Any], way: Variation, has_grad: bool) -> None:
-        self._sample, self._way = sample, way
+    def __init__(self, sample: Sample, tensors: list[Any], way: Variation, mode: Mode) -> None:
+        self._sample, self._way, self._is_forward = sample, way, mode.is_forward
         real = those(tensors, torch.is_tensor)
         dtypes = [it.dtype for it in picked(tensors, real)] + [torch.bfloat16] * (way is AUTOCAST)
-        self.record = Record(way.kind, has_grad, {*dtypes})
-        self._inputs = sample.inexact & real if has_grad else NO_TENSORS
+        self.record = Record(way.kind, bool(mode.inputs), {*dtypes})
+        self._inputs = mode.inputs & real
         self._leaves = sample.snapshot.as_leaves(tensors, self._inputs)
         # A leaf that requires grad cannot be written.
         self._given = [
-            it.clone() if i in self._inputs and i in sample.mutated | sample.computed else it
+            it.clone() if i in self._inputs and type(it) is Tensor else it
             for i, it in enumerate(self._leaves)
         ]
         self._outputs: list[Any] = []
@@ -64,8 +71,8 @@ class RecordedCall:
         # That `out=` takes on another shape is no behaviour to keep, if we made that shape up.
         is_made_up = self._way.kind in (Kind.OTHER_FORM, Kind.UNLIKE)
         warnings.filterwarnings("error" if is_made_up else "ignore", "An output with one or more")
-        stages: list[Callable[[], Values]] = [self._forward]
-        if self._inputs:
+        stages: list[Callable[[], Values]] = [self._tangents if self._is_forward else self._forward]
+        if self._inputs and not self._is_forward:
             stages += [self._backward, self._second_backward][: 1 + (self._way.kind is Kind.USUAL)]
         for stage in stages:
             try:
@@ -96,6 +103,18 @@ class RecordedCall:
         values["the next random number"] = torch.rand(())
         return _frozen(values) | _aliases(values)
 
+    def _tangents(self) -> Values:
+        generator, given = self._sample.subject.fresh_generator(), [*self._given]
+        with forward_ad.dual_level():
+            for i in self._inputs:
+                given[i] = forward_ad.make_dual(given[i], layouts.random_like(given[i], generator))
+            outputs = self._sample.call(given)
+            duals = {
+                i: forward_ad.unpack_dual(it) for i, it in enumerate(outputs) if torch.is_tensor(it)
+            }
+        filled = {i: torch.zeros_like(x) if it is None else it for i, (x, it) in duals.items()}
+        return _frozen({f"the tangent of {outputs.name(i)}": it for i, it in filled.items()})
+
     def _backward(self) -> Values:
         return self._named("the gradient", self._pull_back(self._outputs))
 
@@ -104,10 +123,8 @@ class RecordedCall:
         return self._named("the second derivative", self._pull_back(first))
 
     def _pull_back(self, values: Sequence[Any], create_graph: bool = False) -> list[Tensor]:
-        generator, inputs = (
-            self._sample.subject.fresh_generator(),
-            picked(self._leaves, self._inputs),
-        )
+        generator = self._sample.subject.fresh_generator()
+        inputs = picked(self._leaves, self._inputs)
         inexact = [it for it in values if isinstance(it, Tensor) and layouts.is_inexact(it)]
         seeded = [(it, layouts.random_like(it, generator)) for it in inexact]
         outputs, seeds = ([pair[i] for pair in seeded if pair[0].requires_grad] for i in (0, 1))
@@ -131,7 +148,9 @@ def _is_meant(error: Exception) -> bool:
     while link is not None and link.tb_next is not None:
         link = link.tb_next
     assert link is not None
-    return dis.opname[link.tb_frame.f_code.co_code[link.tb_lasti]] == "RAISE_VARARGS"
+    code = link.tb_frame.f_code
+    is_users = Site(code.co_filename, 0, "").owner is Owner.USER
+    return is_users and dis.opname[code.co_code[link.tb_lasti]] == "RAISE_VARARGS"
 
 
 def _frozen(values: Values) -> Values:
