@@ -17,6 +17,7 @@ from compliance.cli.gating import GatedRun, keyword_option
 from compliance.cli.output import FAILED, PASSED, flag_options, terminal
 from compliance.cli.scan import write_descriptors
 from compliance.diagnostics.escaping import visible
+from compliance.fix.ownership import project_root
 from compliance.project.config import find_config
 from compliance.running.flags import FLAGS, TIMEOUT
 
@@ -48,7 +49,7 @@ def fix(targets: Sequence[str], scan: Sequence[str], diff: bool, **given: Any) -
     from compliance.fix.syntax.source import Refusal
     from compliance.fix.trial.copy import Copy, in_fresh_process
 
-    files, scratch = Files(config.root), None
+    files, scratch = Files(project_root(targets)), None
     with contextlib.ExitStack() as stack:
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         stack.callback(signal.signal, signal.SIGTERM, before)

@@ -1,5 +1,7 @@
 """Which files `fix` may edit."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from compliance.project.paths import from_repository
@@ -7,10 +9,19 @@ from compliance.project.paths import from_repository
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
-def project_root() -> Path:
-    """That of the settings, without reading them."""
-    folders = (Path.cwd(), *Path.cwd().parents)
-    return next((it for it in folders if (it / "pyproject.toml").is_file()), Path.cwd())
+def project_root(targets: Sequence[str] = ()) -> Path:
+    """That of the settings, without reading them. Or that of a first target which lies outside."""
+    root = _root_of(Path.cwd())
+    for path in (Path(re.sub(r"(?<=\.py):.*", "", it)).resolve() for it in targets[:1]):
+        if path.exists() and name_in_project(path, root) is None:
+            return _root_of(path if path.is_dir() else path.parent)
+    return root
+
+
+def _root_of(folder: Path) -> Path:
+    return next(
+        (it for it in (folder, *folder.parents) if (it / "pyproject.toml").is_file()), folder
+    )
 
 
 def is_own(file: Path, root: Path) -> bool:

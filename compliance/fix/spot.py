@@ -66,10 +66,8 @@ class Spot:
         found = []
         for path in sorted({path for path, _ in lines if is_own(path, self.files.root)}):
             if re.search(rb"class\s+%s\b" % name.encode(), path.read_bytes()):
-                source, ran = (
-                    self.files.source(path, self._texts),
-                    [n for f, n in lines if f == path],
-                )
+                source = self.files.source(path, self._texts)
+                ran = [line for file, line in lines if file == path]
                 for cls in (it for it in source.all(cst.ClassDef) if it.name.value == name):
                     span = source.lines(cls)
                     gap = min(max(span.start - n, n - span[-1], 0) for n in ran)

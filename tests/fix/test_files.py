@@ -57,6 +57,11 @@ def test_torch_is_imported_if_the_repair_needs_it(project):
     assert project.repaired().startswith("import torch\nfrom torch import Tensor\n")
 
 
+def test_the_import_follows_the_docstring(project):
+    project.write(b'"""Text."""\ndef f(x):\n    return x * 2 if x.sum() > 0 else -x\n')
+    assert project.repaired().startswith('"""Text."""\nimport torch\ndef f(x):\n    return torch.')
+
+
 def test_a_file_that_changes_meanwhile_is_refused(project):
     edit = "with open('lib.py', 'a') as file:\n    file.write('\\n# mine' * ('mine' not in open('lib.py').read()))"
     project.write(SOURCE.encode(), more=edit)
@@ -78,6 +83,13 @@ def test_an_installed_package_is_not_edited(project):
     (project.root / "lib-1.dist-info").mkdir()
     (project.root / "lib-1.dist-info" / "RECORD").write_text("lib.py,,\n")
     assert "not the project's own" in project.refusal()
+
+
+def test_a_target_elsewhere_brings_its_project(project, tmp_path_factory, monkeypatch):
+    project.write(SOURCE.encode())
+    monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+    assert project.run("fix", f"{project.root / 'ops.py'}:f").exit_code == 0
+    assert project.lib.read_text() == REPAIRED
 
 
 def test_which_files_are_the_projects(project, tmp_path_factory):

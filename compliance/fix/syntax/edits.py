@@ -9,7 +9,7 @@ from typing import Any
 
 import libcst as cst
 
-from compliance.fix.syntax.nodes import Small, code, only, replaced, statement, within
+from compliance.fix.syntax.nodes import Small, code, is_docstring, only, replaced, statement, within
 from compliance.fix.syntax.source import Refusal, Source
 
 __all__ = ["Edit", "Refusal"]
@@ -28,11 +28,15 @@ class Edit:
     def text(self) -> bytes:
         changes, source = dict(self.changes), self.source
         if not source.imports_torch and re.search(r"(?<![\w.])torch\.", self.new_code):
-            imports = (it for it in source.module.body if isinstance(only(it), cst.ImportFrom))
-            first = next((it for it in imports if "torch" in code(it)), None)
-            if first is None:
-                raise Refusal("the file does not import torch")
-            changes[first] = [statement("import torch"), first]
+            body = [it for it in source.module.body if not is_docstring(it)]
+            body = [it for it in body if "__future__" not in code(only(it) or cst.Pass())]
+            first = next((it for it in body if only(it) and "torch" in code(it)), body[0])
+            # Where that statement is itself edited, the edit is made first.
+            edited = changes.pop(first, None) or [replaced(first, changes)]
+            changes[first] = [
+                statement("import torch"),
+                *(it.with_changes(leading_lines=()) for it in edited),
+            ]
         return replaced(source.module, changes).bytes
 
     @property
