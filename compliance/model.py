@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 FORMAT = 1
+NOT_CALLED = "not called: "  # starts the reason of an op for which a scan found no call
 
 Severity = Literal["error", "warning"]
 Status = Literal["failed", "crashed", "error", "xpassed", "xfailed", "skipped", "passed"]
@@ -67,7 +68,8 @@ class Run:
     @property
     def ok(self) -> bool:
         """Whether the gate passes."""
-        return self.complete and bool(self.results) and all(r.ok for r in self.results)
+        has_looked = bool(self.results) and not called_nothing(self)
+        return self.complete and has_looked and all(r.ok for r in self.results)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -76,6 +78,12 @@ class Run:
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON data."""
         return {"format": FORMAT, **_as_data(self)}
+
+
+def called_nothing(run: Run) -> bool:
+    """Whether it is a scan that found no call. A shard may well, so `merge` decides."""
+    reasons = (r.reason or "" if r.status == "skipped" else "" for r in run.results)
+    return not run.shard and all(reason.startswith(NOT_CALLED) for reason in reasons)
 
 
 def case_key(result: Result) -> tuple[str, str, str, str]:

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from compliance.cli.gating import GatedRun, run_options
-from compliance.cli.gating import keyword_option as keyword_option
 from compliance.cli.output import show
 from compliance.project.config import find_config
 from compliance.project.importing import refuse_shadowing

@@ -9,7 +9,7 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from compliance.checklist import SYSTEMS
+from compliance.checklist import CHECKS
 from compliance.cli.matrix import matrix
 from compliance.diagnostics import text
 from compliance.diagnostics.wording import plural
@@ -50,7 +50,7 @@ def show(report: Report, problems: Sequence[str], *, interrupted: bool = False) 
     """It comes after the files are written, as a closed pipe would end the printing."""
     styled = _with_repairs_counted(text.styled(report), report)
     if console := terminal():
-        if report.results and not any(result.check in SYSTEMS for result in report.results):
+        if report.results and all(result.check in CHECKS for result in report.results):
             console.print(matrix(report), "")
         console.print(styled, soft_wrap=True)
     else:

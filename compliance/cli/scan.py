@@ -49,7 +49,7 @@ def scan(targets: tuple[str, ...], emit: Path | None, **given: Any) -> None:
 
     with scanning(targets, config.root, run.timeout) as session:
         ops = session.ops(given["keyword"])
-        runner = Runner(run.settings, ops)
+        runner = Runner(run.settings, ops, is_scan=True)
         tasks = list(map(session.task_for, run.tasks(runner, ops)))
         found = run.run(runner, tasks, Workers(session.reload, run.timeout, follow=session.follow))
     found.results = list(session.with_remarks(found.results))

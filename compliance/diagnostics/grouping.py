@@ -8,8 +8,6 @@ from compliance.diagnostics import wording
 from compliance.model import Finding, Result
 from compliance.rules.of_subclasses import MISSING
 
-_OPS_NAMED = 6
-
 
 @dataclass(frozen=True)
 class Group:
@@ -27,13 +25,10 @@ class Group:
         if len(self.members) == 1:
             return result, finding
         lines = [f"it shows in {len(self.ops):,} ops:"]
-        places: dict[str, list[str]] = {}
-        for place, ops in wording.ops_by_check(it for it, _ in self.members).items():
-            rest = f" and {len(ops) - _OPS_NAMED:,} more" if len(ops) > _OPS_NAMED else ""
-            places.setdefault(", ".join(ops[:_OPS_NAMED]) + rest, []).append(place)
-        lines += [f"{', '.join(checks)}: {ops}" for ops, checks in places.items()]
+        places = wording.ops_by_checks(it for it, _ in self.members)
+        lines += [f"{checks}: {wording.first_few(ops)}" for checks, ops in places.items()]
         if len(self.ops) == 1:
-            lines = [f"it shows in {', '.join(check for it in places.values() for check in it)}"]
+            lines = [f"it shows in {', '.join(places)}"]
         helps: dict[str | None, dict[str, None]] = {}
         for other, found in self.members:
             helps.setdefault(found.help, {})[other.check] = None

@@ -16,7 +16,6 @@ from compliance.rules.of_subclasses import MISSING
 _STYLES = {"expected": "yellow", "xfailed": "yellow", "skipped": "cyan", "passed": "green"}
 _FAILING = "bold red"
 _FRAME = "bold blue"
-_OPS_NAMED = 6  # in a group of results with one reason
 _WIDEST_NAME = 46  # with seven systems, a row is then 100 columns wide
 _MISSING_SHOWN = 3  # operators, as diagnostics. The ranking has them all
 _QUIET: tuple[Status, ...] = ("skipped", "passed", "xfailed")
@@ -165,9 +164,8 @@ def _group(status: Status, reason: str, results: list[Result]) -> Text:
         return _verdict(results[0])
     label = (f"{status} ({len(results):,})", _style(status))
     lines = [Text.assemble(label, f": {_hanging(reason, 4)}")]
-    for check, ops in wording.ops_by_check(results).items():
-        rest = f" and {len(ops) - _OPS_NAMED:,} more" if len(ops) > _OPS_NAMED else ""
-        lines.append(Text(f"   - {check}: {', '.join(ops[:_OPS_NAMED])}{rest}", "dim"))
+    for check, ops in wording.ops_by_checks(results).items():
+        lines.append(Text(f"   - {check}: {wording.first_few(ops)}", "dim"))
     return _lines(lines)
 
 

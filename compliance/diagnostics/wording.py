@@ -1,15 +1,16 @@
 """The phrases and groupings that the formats share."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import get_args
 
 from compliance.checklist import ORDER
 from compliance.diagnostics.escaping import visible
-from compliance.model import Finding, Result, Run, Status
+from compliance.model import Finding, Result, Run, Status, called_nothing
 
 STATUSES: tuple[Status, ...] = get_args(Status)  # worst first
 NO_REASON = "no reason given"
+_OPS_NAMED = 6
 
 
 def plural(count: int, noun: str) -> str:
@@ -60,7 +61,9 @@ def caveat(report: Run) -> str | None:
     """Why the gate fails whatever the results say."""
     if not report.complete:
         return "the report is incomplete: the run stopped before every check had finished"
-    return None if report.results else "nothing was checked"
+    if not report.results:
+        return "nothing was checked"
+    return "nothing was called" if called_nothing(report) else None
 
 
 def tally(report: Run) -> str:
@@ -101,9 +104,16 @@ def by_reason(results: Iterable[Result], status: Status) -> list[tuple[str, list
     return sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
 
 
-def ops_by_check(results: Iterable[Result]) -> dict[str, list[str]]:
-    """The names of the ops under each check, device and dtype."""
-    groups: dict[str, list[str]] = defaultdict(list)
+def ops_by_checks(results: Iterable[Result]) -> dict[str, list[str]]:
+    """The names of the ops under each check, device and dtype. Those with the same are joined."""
+    ops, checks = defaultdict(list), defaultdict(list)
     for result in results:
-        groups[visible(result.check) + setting(result)].append(visible(result.op))
-    return groups
+        ops[visible(result.check) + setting(result)].append(visible(result.op))
+    for check, names in ops.items():
+        checks[tuple(names)].append(check)
+    return {", ".join(joined): list(names) for names, joined in checks.items()}
+
+
+def first_few(ops: Sequence[str]) -> str:
+    rest = f" and {len(ops) - _OPS_NAMED:,} more" if len(ops) > _OPS_NAMED else ""
+    return ", ".join(ops[:_OPS_NAMED]) + rest

@@ -18,13 +18,14 @@ _NAMES_SHOWN = 4
 
 def shown_path(file: str) -> str:
     """Relative to the working folder. Files of torch and of the catalog start at their package."""
-    path = Path(os.path.abspath(file))
+    here = paths.working_folder()
+    path = Path(os.path.abspath(here / file))
     for library in _LIBRARIES:
         if path.is_relative_to(library):
             return path.relative_to(library.parent).as_posix()
     if original := paths.original_of(path):
-        return Path(os.path.relpath(original)).as_posix()
-    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else file
+        return Path(os.path.relpath(original, here)).as_posix()
+    return path.relative_to(here).as_posix() if path.is_relative_to(here) else file
 
 
 def shown_site(site: Site) -> str:

@@ -1,6 +1,5 @@
 """What `fix` did and what it left, in words."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -59,9 +58,7 @@ def _left(outcome: Outcome) -> Iterator[str]:
     for fault in faults_in(outcome.state.results):
         result, finding = Group(list(fault.members)).as_one()
         reason = outcome.reasons.get(fault.key, "there is no repair for this rule")
-        # Scanned code runs in another folder, from where the project's paths are absolute.
-        notes = tuple(it.replace(f"{Path.cwd()}{os.sep}", "") for it in finding.notes)
-        notes += (f"not repaired: {reason}",)
+        notes = (*finding.notes, f"not repaired: {reason}")
         yield text.render_finding(result, replace(_shown(finding), notes=notes))
 
 

@@ -126,6 +126,7 @@ def _new_entries(gate: Gate, results: list[Result], kept: list[Entry], reason: s
                 device=None if result.device == DEFAULT_DEVICE else result.device,
                 dtype=None if result.dtype == DEFAULT_DTYPE else result.dtype,
                 watched=gate.tests is not None,
+                scanned=gate.is_scan,
                 tests=_tests_showing(gate, findings),
                 subclass=result.check not in ORDER and rule not in OF_SUBCLASSES,
                 reason=why,

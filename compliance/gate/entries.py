@@ -18,7 +18,8 @@ from opinfo.expected import covers_this_torch, mistake_in
 
 FORMAT = 1
 _FIELDS = tuple(field.name for field in dataclasses.fields(ExpectedFailure))
-_KEYS = ("op", *_FIELDS, "watched", "tests", "subclass")
+_FLAGS = ("watched", "scanned", "subclass")
+_KEYS = ("op", *_FIELDS, *_FLAGS, "tests")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,6 +34,7 @@ class Entry:
     dtype: str | None = None
     torch: str | None = None
     watched: bool = False  # the op is one that watch mode finds, and has no descriptor
+    scanned: bool = False  # the same, of a scan
     tests: tuple[str, ...] = ()  # whose calls showed the fault to watch mode
     subclass: bool = False  # `check` is the name of a subclass, which a run may not have loaded
     reason: str
@@ -110,7 +112,7 @@ def _from_table(fields: dict[str, Any], where: str, subclasses: Collection[str])
         raise UsageError(f"`op` must be text, not {op!r}")
     if not op.strip():
         raise UsageError("`op` is required")
-    flags: dict[str, Any] = {key: fields.pop(key, False) for key in ("watched", "subclass")}
+    flags: dict[str, Any] = {key: fields.pop(key, False) for key in _FLAGS}
     for key, value in flags.items():
         if not isinstance(value, bool):
             raise UsageError(f"`{key}` must be true or false, not {value!r}")

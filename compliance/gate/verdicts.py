@@ -41,8 +41,9 @@ class Gate:
         partial: bool = False,
         tests: Tests | None = None,
         subclasses: Collection[str] = (),
+        is_scan: bool = False,
     ) -> None:
-        self.path, self.partial, self.tests = path.absolute(), partial, tests
+        self.path, self.partial, self.tests, self.is_scan = path.absolute(), partial, tests, is_scan
         self._subclasses = subclasses
         self._declared = {op.name: declared_by(op, subclasses) for op in ops}
         self.reload()
@@ -69,14 +70,16 @@ class Gate:
 
     def require_known_ops(self) -> None:
         """Refuses entries for ops that were not loaded. Only a run of all targets can tell."""
-        strays = [e for e in self.listed if e.op not in self._declared and not e.watched]
+        described = (e for e in self.listed if not (e.watched or e.scanned))
+        strays = [e for e in described if e.op not in self._declared]
         if strays:
             first = strays[:_MOST_SHOWN]
             problems = [f"{e.where}: {unknown('op', e.op, self._declared)}" for e in first]
             problems += [f"and {len(strays) - len(first):,} more entries"] * (strays != first)
             advice = (
                 "Correct or delete the entry, or add its op to `targets` in [tool.compliance]. "
-                "If it is for watch mode, give it `watched = true`."
+                "If it is for watch mode, give it `watched = true`, "
+                "and if for a scan, `scanned = true`."
             )
             raise UsageError("\n".join([*problems, advice]))
 
@@ -86,6 +89,8 @@ class Gate:
 
     def can_expire(self, entry: Entry) -> bool:
         """In watch mode, the tests whose calls showed the fault must have been made again."""
+        if (entry.watched and self.is_scan) or (entry.scanned and self.tests):
+            return False  # both name an op alike, but make other calls
         if (tests := self.tests) is None or (entry.tests and tests.passed.issuperset(entry.tests)):
             return True
         return tests.are_all and tests.not_passed.isdisjoint(entry.tests)

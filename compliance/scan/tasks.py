@@ -15,7 +15,7 @@ from pathlib import Path
 from compliance.engine.isolation import isolated
 from compliance.engine.subject import Subject
 from compliance.engine.wording import first_line
-from compliance.model import Result, Status
+from compliance.model import NOT_CALLED, Result, Status
 from compliance.progress import Progress
 from compliance.running.worker import Ops, Task
 from compliance.scan import guard
@@ -26,7 +26,6 @@ from compliance.scan.search import Search
 from compliance.scan.trials import NO_TENSOR, Trials
 from opinfo import OpInfo
 
-NOT_CALLED = "not called: "
 NO_IMPORT = "it cannot be imported: "
 SECONDS_FOR_A_CALL = 20
 SECONDS_FOR_A_SEARCH = 60

@@ -9,9 +9,9 @@ from typing import Any
 
 from compliance.diagnostics.wording import plural
 from compliance.engine.wording import first_line
+from compliance.project.importing import NOT_LIBRARY
 from compliance.watch.journal import Journal
 
-_NOT_LIBRARY = ("_*", "conftest", "setup", "test", "tests", "test_*", "*_test")
 _NAMES_SHOWN = 8
 
 
@@ -27,7 +27,7 @@ def modules_matching(
     for package in modules if is_glob(glob) else ():  # it grows on the way
         for _, last, _ in pkgutil.iter_modules(vars(package).get("__path__", ())):
             name = f"{package.__name__}.{last}"
-            if name not in tests and not any(fnmatchcase(last, other) for other in _NOT_LIBRARY):
+            if name not in tests and not any(fnmatchcase(last, other) for other in NOT_LIBRARY):
                 try:
                     modules.append(importlib.import_module(name))
                 except (Exception, SystemExit) as error:

@@ -99,7 +99,7 @@ def _findings(results: list[Result], level: str) -> Iterator[str]:
 def _reasons(results: list[Result], status: Status) -> Iterator[str]:
     for reason, group in wording.by_reason(results, status):
         lines = [f"**{wording.plural(len(group), 'result')}:** {_prose(visible(reason))}", ""]
-        for check, ops in wording.ops_by_check(group).items():
+        for check, ops in wording.ops_by_checks(group).items():
             lines.append(f"- {_code(check)}: {', '.join(map(_code, ops))}")
         yield "\n".join(lines)
 

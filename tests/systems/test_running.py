@@ -95,7 +95,7 @@ def test_the_command_shows_a_table_and_a_crash_costs_one_result(run, tmp_path):
     words = ["compliance", "check", "ops.py", "--checks=none", "--under=vmap,meta,dtensor"]
     done = run(*words, "-j1", "--json=1.json", "--markdown=report.md")
     assert done.returncode == 1
-    assert done.stdout.splitlines()[-7:-2] == [
+    assert done.stdout.splitlines()[-8:-3] == [
         "op     vmap   meta   dtensor",
         "a      FAIL   FAIL   ok",
         "b      FAIL   FAIL   ok",

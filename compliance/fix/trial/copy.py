@@ -27,6 +27,7 @@ from compliance.model import Finding, Result
 from compliance.options import Options
 from compliance.progress import Progress
 from compliance.project.config import Config
+from compliance.project.paths import working_folder
 from compliance.project.targets import Loaded, load_targets
 from compliance.running.pool import Workers, run_tasks
 from compliance.running.runner import Runner
@@ -148,9 +149,8 @@ def _checks_of(copy: Copy) -> Checks:
 
 
 def _with_absolute_file(finding: Finding) -> Finding:
-    if not finding.file or not os.path.exists(finding.file):
-        return finding
-    return replace(finding, file=os.path.realpath(finding.file))
+    path = working_folder() / (finding.file or "")
+    return replace(finding, file=os.path.realpath(path)) if path.is_file() else finding
 
 
 _open: list[tuple[Loaded, Runner]] = []  # a worker only ever sees one copy

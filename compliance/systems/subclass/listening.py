@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import inspect
 import os
 import re
@@ -22,6 +23,7 @@ from subclasses.location import Owner, Place, Site
 from subclasses.private import as_in_a_kernel
 
 _TRACE: private.Setting = sys.gettrace, sys.settrace
+_COLLECTING: private.Setting = gc.isenabled, lambda on: gc.enable() if on else gc.disable()
 _SAYS_MISSING = re.compile(
     r"(not|n't) (yet )?(implement|support|handle)|un(implemented|supported|handled)"
     r"|no (handler|implementation|rule)",
@@ -109,7 +111,8 @@ class Listener:
             copy = PlainCall(self._tested, function, args, kwargs)
         self._open.append(call)
         try:
-            with private.changed(_TRACE, self._trace):
+            # A collection would run other code's callbacks, whose lines are not the subclass's.
+            with private.changed(_COLLECTING, False), private.changed(_TRACE, self._trace):
                 result = handler(*given)
             call.is_missing = result is NotImplemented and len(types) == 1
         except Exception as error:
