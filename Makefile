@@ -14,7 +14,7 @@ NEWEST := VENV=.matrix/newest PYTHON=$(NEWEST_PYTHON) TORCH=torch
 
 REPORT = reports/torch-$(shell $(BIN)/python -c 'import torch; print(torch.__version__.split("+")[0])').md
 
-.PHONY: setup check test test-browser lint lint-action matrix report reports report-systems check-report
+.PHONY: setup check test test-browser lint lint-action matrix report reports report-systems report-composites check-report
 
 setup: $(READY)
 
@@ -61,6 +61,9 @@ reports:
 # About a quarter of an hour on two cores.
 report-systems: $(READY)
 	$(BIN)/python benchmarks/torch_systems.py $(REPORT:.md=-systems.md)
+
+report-composites: $(READY)
+	$(BIN)/python benchmarks/aten_composites.py $(REPORT:.md=-composites.md)
 
 # Gates torch's op database, and fails if the committed report is stale. The build's name, such as
 # +cpu, is no part of the comparison.

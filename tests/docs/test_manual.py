@@ -100,15 +100,19 @@ def test_each_repair_works(rule, repairs):
         torch.testing.assert_close(after(x), before(x))
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 has no columns to underline")
-def test_the_readme_shows_the_real_diagnostic():
-    command = [sys.executable, "-m", "compliance", "check", "examples/bce_with_logits.py:faulty"]
+def readme_and_output(language, *arguments):
+    command = [sys.executable, "-m", "compliance", *arguments]
     finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert blocks((ROOT / "README.md").read_text(), "text")[1] in finished.stdout
+    (shown,) = blocks((ROOT / "README.md").read_text(), language)
+    return shown, finished.stdout
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 has no columns to underline")
-def test_the_readme_shows_the_real_table():
-    command = [sys.executable, "-m", "compliance", "check", "examples/luma.py", "--under", "all"]
-    finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert blocks((ROOT / "README.md").read_text(), "text")[0] in finished.stdout
+def test_the_readme_shows_the_real_scan():
+    shown, printed = readme_and_output("text", "scan", "examples/imaging.py")
+    assert shown.replace("2.13.0+cpu", torch.__version__) == printed
+
+
+def test_the_readme_shows_the_real_patch():
+    shown, printed = readme_and_output("diff", "fix", "--scan", "examples/imaging.py", "--diff")
+    assert shown in printed
