@@ -1,5 +1,6 @@
 """Runs an edit, and refuses it unless nothing but the fault has changed."""
 
+import functools
 import pickle
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -43,17 +44,18 @@ class Verifier:
 
     def __init__(self, original: Copy, selected: Checks) -> None:
         self._original, self._selected = original, selected
-        self._behaviours: dict[str, bytes] = {}
+        self._behaviours: dict[tuple[str, bool], bytes] = {}  # by op, and whether varied
         self._never_passed: set[tuple[str, str]] = set()  # ops and checks, in the original
 
     def start(self, state: State, edit: Edit, first_op: str) -> Trial:
-        """Tries it on one op, which is enough to refuse most edits."""
+        """Tries it in full on one op, which is enough to refuse most edits."""
         file, text = edit.source.path, edit.text
         lines = LineMap(edit.source.text, text)
         touched = {(file, line) for line in edit.lines_of_functions}
         reaching = [op for op, it in state.footprints.items() if not touched.isdisjoint(it.lines)]
         ops = tuple(dict.fromkeys([first_op, *reaching]))
         trial = Trial(edit, lines, state, state.edited(file, text, lines), ops)
+        self._compared(trial, ops[1:], varied=False)  # a hundredth of what `widen` would spend
         return self._checked(self._compared(trial, ops[:1]), ops[:1])
 
     def widen(self, trial: Trial) -> Trial:
@@ -80,17 +82,18 @@ class Verifier:
         passing = {it.check for it in ran} - {it.check for it in ran if not _passes(it)}
         return tuple(report_order(sorted(passing)))
 
-    def _compared(self, trial: Trial, ops: Sequence[str]) -> Trial:
-        unknown = [op for op in ops if op not in self._behaviours]
-        for op, answer in self._original.ask(behaviour_of, unknown).items():
+    def _compared(self, trial: Trial, ops: Sequence[str], *, varied: bool = True) -> Trial:
+        question = functools.partial(behaviour_of, varied=varied)
+        unknown = [op for op in ops if (op, varied) not in self._behaviours]
+        for op, answer in self._original.ask(question, unknown).items():
             if isinstance(answer, Result):
                 raise Refusal(f"{op} cannot be compared: {answer.reason}")
-            self._behaviours[op] = answer[0]
+            self._behaviours[op, varied] = answer[0]
         calls, footprints = trial.calls, {}
-        for op, answer in trial.after.copy.ask(behaviour_of, ops).items():
+        for op, answer in trial.after.copy.ask(question, ops).items():
             if isinstance(answer, Result):
                 raise Refusal(f"{op} no longer runs: {answer.reason}")
-            old: Behaviour = pickle.loads(self._behaviours[op])
+            old: Behaviour = pickle.loads(self._behaviours[op, varied])
             if trial.edit.needs_like_tensors:
                 old = {call: it for call, it in old.items() if it.kind is not Kind.UNLIKE}
             if found := disagreement(old, pickle.loads(answer[0])):

@@ -15,6 +15,10 @@ def f(x, w):
 def g(x, w):
     return shifted(x, w, lambda it: it)
 """
+COUNTING = """\
+    with open("dtypes", "a") as seen:
+        print(x.dtype, file=seen)
+    return shifted(x, w, torch.clone)"""
 NO_GRAD = "make(4, 3, requires_grad=False), make(4, 3, requires_grad=False)"
 PLAIN = "def f(x, w):\n    y = x * 2\n    y += w\n    return y\n"
 XW = "make(4, 3), make(4, 3)"
@@ -67,6 +71,20 @@ def test_the_dtype_is_kept_under_autocast(project):
     project.repaired()
     with torch.autocast("cpu", torch.bfloat16):
         assert project.functions()[1](torch.ones(4, 3), torch.ones(4, 3)).dtype is torch.bfloat16
+
+
+@pytest.mark.usefixtures("unguarded")
+def test_the_dtype_is_kept_for_a_soft_mask_that_no_sample_has(project):
+    project.write("def f(x, m):\n    y = x * 2\n    y *= m\n    return y\n", "make(4), LABELS > 0")
+    project.repaired()
+    assert project.functions()[1](torch.ones(4).half(), torch.ones(4)).dtype is torch.half
+
+
+def test_no_op_is_varied_for_an_edit_that_another_op_refuses_as_given(project):
+    counted = SHARED.replace("    return shifted(x, w, torch.clone)", COUNTING)
+    project.write(counted, NO_GRAD, f"g = op('g', {NO_GRAD!r}, mutates=['x'])")
+    assert "g would behave differently: on sample 1," in project.refusal("-k", "f")
+    assert {*(project.root / "dtypes").read_text().split()} == {"torch.float32"}
 
 
 @pytest.mark.usefixtures("unguarded")

@@ -32,9 +32,9 @@ def footprints_of(op: OpInfo, options: Options) -> Footprints:
     return _Observer(op, options).observe(varied=False)[1]
 
 
-def behaviour_of(op: OpInfo, options: Options) -> tuple[bytes, Footprints]:
+def behaviour_of(op: OpInfo, options: Options, *, varied: bool) -> tuple[bytes, Footprints]:
     """The behaviour is pickled here, or its tensors would be shared with a process that ends."""
-    behaviour, footprints = _Observer(op, options).observe(varied=True)
+    behaviour, footprints = _Observer(op, options).observe(varied=varied)
     return pickle.dumps(behaviour), footprints
 
 

@@ -121,6 +121,7 @@ _OF_ONE: dict[Kind, dict[str, Change]] = {
     Kind.UNLIKE: {
         **_DTYPES,
         **_FIRST_ONLY,
+        "float64": lambda it: it if it.is_complex() else it.double(),  # a mask may be soft
         "a last dimension of 1": _indexed((..., slice(1))),
         "no first dimension": _indexed(0),
         "no last dimension": _indexed((..., 0)),
