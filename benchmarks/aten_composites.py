@@ -9,10 +9,13 @@ import collections
 import multiprocessing
 import os
 import runpy
+import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import by_hand
 import torch
@@ -46,24 +49,28 @@ def scan(folder: Path) -> tuple[tuple[Result, ...], dict[str, OpInfo]]:
 def refusals(op: OpInfo, finding: Finding) -> dict[str, str]:
     """What each real system says of the call, if it fails."""
 
-    def attempt() -> None:
+    def attempt(system: str, function: Callable[..., Any]) -> None:
         subject = Subject(op, Options())
         subject.reseed()
         sample = list(op.samples(subject.make))[(finding.sample or 1) - 1]
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # vmap warns of each loop
-        runs = [(KERNEL, "vmap", op.op.decompose), *((it, it, op.op) for it in by_hand.SYSTEMS)]
-        for name, system, function in runs:
-            verdict = by_hand.verdict(system, function, sample.args, sample.kwargs)
-            if isinstance(verdict, Exception):
-                said.put((name, f"{type(verdict).__name__}: {verdict}".splitlines()[0]))
+        verdict = by_hand.verdict(system, function, sample.args, sample.kwargs)
+        if isinstance(verdict, Exception):
+            queue.put(f"{type(verdict).__name__}: {verdict}".splitlines()[0])
 
-    context = multiprocessing.get_context("fork")
-    said = context.SimpleQueue()
-    process = context.Process(target=attempt)
-    process.start()
-    process.join(120)
-    process.kill()
-    return dict(iter(lambda: None if said.empty() else said.get(), None))
+    context, said = multiprocessing.get_context("fork"), {}
+    queue = context.SimpleQueue()
+    runs = {KERNEL: ("vmap", op.op.decompose), **{it: (it, op.op) for it in by_hand.SYSTEMS}}
+    for name, run in runs.items():
+        process = context.Process(target=attempt, args=run)
+        process.start()
+        process.join(120)
+        if (process.exitcode or 0) < 0:
+            said[name] = f"the process ends with {signal.Signals(-process.exitcode).name}"
+        process.kill()
+        if not queue.empty():
+            said[name] = queue.get()
+    return said
 
 
 def fault_row(op: OpInfo, results: list[Result]) -> list[str]:
@@ -123,7 +130,8 @@ def main() -> None:
         "## Faults",
         "`benchmarks/by_hand.py` ran each failing call again, under all seven systems. "
         "vmap loops over many of these operators, or refuses them unseen, so it also ran "
-        "`operator.decompose`, which is the composite kernel itself. A backward helper gets a "
+        "`operator.decompose`, which is the composite kernel itself. vmap refuses every `out=`, so "
+        "for those overloads only the other systems tell anything. A backward helper gets a "
         "random tensor where it expects its forward's result, which may explain a `mismatch`.",
         table(
             [

@@ -108,7 +108,7 @@ def confirm_protocol(subclass: Any, codes: list[str]) -> None:
 
 
 def run_sample(op: Any, sample: Any, convert: Callable[[int, Any], Any], unwrap: Any) -> list[Any]:
-    """The outputs, and the gradients if a tensor requires grad."""
+    """The outputs, and the gradients of the first if a tensor requires grad."""
     values, spec = tree_flatten(((sample.input, *sample.args), sample.kwargs))
     for index, value in enumerate(values):
         if isinstance(value, torch.Tensor):
@@ -119,8 +119,9 @@ def run_sample(op: Any, sample: Any, convert: Callable[[int, Any], Any], unwrap:
     inputs, roots = (
         [t for t in it if getattr(t, "requires_grad", False)] for it in (values, outputs)
     )
-    if inputs and roots:
-        seeds = [torch.ones(it.shape, dtype=it.dtype) for it in roots]
+    if inputs and (roots := roots[:1]):  # `eig` refuses a random cotangent for its second
+        generator = torch.Generator().manual_seed(0)
+        seeds = [torch.randn(it.shape, dtype=it.dtype, generator=generator) for it in roots]
         wrapped = [
             it if unwrap(y) is y else convert(-1, it) for y, it in zip(roots, seeds, strict=True)
         ]
