@@ -130,9 +130,9 @@ class _Search:
                 state = self.mend(state, other, steps - 1)
             except Refusal as refusal:
                 raise Refusal(f"{problem}{refusal}") from None
-        passing = self._verifier.guard(state, ops)
+        calls, passing = self._verifier.vary(trial), self._verifier.guard(state, ops)
         file, known = trial.edit.source.path, len(trial.before.patches)
-        patch = Patch(fault, file, trial.edit.summary, ops, trial.calls, passing)
+        patch = Patch(fault, file, trial.edit.summary, ops, calls, passing)
         return replace(state, patches=(*trial.before.patches, patch, *state.patches[known:]))
 
 

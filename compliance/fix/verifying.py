@@ -48,21 +48,25 @@ class Verifier:
         self._never_passed: set[tuple[str, str]] = set()  # ops and checks, in the original
 
     def start(self, state: State, edit: Edit, first_op: str) -> Trial:
-        """Tries it in full on one op, which is enough to refuse most edits."""
+        """Tries it on one op, and on the others' samples as given. That refuses most edits."""
         file, text = edit.source.path, edit.text
         lines = LineMap(edit.source.text, text)
         touched = {(file, line) for line in edit.lines_of_functions}
         reaching = [op for op, it in state.footprints.items() if not touched.isdisjoint(it.lines)]
         ops = tuple(dict.fromkeys([first_op, *reaching]))
         trial = Trial(edit, lines, state, state.edited(file, text, lines), ops)
-        self._compared(trial, ops[1:], varied=False)  # a hundredth of what `widen` would spend
+        trial = replace(self._compared(trial, ops[1:], varied=False), calls=0)
         return self._checked(self._compared(trial, ops[:1]), ops[:1])
 
     def widen(self, trial: Trial) -> Trial:
-        """Tries it on the other ops that reach it."""
+        """Checks the other ops that reach it."""
+        return self._checked(trial, trial.reaching[1:])
+
+    def vary(self, trial: Trial) -> int:
+        """Compares those ops in full, which is the slowest step. It counts all calls so far."""
         trial = self._compared(trial, trial.reaching[1:])
         _require_run(trial)
-        return self._checked(trial, trial.reaching[1:])
+        return trial.calls
 
     def guard(self, state: State, ops: Sequence[str]) -> tuple[str, ...]:
         """Runs the checks and systems that were not selected. Names all that pass."""
