@@ -18,6 +18,11 @@ APPLIES = {
         XW,
         "y = (y + w).to(y.dtype)  # shift",
     ),
+    "out_of_place: a name that is only deleted afterwards": (
+        "y = x * 2\nz = y.add_(w)\ndel y, x\nreturn z",
+        XW,
+        "z = y.add(w).to(y.dtype)",
+    ),
     "out_of_place: a sum that starts at 0": (
         "total = 0\nfor it in (x, w):\n    total += it.sum()\nreturn total",
         XW,

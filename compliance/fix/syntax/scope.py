@@ -74,7 +74,7 @@ class Scope:
     def is_read_after(self, name: str, at: cst.CSTNode) -> bool:
         """Whether the value that the name has at `at` may be read once that has run."""
         held, on_entry = self.reaching(name, at)
-        for read in self.reads(name):
+        for read in (it for it in self.reads(name) if not self._is_deleted(it)):
             shared = [it for it in self.loops(read) if it in self.loops(at)]
             comes_round = any(it not in self.loops(b.node) for it in shared for b in held)
             if self.source.is_before(at, read) or comes_round or (shared and on_entry):
@@ -130,6 +130,10 @@ class Scope:
         return next((it for it in wishes if it not in taken), None) or self.fresh_name(
             f"{wishes[0]}_"
         )
+
+    def _is_deleted(self, name: cst.Name) -> bool:
+        statement = self.source.around(name, cst.Del)
+        return statement is not None and name in _names_of(statement.target)
 
     def _is_optional(self, name: str, at: cst.CSTNode) -> bool:
         """Whether a parameter may be None or a number there, though the samples gave a tensor."""
