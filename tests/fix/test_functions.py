@@ -155,3 +155,12 @@ def test_a_view_that_is_written_through_stays(project):
     project.write(function("return x * 2", "grad = grad * 1\ngrad.view(-1).mul_(2)\nreturn grad"))
     outcome = project.run("fix", "ops.py")
     assert "not repaired" in outcome.output and project.lib.read_bytes() == project.before
+
+
+@pytest.mark.usefixtures("unguarded")
+@pytest.mark.parametrize("returning", ["return x", "y = x\nreturn y"])
+def test_a_saved_input_is_returned_as_a_view(project, returning):
+    backward = "(x,) = ctx.saved_tensors\nreturn -grad * x"
+    project.write(function(f"ctx.save_for_backward(x)\n{returning}", backward))
+    assert ".view_as(" in project.repaired()
+    assert_per_sample_gradients(project)

@@ -65,7 +65,8 @@ def _of_chain(scope: Scope, last: cst.Call) -> Iterator[Edit]:
     is_rebound = is_statement or [code(target) for target, _ in assigned(parent)] == [name]
     require_temporary(scope, root, last, name * is_rebound)
     value = _converted(scope, last)
-    casts = (f"{atom(value)}.to({it}.dtype)" for it in scope.tensors_in(root)[:2])
+    models = [name] if name else scope.tensors_in(root)[:2]
+    casts = (f"{atom(value)}.to({it}.dtype)" for it in models)
     for text in (value, *casts):
         change = {parent: small(f"{name} = {text}")} if is_statement else {last: expression(text)}
         yield Edit(scope.source, f"`{name_called(last)}` is out of place", change)

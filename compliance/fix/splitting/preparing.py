@@ -107,5 +107,9 @@ def _returning_views(forward: Forward) -> Changes:
     saved -= {it for call in forward.calls("mark_dirty") for it in nodes.arguments(call)}
     returned = (it.value for it in within(forward.function, cst.Return) if it.value)
     names = (it for value in returned for it in nodes.elements(value) or [value])
-    given = (it for it in names if code(it) in saved and forward.is_input(code(it)))
+    inputs = {it: it for it in forward.scope.parameters if forward.is_input(it)}
+    for it in forward.scope.bindings:  # `output = x`
+        if code(it.value) in inputs:
+            inputs[it.name.value] = inputs[code(it.value)]
+    given = (it for it in names if inputs.get(code(it)) in {*map(inputs.get, saved)} - {None})
     return {it: nodes.expression(f"{code(it)}.view_as({code(it)})") for it in given}
