@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from compliance import UsageError
+from compliance.gate import verdicts
 from opinfo import ExpectedFailure
 
 
@@ -160,3 +161,10 @@ def test_unknown_ops_are_refused_on_request(project):
     project.expect({}, {"op": "bcee"})
     with pytest.raises(UsageError, match=r"entry 2 of .*unknown op 'bcee'; did you mean 'bce'"):
         project.gate().require_known_ops()
+
+
+@pytest.mark.parametrize(("kind", "status"), [("scanned", "passed"), ("watched", "xpassed")])
+def test_watch_mode_does_not_find_the_entry_of_a_scan_stale(project, kind, status):
+    project.expect({kind: True})
+    gate = project.gate(tests=verdicts.Tests(are_all=True))
+    assert gate.judge(project.result()).status == status
