@@ -32,6 +32,8 @@ def find_calls(search: Search) -> Found:
     guard.refusals.clear()  # the examples' own
     first = search.best(starts, _TRIALS_FOR_AN_OPERATOR if is_operator else _TRIALS)
     if error := first.trial.error:
+        if error == AssertionError.__name__ and (line := first.trial.code.partition("\n")[0]):
+            error += f": {line.strip()}"  # it has no message
         return Found(
             callee, (signature.call(first.arguments),), problem=[*guard.refusals, error][0]
         )

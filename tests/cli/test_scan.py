@@ -199,6 +199,11 @@ def test_a_scan_that_calls_nothing_fails(mylib):
     assert "error: nothing was called" in outcome.stdout
 
 
+def test_a_bare_assertion_is_quoted(project):
+    project.write("strict.py", "def f(x):\n    assert x is None\n")
+    assert "not called: AssertionError: assert x is None" in project.scan("strict", *QUICK).stdout
+
+
 def test_selection_comes_before_any_call(project):
     project.write("lib.py", "import os\ndef good(x): return x\ndef bad(x): os.abort()")
     project.scan("lib", "-k", "good", *QUICK)
