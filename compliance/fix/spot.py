@@ -35,15 +35,18 @@ class Spot:
     def require_repairable(self) -> None:
         if self.finding.rule not in ("item", "data-dependent"):
             return
-        line = self.finding.line or 0
-        tests = (it for it in self.nodes(cst.If) if line in self.source.lines(it.test))
-        guarded = (it for test in tests for it in walk(test))
+        guarded = (it for branch in self.branches() for it in walk(branch))
         if self.nodes(cst.Assert) or any(map(_complains, guarded)):
             raise Refusal("it is a validation, which is never removed")
 
     def nodes(self, kind: type[Node]) -> list[Node]:
         """Those in a function that lie on the fault's line, the innermost first."""
         return self.source.on_line(self.finding.line or 0, kind)
+
+    def branches(self) -> list[cst.If]:
+        """Those whose condition is at fault. Its line may hold nothing but `if (`."""
+        line = self.finding.line or 0
+        return [it for it in self.nodes(cst.If) if line <= self.source.lines(it.test)[-1]]
 
     def scope(self, node: cst.CSTNode, source: Source | None = None) -> Scope:
         source = source or self.source

@@ -85,6 +85,11 @@ APPLIES = {
         X,
         "x = torch.where(n > 1, x / torch.where(n > 1, n, 1), x)",
     ),
+    "branches: a condition on lines of its own": (
+        "if (\n    x.sum()\n    > 0\n):\n    x = x * 2\nreturn x + 1",
+        X,
+        "torch.where(",
+    ),
     "branches: returns": (
         "if x.sum() > 0:\n    return x * w\nelif x.min() < -1:\n    return x + w\nreturn x - w",
         XW,
@@ -170,6 +175,11 @@ REFUSED = {
     ),
     "branches: a validation": (
         "if x.max() > 100:\n    raise ValueError\nreturn x * 2",
+        X,
+        "a validation",
+    ),
+    "branches: a validation on lines of its own": (
+        "if (\n    x.max() > 100\n    or x.min() < -100\n):\n    raise ValueError\nreturn x * 2",
         X,
         "a validation",
     ),

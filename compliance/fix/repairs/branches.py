@@ -29,12 +29,11 @@ Values = dict[str, str]  # of variables, in terms of those before the branch
 
 
 def edits(spot: Spot) -> Iterator[Edit]:
-    line = spot.finding.line or 0
     for node in spot.nodes(cst.IfExp)[-1:]:
         scope = spot.scope(node)
         if (text := _value(scope, node, {})) != code(node):
             yield Edit(spot.source, _SUMMARY, {node: expression(text)}, needs_like_tensors=True)
-    for branch in (it for it in spot.nodes(cst.If) if line in spot.source.lines(it.test)):
+    for branch in spot.branches():
         if isinstance(spot.source.parent(branch), cst.IndentedBlock | cst.If):
             changes = _changes(spot.scope(branch), branch)
             yield Edit(spot.source, _SUMMARY, changes, needs_like_tensors=True)
