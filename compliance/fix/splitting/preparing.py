@@ -111,5 +111,6 @@ def _returning_views(forward: Forward) -> Changes:
     for it in forward.scope.bindings:  # `output = x`
         if code(it.value) in inputs:
             inputs[it.name.value] = inputs[code(it.value)]
-    given = (it for it in names if inputs.get(code(it)) in {*map(inputs.get, saved)} - {None})
+    saved_inputs = {inputs[it] for it in saved if it in inputs}
+    given = (it for it in names if inputs.get(code(it)) in saved_inputs)
     return {it: nodes.expression(f"{code(it)}.view_as({code(it)})") for it in given}
