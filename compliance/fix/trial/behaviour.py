@@ -14,10 +14,10 @@ from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
 from compliance.engine.subject import Subject
 from compliance.fix.trial.footprints import Endless, Footprints
-from compliance.fix.trial.packing import packed
 from compliance.fix.trial.records import Mode, Record, RecordedCall, is_plain
 from compliance.fix.trial.variations import AS_GIVEN, Kind, Variation, variations
 from compliance.options import Options
+from compliance.watch.packing import pickled
 from opinfo import ErrorInput, OpInfo
 
 _SAMPLES_VARIED_IN_FULL = 8
@@ -35,7 +35,7 @@ def footprints_of(op: OpInfo, options: Options) -> Footprints:
 def behaviour_of(op: OpInfo, options: Options, *, varied: bool) -> tuple[bytes, Footprints]:
     """The behaviour is pickled here, or its tensors would be shared with a process that ends."""
     behaviour, footprints = _Observer(op, options).observe(varied=varied)
-    return packed(behaviour), footprints
+    return pickled(behaviour), footprints
 
 
 class _Observer:

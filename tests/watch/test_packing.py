@@ -3,7 +3,7 @@ import pickle
 import pytest
 import torch
 
-from compliance.fix.trial.packing import packed
+from compliance.watch.packing import pickled
 
 VALUES = torch.tensor([[1.0, -0.0, torch.nan], [torch.inf, 2.5, -3.0]])
 TENSORS = {
@@ -20,5 +20,5 @@ TENSORS = {
 
 @pytest.mark.parametrize("name", TENSORS)
 def test_a_tensor_comes_back_the_same(name):
-    (back,) = pickle.loads(packed([TENSORS[name]]))
+    (back,) = pickle.loads(pickled([TENSORS[name]]))
     torch.testing.assert_close(back, TENSORS[name], rtol=0, atol=0, equal_nan=True)
