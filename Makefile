@@ -8,7 +8,7 @@ READY := $(VENV)/.ready
 OLDEST_PYTHON ?= python3.10
 NEWEST_PYTHON ?= python3.13
 # The oldest has every dependency at the lowest version that pyproject.toml allows.
-LOWEST := $(shell sed -n '/^dependencies/,/^]/s/^ *"\([a-z]*\)>=\([0-9.]*\)".*/\1==\2/p' pyproject.toml)
+LOWEST := $(shell sed -n '/^dependencies/,/^]/s/^ *"\([a-z]*\)>=\([0-9a-z.]*\)[";].*/\1==\2/p' pyproject.toml)
 OLDEST := VENV=.matrix/oldest PYTHON=$(OLDEST_PYTHON) TORCH='$(LOWEST) pytest==8.0'
 NEWEST := VENV=.matrix/newest PYTHON=$(NEWEST_PYTHON) TORCH=torch
 

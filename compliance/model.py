@@ -11,6 +11,36 @@ Severity = Literal["error", "warning"]
 Status = Literal["failed", "crashed", "error", "xpassed", "xfailed", "skipped", "passed"]
 PASSING: frozenset[Status] = frozenset({"passed", "xfailed", "skipped"})
 
+SkipKind = Literal[
+    "inapplicable",  # the check has nothing to look at in this op
+    "unavailable",  # the system is turned off, or this torch lacks it
+    "not-called",  # a scan found no call that works
+    "no-tensor",  # a scan found that the op takes no tensor
+    "not-imported",  # a scan could not import the module
+]
+# Tells apart the faults of one rule that need different help or repairs.
+Detail = Literal[
+    "batch-norm",  # running statistics are written
+    "checkpoint",  # saved-tensor hooks are in use
+    "custom-op-autograd",  # the Function is the one that `register_autograd` builds
+    "data-attribute",  # `.data` is read
+    "decomposable",  # torch has a decomposition of the missing operator
+    "device-type",  # the op goes by the device's type
+    "foreign-tensor",  # the plain operand is no argument, and was not made during the call
+    "function-with-jvp",  # Dynamo refuses a Function that defines `jvp`
+    "num-classes",  # `one_hot` has to count the classes
+]
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """Another place that has a part in a finding. A C++ caller has only a `function`."""
+
+    role: Literal["made-at", "reached-from", "defined-at", "cpp-caller"]
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
@@ -33,6 +63,11 @@ class Finding:
     help: str | None = None
     rerun: str | None = None
     reason: str | None = None  # why it is expected
+    detail: Detail | None = None
+    function_class: str | None = None  # the name of the `autograd.Function` at fault
+    torch_gap: bool = False  # torch raised the error, and the op is not at fault
+    predicted: bool = False  # the system stopped at an earlier error, and the wrapper found this
+    related: tuple[Anchor, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,10 +83,20 @@ class Result:
     samples: int = 0
     runs: int = 0
     findings: tuple[Finding, ...] = ()
+    skip_kind: SkipKind | None = None
+    notes: tuple[str, ...] = ()  # what was not checked. `reason` says these too
+    skipped_samples: int = 0  # of `samples`, those that got no verdict
+    left_out: tuple[str, ...] = ()  # the options whose calls a scan gave up, as "normalize=True"
+    stale_entries: tuple[str, ...] = ()  # advice on each expected failure that no longer happens
 
     @property
     def ok(self) -> bool:
         return self.status in PASSING
+
+    def noting(self, *notes: str) -> "Result":
+        """With more that was not checked."""
+        reason = "; ".join(filter(None, [self.reason, *notes])) or None
+        return dataclasses.replace(self, reason=reason, notes=(*self.notes, *notes))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,7 +82,7 @@ class _Search:
             check.examine(Sample(subject, given))
             check.conclude()
         except Skip as skip:
-            own.skips.append(str(skip))
+            own.skips.append(skip.with_traceback(None))
         except (PlainFailure, UsageError) as failure:  # a strategy may reach past the domain
             raise_if_fatal(failure)
             refusals.append(str(failure))

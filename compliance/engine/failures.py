@@ -3,6 +3,7 @@
 import re
 
 from compliance.engine import wording
+from compliance.model import SkipKind
 
 # How torch says that a derivative does not exist, rather than that it failed.
 _NO_DERIVATIVE = re.compile(
@@ -15,6 +16,14 @@ _NO_DERIVATIVE = re.compile(
 
 class Skip(Exception):
     """The check does not apply to this sample. The message says why."""
+
+    kind: SkipKind = "inapplicable"
+
+
+class Unavailable(Skip):
+    """The system is turned off, or this torch lacks it. That says nothing about the op."""
+
+    kind: SkipKind = "unavailable"
 
 
 class PlainFailure(Exception):

@@ -20,10 +20,15 @@ from opinfo.samples import Make
 
 
 class Subject:
-    def __init__(self, op: OpInfo, options: Options, target: str | None = None) -> None:
+    """`compliance COMMAND TARGET` runs it again."""
+
+    def __init__(
+        self, op: OpInfo, options: Options, target: str | None = None, command: str = "check"
+    ) -> None:
         self.op = op
         self.options = options
         self.target = target
+        self.command = command
         self.make = Make(torch.device(options.device), getattr(torch, options.dtype))
         # From the name, so that an op's samples do not depend on which other ops run.
         self.seed = zlib.crc32(f"{options.seed}:{op.name}".encode(errors="replace"))
@@ -48,7 +53,7 @@ class Subject:
         """The command that runs this check again, if the op can be named on a command line."""
         if self.target is None or (typed := as_typed(check, self.options)) is None:
             return None
-        words = ["compliance", "check", self.target, *flags_selecting(typed, "--")]
+        words = ["compliance", self.command, self.target, *flags_selecting(typed, "--")]
         for name in ("device", "dtype", "seed", "mixing", *(["search"] if search else [])):
             if getattr(self.options, name) != getattr(Options, name):
                 words += [f"--{name}", str(getattr(self.options, name))]

@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any
 
 from compliance.checklist import CHECKS
+from compliance.engine.failures import Skip
 from compliance.engine.subject import Subject
 from compliance.model import Finding, Result, Severity, Status
 from compliance.rules import OF_SUBCLASSES, RULES
@@ -17,7 +17,7 @@ class Tally:
         self.samples = 0
         self.runs = 0
         self.findings: dict[tuple[str, Hashable], Finding] = {}  # by rule and cause
-        self.skips: list[str] = []  # one reason for each sample that was skipped
+        self.skips: list[Skip] = []  # one for each sample that was skipped
         self.errors: list[str] = []
         self.notes: dict[str, None] = {}
 
@@ -38,21 +38,29 @@ class Tally:
             for f in self.findings.values()
         )
         status: Status = "passed"
-        remarks = list(self.notes)
-        skipped = "; ".join(dict.fromkeys(self.skips))
+        reason, skip_kind, notes = None, None, list(self.notes)
+        skipped = "; ".join(dict.fromkeys(map(str, self.skips)))
         if self.errors:
-            status = "error"
+            status, notes = "error", []
             more = len(self.errors) - 1
-            remarks = [self.errors[0] + (f"\n(and {more} more)" if more else "")]
+            reason = self.errors[0] + (f"\n(and {more} more)" if more else "")
         elif self.skips and len(self.skips) >= self.samples and not findings:
-            status = "skipped"
-            remarks.insert(0, skipped)
+            status, reason, skip_kind = "skipped", skipped, self.skips[0].kind
         else:
             if any(finding.severity == "error" for finding in findings):
                 status = "failed"
             if self.skips:
-                remarks.insert(0, f"{len(self.skips)} of {self.samples} samples skipped: {skipped}")
-        options, reason = self.subject.options, "; ".join(remarks) or None
-        about: Any = {"op": self.subject.op.name, "device": options.device, "dtype": options.dtype}
-        about |= {"check": self.check, "samples": self.samples, "runs": self.runs}
-        return Result(status=status, reason=reason, findings=findings, **about)
+                notes.insert(0, f"{len(self.skips)} of {self.samples} samples skipped: {skipped}")
+        return Result(
+            op=self.subject.op.name,
+            check=self.check,
+            device=self.subject.options.device,
+            dtype=self.subject.options.dtype,
+            status=status,
+            reason=reason,
+            samples=self.samples,
+            runs=self.runs,
+            findings=findings,
+            skip_kind=skip_kind,
+            skipped_samples=min(len(self.skips), self.samples),
+        ).noting(*notes)

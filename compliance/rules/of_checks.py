@@ -16,6 +16,7 @@ TABLE = (
         "dimension, a placement, a scale) has nowhere to go. vmap raises an error; other "
         "subclasses lose the information silently.",
         "use the out-of-place operator",
+        family="write",
     ),
     Rule(
         "mixed-out",
@@ -23,6 +24,7 @@ TABLE = (
         "an operator writes through out= into a plain tensor while an operand is a subclass",
         "The out= tensor stays plain, so what the subclass carries is lost.",
         _DROP_OUT,
+        family="write",
     ),
     Rule(
         "item",
@@ -31,6 +33,7 @@ TABLE = (
         ".item(), `if t:`, float(t) and a tensor used as a size all need one concrete value. A "
         "batched tensor has many, and a fake tensor has none.",
         "keep the value in a tensor, and choose between results with `torch.where`",
+        family="read",
     ),
     Rule(
         "data-access",
@@ -39,6 +42,7 @@ TABLE = (
         "data_ptr, numpy, tolist, DLPack and raw reads in C++ go around the dispatcher. A wrapper "
         "subclass has no memory of its own, so they raise, read garbage or crash.",
         "use torch operators, or move the raw access into a `torch.library.custom_op`",
+        family="read",
     ),
     Rule(
         "resize",
@@ -56,6 +60,7 @@ TABLE = (
         "`t.data = ...` swaps a tensor's contents without calling any operator, so a subclass "
         "never learns of it.",
         "bind the name to the new tensor, or write the values with `copy_`",
+        family="write",
     ),
     Rule(
         "mismatch",
@@ -64,6 +69,7 @@ TABLE = (
         "The subclass only passes operators through, so the op took another path for it, and that "
         "path is wrong.",
         "look for a branch on the tensor's type, and make both sides compute the same thing",
+        is_silent=True,
     ),
     Rule(
         "wrong-gradient",
@@ -136,6 +142,7 @@ TABLE = (
         "an operator writes through out= into a subclass",
         "ATen forbids out= calls in composites, and vmap rejects them all.",
         _DROP_OUT,
+        family="write",
     ),
     Rule(
         "data-dependent",
@@ -144,6 +151,7 @@ TABLE = (
         "equal, allclose, nonzero and reading through a boolean mask work for subclasses that hold "
         "real data, but vmap and fake tensors reject them.",
         "keep shapes fixed: mask with `torch.where` or `masked_fill`",
+        family="read",
     ),
     Rule(
         "strided-cotangent",

@@ -29,6 +29,7 @@ TABLE = (
         "batch dimension is, gives wrong values silently.",
         "move the batch dimension to the front, work on each row alone, and allow for `None` in "
         "`in_dims`",
+        is_silent=True,
     ),
     Rule(
         "no-jvp",
@@ -46,6 +47,7 @@ TABLE = (
         "`register_autograd` gives a custom op reverse mode only, and torch.func.jvp takes the "
         "missing tangent for zero.",
         "call the operator from an `autograd.Function` that has `setup_context` and `jvp`",
+        is_silent=True,
     ),
     Rule(
         "stray-tangent",
@@ -53,6 +55,7 @@ TABLE = (
         "a value that reverse mode takes for a constant carries a tangent",
         "`no_grad` stops reverse mode only, so the two modes differentiate different functions.",
         "use `detach()`, which stops both modes",
+        is_silent=True,
     ),
     Rule(
         "requires-grad-branch",
@@ -61,6 +64,7 @@ TABLE = (
         "A batched or dual tensor says that it does not require grad, even if it does. The op "
         "then takes its other branch, silently.",
         "branch on an argument or on `self.training`",
+        is_silent=True,
     ),
     Rule(
         "nested-autograd",

@@ -31,15 +31,16 @@ def run_checks(
     options: Options,
     target: str | None = None,
     progress: Progress = None,
+    command: str = "check",
 ) -> Iterator[Result]:
-    """One result for each check, in `execution_order`. `target` names the op for a rerun."""
-    samples = SampleSet(Subject(op, options, target))
+    """One result for each check, in `execution_order`. `command` and `target` make a rerun."""
+    samples = SampleSet(Subject(op, options, target, command))
     for name in execution_order(checks):
         had_compiler = has_compiler()
         result = _result(samples, name, progress)
         if name != "compile" and not had_compiler and private.has_compiled():
             # The op has loaded the compiler, too late for us to keep it from tracing wrappers.
-            samples = SampleSet(Subject(op, options, target))
+            samples = SampleSet(Subject(op, options, target, command))
             result = _result(samples, name, progress)
         yield result
 
@@ -104,7 +105,7 @@ def _accounted(tally: Tally, otherwise: str, sample: Sample | None = None) -> It
     try:
         yield
     except Skip as skip:
-        tally.skips.append(str(skip))
+        tally.skips.append(skip.with_traceback(None))  # which would hold the tensors
     except (Exception, SystemExit) as error:
         raise_if_fatal(error)
         is_explained = isinstance(error, DescriptorError | PlainFailure | UsageError)

@@ -8,7 +8,7 @@ import torch
 
 from compliance.engine.call import Call
 from compliance.engine.causes import Cause
-from compliance.engine.failures import Skip
+from compliance.engine.failures import Unavailable
 from compliance.systems import private
 from compliance.systems.converted import Converter, ConvertingSystem
 from compliance.systems.fake import wrong_fake_kernels
@@ -25,7 +25,7 @@ class _Compiling(Converter):
             with private.compiled_once(_entry) as entry:
                 result, was_compiled = entry(op, args, kwargs)
             if not was_compiled:
-                raise Skip("torch.compile is turned off in this process")
+                raise Unavailable("torch.compile is turned off in this process")
             return result
 
         return compiled
@@ -38,7 +38,7 @@ class Compile(ConvertingSystem):
     @contextlib.contextmanager
     def conditions(self) -> Iterator[None]:
         if reason := private.why_no_compiler():
-            raise Skip(f"this torch cannot compile: {reason}")
+            raise Unavailable(f"this torch cannot compile: {reason}")
         with super().conditions(), torch.compiler.set_stance("force_eager"):  # for the plain runs
             yield
 

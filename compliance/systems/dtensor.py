@@ -10,7 +10,7 @@ from torch import Tensor
 
 from compliance.engine.call import Call
 from compliance.engine.causes import Cause
-from compliance.engine.failures import Skip
+from compliance.engine.failures import Unavailable
 from compliance.engine.tally import Tally
 from compliance.explaining.strays import Strays
 from compliance.systems import private
@@ -43,7 +43,7 @@ class DTensor(ConvertingSystem):
     @contextlib.contextmanager
     def conditions(self) -> Iterator[None]:
         if not torch.distributed.is_available():
-            raise Skip("this build of torch has no torch.distributed")
+            raise Unavailable("this build of torch has no torch.distributed")
         with super().conditions(), private.one_rank_mesh(self.subject.make.device) as mesh:
             self._converter = _ToDTensor(mesh)
             yield
