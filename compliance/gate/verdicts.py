@@ -32,6 +32,8 @@ class Gate:
 
     `partial` says that the run sees only some of an op's samples, so that the absence of a finding
     proves nothing. `subclasses` are the names of the run's, which entries may give as `check`.
+    `scope` holds the dotted names of the packages and modules, and the "ns::" namespaces, that a
+    scan listed in full. It is empty under -k, --shard or MODULE:NAME.
     """
 
     def __init__(
@@ -42,9 +44,10 @@ class Gate:
         tests: Tests | None = None,
         subclasses: Collection[str] = (),
         is_scan: bool = False,
+        scope: Collection[str] = (),
     ) -> None:
         self.path, self.partial, self.tests, self.is_scan = path.absolute(), partial, tests, is_scan
-        self._subclasses = subclasses
+        self._subclasses, self.scope = subclasses, scope
         self._declared = {op.name: declared_by(op, subclasses) for op in ops}
         self.reload()
 
@@ -82,6 +85,10 @@ class Gate:
                 "and if for a scan, `scanned = true`."
             )
             raise UsageError("\n".join([*problems, advice]))
+
+    def notices(self) -> list[str]:
+        """Lines for the command to print. Ask after the results are judged."""
+        return []
 
     def is_conclusive(self, result: Result) -> bool:
         """Whether a finding that is absent from `result` no longer happens."""
