@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 
 # The two ends of what is supported. The default environment lies between them.
 OLDEST_PYTHON ?= python3.10
-NEWEST_PYTHON ?= python3.13
+NEWEST_PYTHON ?= python3.14
 # The oldest has every dependency at the lowest version that pyproject.toml allows.
 LOWEST := $(shell sed -n '/^dependencies/,/^]/s/^ *"\([a-z]*\)>=\([0-9a-z.]*\)[";].*/\1==\2/p' pyproject.toml)
 OLDEST := VENV=.matrix/oldest PYTHON=$(OLDEST_PYTHON) TORCH='$(LOWEST) pytest==8.0'
@@ -14,7 +14,7 @@ NEWEST := VENV=.matrix/newest PYTHON=$(NEWEST_PYTHON) TORCH=torch
 
 REPORT = reports/torch-$(shell $(BIN)/python -c 'import torch; print(torch.__version__.split("+")[0])').md
 
-.PHONY: setup check test test-browser lint lint-action matrix report reports report-systems report-composites check-report
+.PHONY: setup check test test-quick test-browser mutations lint lint-action matrix report reports report-systems report-composites check-report
 
 setup: $(READY)
 
@@ -28,6 +28,10 @@ check: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest -n auto
+
+# Plants one error at a time in sound ops, and prints the share that the checks catch.
+mutations: $(READY)
+	$(BIN)/python benchmarks/mutations.py
 
 # Needs chromium and chromedriver on PATH.
 test-browser: $(READY)

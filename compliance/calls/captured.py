@@ -15,7 +15,7 @@ import torch
 
 from compliance.calls import kinds, layouts
 from compliance.calls.kinds import FUNCTION, MODULE, OBJECT, TENSOR
-from compliance.calls.reach import MOST_OBJECTS, Memoized, Reach, is_users, remembered_by
+from compliance.calls.reach import MOST_OBJECTS, Memoized, Reach, is_restored_module, remembered_by
 from compliance.calls.walk import Node, Walk
 from subclasses.private import replace_contents
 
@@ -35,7 +35,7 @@ class Captured:
         self._holders = [node for node in reach.nodes[1:] if node.kind and node.kind.put]
         self._bindings = [(home, name, it) for (_, name), (home, it) in reach.bindings.items()]
         values = [node.value for node in reach.nodes]
-        own = [it for it in values if type(it) in _HOMES and is_users(it.__module__)]
+        own = [it for it in values if type(it) in _HOMES and is_restored_module(it.__module__)]
         self._memoized = [it for it in own if type(it) is Memoized]
         self._homes = [(it, {*vars(it)}) for it in own if type(it) is not Memoized]
         in_state = {0} if whole else set()  # a module or an argument holds them as data

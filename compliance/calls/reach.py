@@ -66,14 +66,14 @@ class Reach(Walk):
         value = node.value
         if node.kind is FUNCTION:
             yield from self._named_in(value, vars(value))
-            if is_users(value.__globals__.get("__name__")):
+            if is_restored_module(value.__globals__.get("__name__")):
                 names = _names_in(value.__code__)
                 package = value.__globals__.get("__package__")
                 imported = (sys.modules.get(m) for n in names for m in (n, f"{package}.{n}"))
                 held = itertools.chain(*map(kinds.contents_of, value.__closure__ or ()))
                 yield from self._named_in(value.__globals__, names, [*imported, *held])
         elif isinstance(value, type):
-            if is_users(value.__module__):
+            if is_restored_module(value.__module__):
                 yield from (*value.__bases__, *self._named_in(value, vars(value)))
         elif node.kind is not None:
             yield type(value)
@@ -91,7 +91,9 @@ class Reach(Walk):
         homes = [home, *(item for item in more if isinstance(item, types.ModuleType))]
         seen = set()
         for home in homes:  # it grows on the way
-            is_library = isinstance(home, types.ModuleType) and not is_users(home.__name__)
+            is_library = isinstance(home, types.ModuleType) and not is_restored_module(
+                home.__name__
+            )
             if is_library or id(home) in seen:
                 continue
             seen.add(id(home))
@@ -111,7 +113,8 @@ def remembered_by(memoized: Any) -> list[Any]:
     return [*itertools.chain(*held)]
 
 
-def is_users(module: object) -> bool:
+def is_restored_module(module: object) -> bool:
+    """Whether what the module of this name holds is put back after a check."""
     return str(module).partition(".")[0] not in _LIBRARIES
 
 

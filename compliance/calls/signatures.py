@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,21 @@ def body_of(function: Any, method: str = "forward") -> Any:
     if owner is not None:
         return getattr(owner, method)
     return function.forward if isinstance(function, torch.nn.Module) else function
+
+
+def signature_of(function: Callable[..., object]) -> inspect.Signature:
+    """`inspect.signature`, with annotations as text if they cannot be evaluated.
+
+    Python 3.14 evaluates them only now, and they may name what only a type checker imports.
+    """
+    try:
+        return inspect.signature(function)
+    except Exception:
+        if sys.version_info >= (3, 14):
+            from annotationlib import Format
+
+            return inspect.signature(function, annotation_format=Format.STRING)
+        raise
 
 
 def positional_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -109,7 +125,7 @@ def _declared_names(function: Callable[..., Any], count: int) -> tuple[list[str]
         renames_self = inspect.isbuiltin(function) and "input" not in names
         return ["input" if renames_self and name == "self" else name for name in names], None
     try:
-        parameters = list(inspect.signature(body_of(function)).parameters.values())
+        parameters = list(signature_of(body_of(function)).parameters.values())
     except (TypeError, ValueError):
         return [], None
     names = [p.name for p in parameters if p.kind in _POSITIONAL]

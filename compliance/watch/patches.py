@@ -6,7 +6,6 @@ tables of functions are watched too, whenever they were made.
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
@@ -137,7 +136,7 @@ class Patches(contextlib.ExitStack):
             code, function.__globals__, None, function.__defaults__, function.__closure__
         )
         twin.__kwdefaults__ = keyword_defaults
-        self._set(function, "__signature__", inspect.signature(function))
+        self._set(function, "__signature__", signatures.signature_of(function))
         self._set(function, "__wrapped__", vars(function).get("__wrapped__", twin))
         self.callback(setattr, function, "__code__", code)
         self.callback(setattr, function, "__kwdefaults__", keyword_defaults)
