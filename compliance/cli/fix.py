@@ -5,13 +5,11 @@ import signal
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from compliance.checklist import SYSTEMS
 from compliance.cli.check import start_torch
 from compliance.cli.gating import GatedRun, keyword_option
 from compliance.cli.output import FAILED, PASSED, flag_options, terminal
@@ -39,7 +37,7 @@ def fix(targets: Sequence[str], scan: Sequence[str], diff: bool, **given: Any) -
     """
     config, keyword = find_config(), given["keyword"]
     if scan:
-        config = replace(config, under=config.under or tuple(SYSTEMS))
+        config = config.for_scan()
     # Only to refuse mistakes. `under` is left to the workers, as it may import the project.
     GatedRun.read({**given, "under": "all", "shard": None}, config)
     start_torch()  # only now, so that the mistakes above fail fast

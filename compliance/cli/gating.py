@@ -97,6 +97,6 @@ class GatedRun:
             shard = str(self.part) if self.part else None
             report = outcome.report(self.settings.options.seed, shard, self.selection)
             outcome.problems += outputs.write(report, self.settings.reports)
-        for remark in outcome.remarks:
+        for remark in (*outcome.remarks, *runner.gate.notices()):
             click.echo(visible(remark), err=True)
         return report, outcome.problems

@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from compliance.checklist import SYSTEMS
 from compliance.cli.check import start_torch
 from compliance.cli.gating import GatedRun, run_options
 from compliance.cli.output import show
@@ -36,7 +34,7 @@ def scan(targets: tuple[str, ...], emit: Path | None, **given: Any) -> None:
     defaults to all. The code is run with made-up arguments, in workers and a scratch folder.
     """
     config = find_config()
-    run = GatedRun.read(given, replace(config, under=config.under or tuple(SYSTEMS)))
+    run = GatedRun.read(given, config.for_scan())
     if emit is not None:
         emit = emit.absolute()
         if not (emit.is_file() and emit.read_bytes().startswith(f'"""{TITLE}'.encode())):
@@ -49,7 +47,8 @@ def scan(targets: tuple[str, ...], emit: Path | None, **given: Any) -> None:
 
     with scanning(targets, config.root, run.timeout) as session:
         ops = session.ops(given["keyword"])
-        runner = Runner(run.settings, ops, is_scan=True)
+        scope = () if given["keyword"] or given["shard"] else session.scope
+        runner = Runner(run.settings, ops, is_scan=True, scope=scope)
         tasks = list(map(session.task_for, run.tasks(runner, ops)))
         found = run.run(runner, tasks, Workers(session.reload, run.timeout, follow=session.follow))
     found.results = list(session.with_remarks(found.results))

@@ -14,7 +14,7 @@ from compliance.fix.table import repairs_for
 from compliance.fix.trial.behaviour import footprints_of
 from compliance.fix.trial.copy import Copy, warm_up
 from compliance.fix.trial.footprints import Footprints
-from compliance.fix.verifying import Trial, Verifier, require_loud
+from compliance.fix.verifying import CandidatePatch, Verifier, require_loud
 from compliance.model import Result
 
 _MOST_EDITS = 16  # tried for one fault
@@ -77,18 +77,18 @@ class _Search:
         """The smallest edit that settles the fault alone, or else one that does with others."""
         refusals: list[Refusal] = []
         edits = self._edits(state, fault, refusals)
-        unfinished: list[Trial] = []
+        unfinished: list[CandidatePatch] = []
         for edit in edits:
             try:
-                trial = self._verifier.start(state, edit, fault.ops[0])
-                if not _left(trial, fault):
-                    return self._finish(trial, fault, steps)
-                unfinished.append(trial)
+                candidate = self._verifier.start(state, edit, fault.ops[0])
+                if not _left(candidate, fault):
+                    return self._finish(candidate, fault, steps)
+                unfinished.append(candidate)
             except Refusal as refusal:
                 refusals.append(refusal)
-        for trial in unfinished[:_MOST_FOLLOWED]:
+        for candidate in unfinished[:_MOST_FOLLOWED]:
             try:
-                return self._finish(trial, fault, steps)
+                return self._finish(candidate, fault, steps)
             except Refusal as refusal:
                 refusals.insert(0, refusal)
         raise max(refusals, key=lambda it: it.furthest, default=Refusal("no repair fits this line"))
@@ -116,10 +116,10 @@ class _Search:
         usual = [edit for edit in ranked if not edit.is_last_resort]
         return [*usual[:_MOST_EDITS], *(edit for edit in ranked if edit.is_last_resort)]
 
-    def _finish(self, trial: Trial, fault: Fault, steps: int) -> State:
-        trial = self._verifier.widen(trial)
-        state, ops = trial.after, trial.reaching
-        for other in _left(trial, fault):
+    def _finish(self, candidate: CandidatePatch, fault: Fault, steps: int) -> State:
+        candidate = self._verifier.widen(candidate)
+        state, ops = candidate.after, candidate.reaching
+        for other in _left(candidate, fault):
             if other.key not in {it.key for it in faults_in(state.results)}:
                 continue  # an earlier step has settled it too
             other = next(it for it in faults_in(state.results) if it.key == other.key)
@@ -130,19 +130,19 @@ class _Search:
                 state = self.mend(state, other, steps - 1)
             except Refusal as refusal:
                 raise Refusal(f"{problem}{refusal}") from None
-        calls, passing = self._verifier.vary(trial), self._verifier.guard(state, ops)
-        file, known = trial.edit.source.path, len(trial.before.patches)
-        patch = Patch(fault, file, trial.edit.summary, ops, calls, passing)
-        return replace(state, patches=(*trial.before.patches, patch, *state.patches[known:]))
+        calls, passing = self._verifier.vary(candidate), self._verifier.guard(state, ops)
+        file, known = candidate.edit.source.path, len(candidate.before.patches)
+        patch = Patch(fault, file, candidate.edit.summary, ops, calls, passing)
+        return replace(state, patches=(*candidate.before.patches, patch, *state.patches[known:]))
 
 
-def _left(trial: Trial, fault: Fault) -> list[Fault]:
+def _left(candidate: CandidatePatch, fault: Fault) -> list[Fault]:
     """The faults that must go too before the edit is of any use. It refuses one that is of none."""
-    first, file, left = fault.finding, str(trial.edit.source.path), []
-    settled = trial.lines.all_moved(trial.edit.settled_lines) | trial.lines.written
-    old = faults_in(trial.before.results)
+    first, file, left = fault.finding, str(candidate.edit.source.path), []
+    settled = candidate.lines.all_moved(candidate.edit.settled_lines) | candidate.lines.written
+    old = faults_in(candidate.before.results)
     known = {(case, it.key) for it in old for case in it.cases}
-    for other in faults_in(it for it in trial.after.results if it.op in trial.checked):
+    for other in faults_in(it for it in candidate.after.results if it.op in candidate.checked):
         it, is_new = other.finding, any((case, other.key) not in known for case in other.cases)
         if is_new:
             require_loud(it)

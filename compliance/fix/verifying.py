@@ -27,7 +27,7 @@ _SILENT = (
 
 
 @dataclass(frozen=True)
-class Trial:
+class CandidatePatch:
     """An edit under way. `after` knows the results of the ops that were `checked`."""
 
     edit: Edit
@@ -47,26 +47,26 @@ class Verifier:
         self._behaviours: dict[tuple[str, bool], bytes] = {}  # by op, and whether varied
         self._never_passed: set[tuple[str, str]] = set()  # ops and checks, in the original
 
-    def start(self, state: State, edit: Edit, first_op: str) -> Trial:
+    def start(self, state: State, edit: Edit, first_op: str) -> CandidatePatch:
         """Tries it on one op, and on the others' samples as given. That refuses most edits."""
         file, text = edit.source.path, edit.text
         lines = LineMap(edit.source.text, text)
         touched = {(file, line) for line in edit.lines_of_functions}
         reaching = [op for op, it in state.footprints.items() if not touched.isdisjoint(it.lines)]
         ops = tuple(dict.fromkeys([first_op, *reaching]))
-        trial = Trial(edit, lines, state, state.edited(file, text, lines), ops)
-        trial = replace(self._compared(trial, ops[1:], varied=False), calls=0)
-        return self._checked(self._compared(trial, ops[:1]), ops[:1])
+        candidate = CandidatePatch(edit, lines, state, state.edited(file, text, lines), ops)
+        candidate = replace(self._compared(candidate, ops[1:], varied=False), calls=0)
+        return self._checked(self._compared(candidate, ops[:1]), ops[:1])
 
-    def widen(self, trial: Trial) -> Trial:
+    def widen(self, candidate: CandidatePatch) -> CandidatePatch:
         """Checks the other ops that reach it."""
-        return self._checked(trial, trial.reaching[1:])
+        return self._checked(candidate, candidate.reaching[1:])
 
-    def vary(self, trial: Trial) -> int:
+    def vary(self, candidate: CandidatePatch) -> int:
         """Compares those ops in full, which is the slowest step. It counts all calls so far."""
-        trial = self._compared(trial, trial.reaching[1:])
-        _require_run(trial)
-        return trial.calls
+        candidate = self._compared(candidate, candidate.reaching[1:])
+        _require_run(candidate)
+        return candidate.calls
 
     def guard(self, state: State, ops: Sequence[str]) -> tuple[str, ...]:
         """Runs the checks and systems that were not selected. Names all that pass."""
@@ -86,45 +86,50 @@ class Verifier:
         passing = {it.check for it in ran} - {it.check for it in ran if not _passes(it)}
         return tuple(report_order(sorted(passing)))
 
-    def _compared(self, trial: Trial, ops: Sequence[str], *, varied: bool = True) -> Trial:
+    def _compared(
+        self, candidate: CandidatePatch, ops: Sequence[str], *, varied: bool = True
+    ) -> CandidatePatch:
         question = functools.partial(behaviour_of, varied=varied)
         unknown = [op for op in ops if (op, varied) not in self._behaviours]
         for op, answer in self._original.ask(question, unknown).items():
             if isinstance(answer, Result):
                 raise Refusal(f"{op} cannot be compared: {answer.reason}")
             self._behaviours[op, varied] = answer[0]
-        calls, footprints = trial.calls, {}
-        for op, answer in trial.after.copy.ask(question, ops).items():
+        calls, footprints = candidate.calls, {}
+        for op, answer in candidate.after.copy.ask(question, ops).items():
             if isinstance(answer, Result):
                 raise Refusal(f"{op} no longer runs: {answer.reason}")
             old: Behaviour = pickle.loads(self._behaviours[op, varied])
-            if trial.edit.needs_like_tensors:
+            if candidate.edit.needs_like_tensors:
                 old = {call: it for call, it in old.items() if it.kind is not Kind.UNLIKE}
             if found := disagreement(old, pickle.loads(answer[0])):
                 raise Refusal(f"{op} would behave differently: {found[1]}", calls + found[0])
             calls, footprints[op] = calls + len(old), answer[1]
-        return replace(trial, after=trial.after.knowing((), footprints), calls=calls)
+        return replace(candidate, after=candidate.after.knowing((), footprints), calls=calls)
 
-    def _checked(self, trial: Trial, ops: Sequence[str]) -> Trial:
-        results = trial.after.copy.check({op: self._selected[op] for op in ops})
-        before = {(it.op, it.check): it for it in trial.before.results}
+    def _checked(self, candidate: CandidatePatch, ops: Sequence[str]) -> CandidatePatch:
+        results = candidate.after.copy.check({op: self._selected[op] for op in ops})
+        before = {(it.op, it.check): it for it in candidate.before.results}
         for result in results:
             old = before[result.op, result.check]
             if _passes(old) or (has_verdict(old) and not has_verdict(result)):
                 _require_passing([result])
-        after = trial.after.knowing(results, {})
-        return replace(trial, after=after, checked=(*trial.checked, *ops))
+        after = candidate.after.knowing(results, {})
+        return replace(candidate, after=after, checked=(*candidate.checked, *ops))
 
 
 def _by_op(cases: Collection[tuple[str, str]]) -> Checks:
     return {op: [check for check in ORDER if (op, check) in cases] for op, _ in sorted(cases)}
 
 
-def _require_run(trial: Trial) -> None:
+def _require_run(candidate: CandidatePatch) -> None:
     """What no call has run is not verified."""
-    file, footprints = trial.edit.source.path, [trial.after.footprints[op] for op in trial.reaching]
+    file, footprints = (
+        candidate.edit.source.path,
+        [candidate.after.footprints[op] for op in candidate.reaching],
+    )
     ran = {line for it in footprints for path, line in it.lines if path == file}
-    for lines in trial.edit.statements_on(trial.lines.written):
+    for lines in candidate.edit.statements_on(candidate.lines.written):
         if ran.isdisjoint(lines):
             raise Refusal("no call runs all of the new code; add a sample that does")
         seen = {

@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args
 
@@ -22,14 +22,18 @@ class Config:
     root: Path  # the folder of pyproject.toml, or the working directory if there is none
     targets: tuple[str, ...] = ()  # as typed: paths are relative to `root`
     checks: tuple[str, ...] | None = None
-    under: tuple[str, ...] = ()  # systems, and subclasses as typed
+    under: tuple[str, ...] | None = None  # systems, and subclasses as typed
     severity: Mapping[str, Severity] = field(default_factory=dict)
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
 
     def systems(self) -> dict[str, Any]:
         """`under` as fields of `Options`. It imports the subclasses."""
         with located("[tool.compliance]: under"):
-            return as_options(self.under, self.root, self.root)
+            return as_options(system_names(self.under or ()), self.root, self.root)
+
+    def for_scan(self) -> "Config":
+        """A scan runs all systems, unless the settings say which."""
+        return replace(self, under=("all",)) if self.under is None else self
 
 
 def find_config(start: Path | None = None) -> Config:

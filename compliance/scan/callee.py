@@ -9,8 +9,9 @@ from keyword import iskeyword
 import torch
 
 from compliance.scan import values
+from compliance.scan.decorators import function_behind
 from compliance.scan.guesses import constant_of
-from compliance.scan.parameters import Parameter, parameters_of
+from compliance.scan.parameters import Parameter, parameters_of, says_nothing
 from compliance.scan.values import Built, Constant, Items, Ref, Value
 
 Arguments = tuple[Value | None, ...]  # one for each parameter; None leaves it out
@@ -46,10 +47,16 @@ class Signature:
         self.callee, self.value = callee, callee.ref.resolve()
         self.is_class = isinstance(self.value, type)
         self.is_module_class = self.is_class and issubclass(self.value, torch.nn.Module)
+        # What a decorator hides, and whose parameters, source and docstring are the op's.
+        behind = function_behind(self.value, callee.ref.module.partition(".")[0])
+        self.body = self.value
+        if behind and behind.__name__.lstrip("_") == callee.ref.path.rpartition(".")[2]:
+            self.body = behind
 
     @functools.cached_property
     def parameters(self) -> list[Parameter]:
-        return parameters_of(self.value)
+        found = parameters_of(self.value)
+        return parameters_of(self.body) if says_nothing(found) else found
 
     def call(self, arguments: Arguments) -> Call:
         pairs = list(zip(self.parameters, arguments, strict=True))
@@ -77,7 +84,7 @@ def _spread(
     for index, (parameter, value) in enumerate(pairs):
         if parameter.is_variadic:
             if isinstance(value, Items) and value.keys is not None:
-                named |= dict(zip(value.keys, value.items, strict=True))
+                named |= dict(zip(map(str, value.keys), value.items, strict=True))
             elif isinstance(value, Items):
                 positional += value.items
         elif index <= last:
@@ -91,7 +98,9 @@ def _default_of(parameter: Parameter) -> Value | None:
     """A Function's backward may count on getting every argument, so those are written out."""
     default = values.of(parameter.default)
     constants = (it.value for it in values.parts_of(default) if isinstance(it, Constant))
-    return default if all(map(constant_of, constants)) else None
+    if not all(map(constant_of, constants)):
+        return None
+    return values.mapped(default, Constant, lambda it: constant_of(it.value) or it)
 
 
 def _is_positional(parameter: Parameter) -> bool:

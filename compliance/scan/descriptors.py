@@ -10,6 +10,7 @@ from types import ModuleType
 import torch
 
 from compliance.diagnostics.escaping import visible
+from compliance.model import SkipKind
 from compliance.scan import values
 from compliance.scan.callee import Call, Callee
 from compliance.scan.imports import WIDTH, Imports
@@ -45,8 +46,10 @@ class Found:
     callee: Callee
     calls: tuple[Call, ...] = ()
     mutates: tuple[int | str, ...] = ()
-    remarks: tuple[str, ...] = ()  # what the calls leave out
+    remarks: tuple[str, ...] = ()  # what the calls leave out, in words
+    left_out: tuple[str, ...] = ()  # the calls that raised, crashed or hung, as "normalize=True"
     problem: str | None = None  # why none works. `calls` then holds the best guess, if any
+    skip_kind: SkipKind = "not-called"  # of that problem
 
 
 def sample_source(call: Call, imports: Imports) -> str:

@@ -8,9 +8,8 @@ import math
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -29,7 +28,7 @@ _BLOCK = re.compile(
     r"|^( *)\.\. (?:code-block|code|testcode)::.*\n((?:\2 .*\n?|\n)+)",
     re.MULTILINE,
 )
-Given = tuple[tuple[Any, ...], dict[str, Any]]
+Given = tuple[tuple[object, ...], dict[str, object]]
 
 
 class _Enough(BaseException):
@@ -38,7 +37,7 @@ class _Enough(BaseException):
 
 def statements_of(signature: Signature) -> list[str]:
     """Those after `>>>`, and the blocks that are marked as Python."""
-    value = signature.value
+    value = signature.body
     owners = [value, entry_of(value) if signature.is_class else getattr(value, "__self__", None)]
     doc = "\n".join(
         inspect.cleandoc(getattr(it, "__doc__", None) or "") for it in owners if it is not None
@@ -60,9 +59,9 @@ def statements_of(signature: Signature) -> list[str]:
 def recorded(signature: Signature, statements: list[str]) -> Iterator[Arguments]:
     """Each call with random values, and then with its own."""
     recorder = _Recorder(signature)
-    home = sys.modules.get(getattr(signature.value, "__module__", None) or "")
+    home = sys.modules.get(getattr(signature.body, "__module__", None) or "")
     package = signature.callee.ref.module.partition(".")[0]
-    names: dict[str, Any] = {"torch": torch, "nn": torch.nn, "F": torch.nn.functional, "np": np}
+    names: dict[str, object] = {"torch": torch, "nn": torch.nn, "F": torch.nn.functional, "np": np}
     names |= {package: sys.modules[package], **vars(sys.modules[signature.callee.ref.module])}
     names |= {**getattr(home, "__dict__", {}), _RECORDER: recorder.through}
     with contextlib.suppress(_Enough):
@@ -88,15 +87,16 @@ class _Recorder:
     def __init__(self, signature: Signature) -> None:
         self.calls: list[list[Arguments]] = []
         self._signature = signature
-        self._built: dict[int, tuple[Any, Given]] = {}  # the instance is held, to keep its id
+        self._built: dict[int, tuple[object, Given]] = {}  # the instance is held, to keep its id
 
-    def through(self, function: Any) -> Any:
+    def through(self, function: Callable[..., object]) -> Callable[..., object]:
         return functools.partial(self._call, function)
 
-    def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         signature = self._signature
-        is_forward = inspect.ismethod(function) and function.__name__ == "forward"
-        instance = function.__self__ if is_forward else function
+        instance: object = function
+        if inspect.ismethod(function) and function.__name__ == "forward":
+            instance = function.__self__
         if not signature.is_class and function == signature.value:
             self._record(((), {}), (args, kwargs))
         elif isinstance(instance, signature.value if signature.is_class else ()):
@@ -121,15 +121,15 @@ class _Recorder:
         if len(self.calls) == _MOST_CALLS:
             raise _Enough
 
-    def _argument(self, parameter: Parameter, given: list[Any], exact: bool) -> Value | None:
+    def _argument(self, parameter: Parameter, given: list[object], exact: bool) -> Value | None:
         """What cannot be written as source is left to the guesses."""
         try:
             return self._value(given[0], exact, not parameter.builds) if given else None
         except LookupError:
             return None
 
-    def _value(self, value: Any, exact: bool, grad: bool) -> Value:
-        def each(items: Any, grad: bool = grad) -> tuple[Value, ...]:
+    def _value(self, value: object, exact: bool, grad: bool) -> Value:
+        def each(items: Iterable[object], grad: bool = grad) -> tuple[Value, ...]:
             return tuple(self._value(item, exact, grad) for item in items)
 
         if isinstance(value, torch.Tensor) and layouts.is_ordinary(value):
@@ -150,15 +150,17 @@ class _Recorder:
         return Built(kind, items, tuple(kwargs), isinstance(value, torch.nn.Module))
 
 
-def _bound(parameters: list[Parameter], args: Any, kwargs: dict[str, Any]) -> Iterator[list[Any]]:
+def _bound(
+    parameters: list[Parameter], args: Sequence[object], kwargs: dict[str, object]
+) -> Iterator[list[object]]:
     """For each parameter, a list of its one value or of none."""
     args, kwargs = list(args), dict(kwargs)
     for parameter in parameters:
         if parameter.kind is inspect.Parameter.VAR_POSITIONAL:
-            yield [args] * bool(args)
+            yield [args] if args else []
             args = []
         elif parameter.kind is inspect.Parameter.VAR_KEYWORD:
-            yield [kwargs] * bool(kwargs)
+            yield [kwargs] if kwargs else []
         elif args:
             yield [args.pop(0)]
         else:

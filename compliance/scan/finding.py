@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from compliance.engine.wording import first_line
+from compliance.model import SkipKind
 from compliance.scan import changes, examples, guard, polish, private, values, variations
 from compliance.scan.callee import Arguments, Call
 from compliance.scan.descriptors import Found
@@ -21,23 +22,27 @@ _EXAMPLES = "the examples in its docstring"
 def find_calls(search: Search) -> Found:
     signature, callee = search.signature, search.signature.callee
     if signature.is_module_class and not private.has_forward(signature.value):
-        return Found(callee, problem=f"{NO_TENSOR}, as it has no `forward`")
+        return Found(callee, problem=f"{NO_TENSOR}, as it has no `forward`", skip_kind="no-tensor")
     if inspect.isabstract(signature.value):
-        return Found(callee, problem=f"{NO_TENSOR}, as it is abstract")
+        return Found(callee, problem=f"{NO_TENSOR}, as it is abstract", skip_kind="no-tensor")
     may_hold = (values.tensors_of(guess) for row in search.moves.guesses for guess in row)
     if not (signature.is_class or isinstance(signature.value, torch.nn.Module) or any(may_hold)):
-        return Found(callee, problem=NO_TENSOR)
+        return Found(callee, problem=NO_TENSOR, skip_kind="no-tensor")
     is_operator = callee.ref.path.startswith("ops.")
-    starts = [*_from_examples(search), search.moves.start()]
+    documented = _from_examples(search)
+    starts = [*documented, search.moves.start()]
     guard.refusals.clear()  # the examples' own
     first = search.best(starts, _TRIALS_FOR_AN_OPERATOR if is_operator else _TRIALS)
-    if error := first.trial.error:
-        if error == AssertionError.__name__ and (line := first.trial.code.partition("\n")[0]):
+    if error := first.outcome.error:
+        kind: SkipKind = "no-tensor" if first.outcome.lacks_tensors else "not-called"
+        if error == AssertionError.__name__ and (line := first.outcome.code.partition("\n")[0]):
             error += f": {line.strip()}"  # it has no message
-        return Found(
-            callee, (signature.call(first.arguments),), problem=[*guard.refusals, error][0]
-        )
-    return _Samples(search, first, polish.polished(search, first, starts)).found()
+        guess, problem = signature.call(first.arguments), [*guard.refusals, error][0]
+        return Found(callee, (guess,), problem=problem, skip_kind=kind)
+    samples = _Samples(search, polish.polished(search, first, starts))
+    if documented and first.arguments not in documented:
+        samples.left_out.append(_EXAMPLES)
+    return samples.found()
 
 
 def _from_examples(search: Search) -> list[Arguments]:
@@ -49,62 +54,71 @@ def _from_examples(search: Search) -> list[Arguments]:
 
 
 class _Samples:
-    def __init__(self, search: Search, first: Attempt, base: Attempt) -> None:
-        self._search, self._base = search, base
+    """The call that works, and its variations."""
+
+    def __init__(self, search: Search, first: Attempt) -> None:
+        self._search, self._first = search, first
+        self._base = polish.mended(search, first, range(len(first.arguments)))
         self._calls: list[Call] = []
-        self._left_out: list[str] = []
         self._remarks: list[str] = []
-        for attempt in (first, self._base):
-            if attempt.trial.has_broken_backward and (error := attempt.trial.backward_error):
-                self._remarks = [
-                    f"with every tensor requiring grad, backward raises {first_line(error)}"
-                ]
+        self._unkept: list[str] = []  # variations that work, but cannot be samples
+        self.left_out: list[str] = []  # those that raise, crash or hang
 
     def found(self) -> Found:
         search, base = self._search, self._base
-        self._keep(base)
-        passed = []
-        for parameter, attempt in variations.with_optional_tensors(search, base):
-            if self._keep(attempt):
-                passed.append(attempt.arguments)
-            elif parameter.annotation:
-                self._left_out.append(f"a tensor as `{parameter.name}`")
-        if passed[1:]:
-            self._keep(search.attempt(changes.together(base.arguments, passed)))
+        self._keep(base, "its first call")
+        self._keep_broken_backward(self._first, base, "requires_grad=True")
+        passed: dict[str, Arguments] = {}
+        for index, attempt in variations.with_optional_tensors(search, base):
+            name = f"{search.signature.parameters[index].name}=tensor"
+            mended = attempt if attempt.outcome.error else polish.mended(search, attempt, [index])
+            if self._keep(mended, name):
+                passed[name] = mended.arguments
+                self._keep_broken_backward(attempt, mended, f"{name} with requires_grad=True")
+        if len(passed) > 1:
+            together = changes.together(base.arguments, [*passed.values()])
+            self._keep(search.attempt(together), "all optional tensors")
         if self._has_an_eval_mode():
-            self._keep(base, is_eval=True)
-        for flipped, attempt in variations.with_options_flipped(search, base):
-            if not self._keep(attempt):
-                self._left_out.append(f"`{flipped}`")
-        remarks = [*self._remarks, *dict.fromkeys(guard.refusals)]
-        remarks += [f"not called with {', '.join(self._left_out)}"] * bool(self._left_out)
-        remarks += ["the search for more calls ran out of time"] * search.is_late
-        return Found(
-            search.signature.callee, tuple(self._calls), base.trial.written, tuple(remarks)
-        )
+            self._keep(base, "eval()", is_eval=True)
+        for name, attempt in variations.with_options_flipped(search, base):
+            self._keep(attempt, name)
+        remarks = list(dict.fromkeys([*self._remarks, *guard.refusals]))
+        if missing := [*self.left_out, *self._unkept]:
+            remarks.append(f"not called with {', '.join(missing)}")
+        if search.is_late:
+            remarks.append("the search for more calls ran out of time")
+        callee, written = search.signature.callee, base.outcome.written
+        return Found(callee, (*self._calls,), written, (*remarks,), (*self.left_out,))
 
-    def _keep(self, attempt: Attempt, *, is_eval: bool = False) -> bool:
+    def _keep(self, attempt: Attempt, name: str, *, is_eval: bool = False) -> bool:
         attempt = polish.with_outputs_fitted(self._search, attempt)
         call = self._search.signature.call(attempt.arguments)
-        call = replace(call, is_eval=is_eval, is_lazy=attempt.trial.is_lazy)
+        call = replace(call, is_eval=is_eval, is_lazy=attempt.outcome.is_lazy)
         if call in self._calls:
             return True
-        trial, base = attempt.trial, self._base.trial
-        trial = self._search.trials(replace(call, is_lazy=False)) if is_eval else trial
-        is_worse = trial.has_broken_backward > base.has_broken_backward
-        if (
-            trial.error
-            or is_worse
-            or {*trial.written} - {*base.written}
-            or len(self._calls) == MOST_SAMPLES
-        ):
-            return False
-        self._search.trials.keep(call)
-        self._calls.append(call)
-        return True
+        outcome = self._search.trials(replace(call, is_lazy=False)) if is_eval else attempt.outcome
+        if outcome.error:
+            self.left_out.append(name)
+        elif {*outcome.written} - {*self._base.outcome.written} or len(self._calls) == MOST_SAMPLES:
+            self._unkept.append(name)
+        else:
+            self._search.trials.keep(call)
+            self._calls.append(call)
+        return call in self._calls
+
+    def _keep_broken_backward(self, attempt: Attempt, mended: Attempt, name: str) -> None:
+        """Freezing a tensor must not hide a backward that raises, unless the op means to refuse."""
+        outcome, error = attempt.outcome, attempt.outcome.backward_error
+        if not (error and outcome.has_broken_backward) or mended.outcome.backward_error:
+            return
+        if outcome.refuses_backward:
+            self.left_out.append(name)
+            self._remarks.append(f"with {name}, backward raises {first_line(error)}")
+        else:
+            self._keep(attempt, name)
 
     def _has_an_eval_mode(self) -> bool:
-        ran = (code for code, _ in self._base.trial.lines if code.co_name != "__init__")
+        ran = (code for code, _ in self._base.outcome.lines if code.co_name != "__init__")
         return self._search.signature.is_module_class and any(
             "training" in it.co_names for it in ran
         )

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 
@@ -26,7 +26,7 @@ _FUNCTIONS = (Ref("torch", "tanh"), Ref("torch", "mul"), Ref("torch.nn", "Identi
 
 # Each row is a kind of value: the annotations that take it, and its guesses, likeliest first.
 _MANY = r"\b(?:list|sequence|iterable|tuple|collection)\["
-_KINDS: dict[str, tuple[str, tuple[Any, ...]]] = {
+_KINDS: dict[str, tuple[str, tuple[object, ...]]] = {
     "callable": (r"callable(\[.*\])?|\btype\[.*\]", (*_FUNCTIONS, *_LAYERS)),
     "dict": (r"\b(dict|mapping)\b(\[.*\])?", (Items((_SQUARE,), keys=("x",)), Items((), keys=()))),
     "tensors": (_MANY + r".*?tensor.*?\]", ([_SQUARE] * 2, [_SQUARE], [_SQUARE] * 3, [_ROW] * 2)),
@@ -48,7 +48,7 @@ _KINDS: dict[str, tuple[str, tuple[Any, ...]]] = {
     "none": (r"optional|\bnone", (None,)),
 }
 # By the end of a name. Of the first row that matches, the guesses that the annotation allows.
-_NAMES: dict[str, tuple[Any, ...]] = {
+_NAMES: dict[str, tuple[object, ...]] = {
     r"^(dim|axis|dimension)s?\d?|^(start|source)_?(dim)?": (1, 0, -1, (1,), (0, 1), (-2, -1)),
     r"mask|cond|condition": (_MASK, _ROW.typed("bool"), _FIXED),
     r"index|indices|idx|ids|tokens|inds": (_CLASSES, _INDICES, 0, (1, 2)),
@@ -121,25 +121,26 @@ def kinds_of(parameter: Parameter) -> list[str]:
     """Those that its annotation allows."""
     text, found = re.sub(r"literal\[.*?\]", "", parameter.annotation.lower()), []
     for member in parameter.members:  # the name of a class of the user's says nothing
-        if _is_buildable(member):
+        if isinstance(member, type) and _is_buildable(member):
             text = text.replace(f"{member.__module__}.{member.__qualname__}".lower(), "")
     for kind, (pattern, _) in _KINDS.items():
         text, count = re.subn(pattern, "", text)
-        found += [kind] * bool(count)
+        if count:
+            found.append(kind)
     if found in ([], ["none"]) and re.search(r"\b(list|tuple|sequence)\b", text):
         found = ["ints", "tensors", "floats", *found]
     return sorted(found, key=lambda kind: kind != "tensor")
 
 
-def ref_to(value: Any) -> Ref | None:
+def ref_to(value: object) -> Ref | None:
     """Of a class or a function, if it can be imported."""
     name = getattr(value, "__name__", "")
     homes = ("torch.nn", "torch.nn.functional", "torch", getattr(value, "__module__", None) or "")
     home = next((it for it in homes if getattr(sys.modules.get(it), name, None) is value), None)
-    return Ref(home, name) if home else None
+    return Ref(home, name) if home and name else None
 
 
-def constant_of(value: Any) -> Value | None:
+def constant_of(value: object) -> Value | None:
     if isinstance(value, enum.Enum):
         kind = ref_to(type(value))
         return kind and replace(kind, path=f"{kind.path}.{value.name}")
@@ -194,8 +195,8 @@ def _rules_out_tensors(parameter: Parameter) -> bool:
     return bool(classes) and not any(are_structural)
 
 
-def _is_buildable(kind: Any) -> bool:
-    if not isinstance(kind, type) or issubclass(kind, torch.Tensor) or kind is torch.nn.Module:
+def _is_buildable(kind: type[object]) -> bool:
+    if issubclass(kind, torch.Tensor) or kind is torch.nn.Module:
         return False
     is_python = inspect.isfunction(kind.__init__)
     return is_python and kind.__module__.partition(".")[0] not in sys.stdlib_module_names
@@ -220,5 +221,5 @@ def _fitted(guess: Value, parameter: Parameter) -> Value:
     if isinstance(guess, Items) and guess.keys is None and length not in (None, len(guess.items)):
         guess = Items(guess.items[:1] * (length or 0))
     if parameter.builds or (parameter.is_written and parameter.name != "self"):
-        return values.mapped(guess, Tensor, lambda it: replace(it, requires_grad=False))  # type: ignore[no-any-return]
+        return values.mapped(guess, Tensor, lambda it: replace(it, requires_grad=False))
     return guess

@@ -6,7 +6,6 @@ import os
 import sys
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 from compliance.scan.values import Constant, Ref, source
 
@@ -34,7 +33,7 @@ class Imports:
         self._taken.add(name := next(name for name in names if name not in self._taken))
         return name
 
-    def objects(self) -> dict[str, Any]:
+    def objects(self) -> dict[str, object]:
         return {alias: ref.resolve() for ref, alias in self._aliases.items()}
 
     def statements(self, folder: Path, root: Path, also: list[str]) -> tuple[set[str], list[str]]:

@@ -25,6 +25,7 @@ class Listing:
     callees: dict[object, Callee] = field(default_factory=dict)
     unimported: dict[str, str] = field(default_factory=dict)  # by module, why
     registering: list[str] = field(default_factory=list)  # modules that a namespace may need
+    scope: list[str] = field(default_factory=list)  # the modules and namespaces listed in full
 
 
 def listed(targets: Sequence[str], root: Path, import_all: ImportAll) -> Listing:
@@ -33,13 +34,17 @@ def listed(targets: Sequence[str], root: Path, import_all: ImportAll) -> Listing
     for target in (target.strip() for target in targets if "::" not in target):
         source, name = split(target)
         module = imported(source, importer)
-        listing.registering += [module.__name__] * bool(namespaces)
+        if namespaces:
+            listing.registering.append(module.__name__)
         if name:
             callee = named(module, source, name)
             listing.callees.setdefault(members.identity_of(callee.ref.resolve()), callee)
         else:
             _add_package(listing, module, source, import_all)
+            listing.scope.append(module.__name__)
     for target in namespaces:
+        if target.endswith("::"):
+            listing.scope.append(target)
         for callee in _operators(target, importer, listing):
             listing.callees.setdefault(callee.name, callee)
     by_name: dict[str, Callee] = {}

@@ -4,13 +4,12 @@ import functools
 import inspect
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
 
 import torch
 
 from compliance.calls.signatures import name_of
 from compliance.private import schemas_of
-from compliance.scan import private
+from compliance.scan import decorators, private
 from compliance.scan.callee import Callee
 from compliance.scan.guesses import ref_to
 from compliance.scan.values import Ref
@@ -32,19 +31,27 @@ def operators_of(namespace: str, wanted: str) -> list[Callee]:
 def callees_of(module: ModuleType, label: str, within: str) -> Iterator[tuple[object, Callee]]:
     """Each with what it is known by, however it is exported. `within` names what is scanned."""
     exported = vars(module).get("__all__")
+    functions, classes = (decorators.names_after(it, module) for it in ("def", "class"))
     for name in [*vars(module)] if exported is None else exported:
         if not isinstance(name, str) or (exported is None and name.startswith("_")):
             continue
         try:
             value = getattr(module, name)
-            is_own = is_op(value) and _belongs(value, module, within, exported is not None)
+            is_named = name in classes or _belongs(value, module, within, exported is not None)
+            is_own = name in functions or (is_named and is_op(value)) or _wraps(value, within)
         except Exception:  # `__all__` is out of date, or it stands in for a missing dependency
             continue
         if is_own:
-            yield identity_of(value), callee_at(module, name, f"{label}:{name}")
+            callee = callee_at(module, name, f"{label}:{name}")
+            yield identity_of(value) if callable(value) else callee.name, callee
 
 
-def is_op(value: Any) -> bool:
+def _wraps(value: object, within: str) -> bool:
+    """Whether it is a decorator's wrapper of a function of the package's."""
+    return callable(value) and decorators.function_behind(value, within) is not None
+
+
+def is_op(value: object) -> bool:
     if isinstance(value, type):
         is_callable = any(inspect.isfunction(vars(base).get("__call__")) for base in value.__mro__)
         return value not in _BASES and (issubclass(value, _BASES) or is_callable)
@@ -52,27 +59,27 @@ def is_op(value: Any) -> bool:
     return callable(value) and (wraps or inspect.isroutine(value) or _is_operator(value))
 
 
-def _is_operator(value: Any) -> bool:
+def _is_operator(value: object) -> bool:
     return not inspect.isroutine(value) and bool(schemas_of(value))
 
 
-def identity_of(value: Any) -> object:
+def identity_of(value: object) -> object:
     return name_of(value) if _is_operator(value) else id(_function_class(value) or value)
 
 
-def _function_class(value: Any) -> Any:
+def _function_class(value: object) -> type | None:
     owner = getattr(value, "__self__", value)
     return owner if isinstance(owner, type) and issubclass(owner, torch.autograd.Function) else None
 
 
-def _home_of(value: Any) -> str | None:
+def _home_of(value: object) -> str | None:
     """None for what is made by an assignment, and so does not know."""
     value = _function_class(value) or value
     has_home = isinstance(value, type) or inspect.isroutine(value)
     return getattr(value, "__module__", None) if has_home else None
 
 
-def _belongs(value: Any, module: ModuleType, within: str, is_listed: bool) -> bool:
+def _belongs(value: object, module: ModuleType, within: str, is_listed: bool) -> bool:
     """Whether the module offers it, rather than imports it for its own use."""
     if (home := _home_of(value)) is None:
         return not (_is_operator(value) and name_of(value).startswith("aten."))
@@ -96,6 +103,6 @@ def callee_at(module: ModuleType, path: str, target: str) -> Callee:
         name = name if is_local else f"{kind.__module__}.{kind.__qualname__}"
     elif not inspect.isbuiltin(value) and ref_to(value) and "._" not in f".{value.__module__}":
         name = f"{value.__module__}.{value.__name__}"
-    return Callee(
-        name, Ref(ref.module, f"{path}.apply") if _function_class(value) is value else ref, target
-    )
+    if isinstance(value, type) and _function_class(value):
+        ref = Ref(ref.module, f"{path}.apply")
+    return Callee(name, ref, target)

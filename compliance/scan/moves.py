@@ -8,7 +8,6 @@ import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from compliance.scan import docstrings, values
 from compliance.scan.callee import Arguments
@@ -33,7 +32,7 @@ from compliance.scan.changes import (
 )
 from compliance.scan.guesses import guesses_for
 from compliance.scan.parameters import Parameter
-from compliance.scan.trials import Trial
+from compliance.scan.trials import CallOutcome
 from compliance.scan.values import COUNTING, Constant, Items, Shape, Tensor, Value
 
 _SHAPES: tuple[Shape, ...] = (
@@ -82,9 +81,11 @@ class Moves:
         rows = zip(given or [None] * len(needed), needed, self.guesses, strict=True)
         return tuple(it or (guesses[0] if is_needed else None) for it, is_needed, guesses in rows)
 
-    def after(self, now: Arguments, trial: Trial, rng: random.Random) -> Iterator[Arguments]:
+    def after(
+        self, now: Arguments, outcome: CallOutcome, rng: random.Random
+    ) -> Iterator[Arguments]:
         """Endless, unless there is nothing to change."""
-        text = f"{str(trial.error).partition(': ')[2]}\n{trial.code}"
+        text = f"{str(outcome.error).partition(': ')[2]}\n{outcome.code}"
         order = self._by_blame(now, text)
         blamed = [index for index in order if self._blame(now, index, text)]
         asked = (
@@ -116,7 +117,7 @@ class Moves:
         lower, held = text.lower(), {it.shape for it in tensors_among(now)}
         shapes = [shape for shape in docstrings.shapes_in(text) if shape not in held][:4]
         ranks = dict.fromkeys(int("".join(found)) for found in re.findall(_RANKS, lower))
-        changes: list[Any] = [functools.partial(Tensor.shaped, shape=shape) for shape in shapes]
+        changes: list[Change] = [functools.partial(Tensor.shaped, shape=shape) for shape in shapes]
         changes += (functools.partial(ranked, rank) for rank in ranks)
         retyped = [functools.partial(Tensor.typed, dtype=it) for it in docstrings.dtypes_in(text)]
         changes += retyped + [_both(a, b) for a in changes[:1] for b in retyped[:1]]

@@ -6,13 +6,13 @@ import inspect
 import re
 import sys
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from compliance.calls.signatures import body_of, takes_ctx
+from compliance.calls.signatures import body_of, signature_of, takes_ctx
 from compliance.private import schemas_of
 from compliance.scan import docstrings
 
@@ -23,10 +23,10 @@ REQUIRED = _P.empty
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    kind: Any = _P.POSITIONAL_OR_KEYWORD
-    default: Any = REQUIRED
+    kind: int = _P.POSITIONAL_OR_KEYWORD
+    default: object = REQUIRED
     annotation: str = ""
-    members: tuple[Any, ...] = ()  # the classes and literals in its annotation
+    members: tuple[object, ...] = ()  # the classes and literals in its annotation
     doc: str = ""
     length: int | None = None  # of a list, where a schema states it
     builds: bool = False  # whether it is the constructor's
@@ -41,7 +41,7 @@ class Parameter:
         return self.default is REQUIRED and not self.is_variadic
 
 
-def parameters_of(value: Any) -> list[Parameter]:
+def parameters_of(value: object) -> list[Parameter]:
     """Of a class, the constructor's and then those of a call to an instance."""
     if not isinstance(value, type):
         return _of_function(value)
@@ -50,7 +50,7 @@ def parameters_of(value: Any) -> list[Parameter]:
     return [*constructor_of(value), *_of_signature(method, doc)[1:]]
 
 
-def entry_of(kind: type) -> Any:
+def entry_of(kind: type) -> Callable[..., object]:
     return kind.forward if issubclass(kind, torch.nn.Module) else kind.__call__
 
 
@@ -60,12 +60,12 @@ def constructor_of(kind: type) -> list[Parameter]:
     for base in kind.__mro__:
         if inspect.isfunction(init := vars(base).get("__init__")) and base is not torch.nn.Module:
             found = _of_signature(init, f"{init.__doc__ or ''}\n{inspect.getdoc(base) or ''}")[1:]
-            if not _says_nothing(found):
+            if not says_nothing(found):
                 break
     return [replace(it, builds=True) for it in found]
 
 
-def _of_function(function: Any) -> list[Parameter]:
+def _of_function(function: object) -> list[Parameter]:
     body = body_of(function)
     owner = getattr(function, "__self__", None) if body is not function else None
     doc = "\n".join(inspect.getdoc(it) or "" for it in (body, owner) if it is not None)
@@ -82,29 +82,30 @@ def _of_function(function: Any) -> list[Parameter]:
     if owner is not None:  # `Function.apply` takes no keywords
         fixed = (it if it.is_variadic else replace(it, kind=_P.POSITIONAL_ONLY) for it in found)
         return list(fixed)[takes_ctx(owner) and not found[0].is_variadic :]
-    return (_says_nothing(found) and _of_first_line(doc)) or found
+    return (says_nothing(found) and _of_first_line(doc)) or found
 
 
-def _says_nothing(parameters: list[Parameter]) -> bool:
+def says_nothing(parameters: list[Parameter]) -> bool:
+    """Whether there are only `*args` and `**kwargs`."""
     return bool(parameters) and all(it.is_variadic for it in parameters)
 
 
-def _of_signature(function: Any, doc: str) -> list[Parameter]:
+def _of_signature(function: Callable[..., object], doc: str) -> list[Parameter]:
     home = sys.modules.get(getattr(inspect.unwrap(function), "__module__", None) or "")
     found = []
-    for it in inspect.signature(function).parameters.values():
+    for it in signature_of(function).parameters.values():
         annotation = it.annotation
         if isinstance(annotation, str):
             with contextlib.suppress(Exception):  # it may name what only a type checker imports
                 annotation = eval(annotation, {**vars(typing), **getattr(home, "__dict__", {})})
         is_empty = any(annotation is vague for vague in (it.empty, Any, None, object))
-        text, members = "" if is_empty else str(annotation), tuple(_members(annotation))
+        text, members = ("", ()) if is_empty else (str(annotation), tuple(_members(annotation)))
         about = docstrings.about(it.name, doc)
-        found.append(Parameter(it.name, it.kind, it.default, text, members * bool(text), about))
+        found.append(Parameter(it.name, it.kind, it.default, text, members, about))
     return found
 
 
-def _members(annotation: Any) -> Iterator[Any]:
+def _members(annotation: object) -> Iterator[object]:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Literal:
         yield from arguments

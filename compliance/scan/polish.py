@@ -24,42 +24,44 @@ def polished(search: Search, best: Attempt, starts: Sequence[Arguments]) -> Atte
     for dim in range(max(map(len, _shapes(best.arguments)), default=0)):
         if any(shape[dim : dim + 1] == (1,) for shape in _shapes(best.arguments)):
             best = _first(search, best, _widened(best.arguments, dim))
-    return mended(search, best, range(len(best.arguments)))
+    return best
 
 
 def with_outputs_fitted(search: Search, best: Attempt) -> Attempt:
     """torch resizes an `out=` of the wrong shape, which no subclass can follow."""
-    shapes = dict(best.trial.resized)
+    shapes = dict(best.outcome.resized)
     pairs = zip(search.signature.parameters, best.arguments, strict=True)
     fitted = tuple(
         it.shaped(shapes[p.name]) if p.name in shapes and isinstance(it, Tensor) else it
         for p, it in pairs
     )
-    return _first(search, best, [fitted] * bool(shapes))
+    return _first(search, best, [fitted]) if shapes else best
 
 
 def mended(search: Search, best: Attempt, indices: Iterable[int]) -> Attempt:
-    """With other values, or no gradient, for those of these arguments that need it."""
+    """With other values, or no gradient, for those of these arguments that need it.
+
+    Some tensor goes on requiring grad, so a backward that always raises is left for the checks.
+    """
     order = list(indices)[::-1]
 
     def tried(change: changes.Change) -> Iterator[Arguments]:
         everywhere, *each = changes.each_and_all(best.arguments, change, order)
         return iter([*each, everywhere] if change is changes.frozen else [everywhere, *each])
 
-    if best.trial.backward_error:
-        *each, everywhere = tried(changes.frozen)
+    if best.outcome.backward_error:
+        *each, _ = tried(changes.frozen)
         options = [*each, *_only_one_with_grad(best.arguments)]
         options = [
             it
             for it in options
             if any(t.is_inexact and t.requires_grad for t in changes.tensors_among(it))
         ]
-        options += [everywhere] * best.trial.has_broken_backward
         works = (
-            it for it in search.each(options) if not (it.trial.error or it.trial.backward_error)
+            it for it in search.each(options) if not (it.outcome.error or it.outcome.backward_error)
         )
         best = next(works, best)
-    if not best.trial.is_sound:
+    if not best.outcome.is_sound:
         options = [it for change in changes.RANGES for it in tried(change)]
         best = _first(search, best, options, sound=True)
     return best
@@ -68,14 +70,14 @@ def mended(search: Search, best: Attempt, indices: Iterable[int]) -> Attempt:
 def _first(
     search: Search, best: Attempt, options: Iterable[Arguments], sound: bool = False
 ) -> Attempt:
-    """That is no worse."""
+    """The first option that runs and loses no finite values or working backward, or else `best`."""
     for attempt in search.each(options):
-        trial = attempt.trial
-        is_finite = trial.is_sound or not (sound or best.trial.is_sound)
+        outcome = attempt.outcome
+        is_finite = outcome.is_sound or not (sound or best.outcome.is_sound)
         if (
-            not trial.error
+            not outcome.error
             and is_finite
-            and (best.trial.backward_error or not trial.backward_error)
+            and (best.outcome.backward_error or not outcome.backward_error)
         ):
             return attempt
     return best
@@ -129,8 +131,9 @@ def _widened(arguments: Arguments, dim: int) -> Iterator[Arguments]:
         if tensor.shape[dim : dim + 1] != (1,):
             return tensor
         wider = changes.with_size(dim, size, tensor)
-        is_listed = dim == 0 and isinstance(tensor.exactly, list)
-        return replace(wider, exactly=tensor.exactly * size) if is_listed else wider
+        if dim == 0 and isinstance(tensor.exactly, list):
+            return replace(wider, exactly=tensor.exactly * size)
+        return wider
 
     everywhere = [changes.changed(arguments, functools.partial(widen, size)) for size in (2, 3)]
     each = changes.each_and_all(arguments, functools.partial(widen, 2), range(len(arguments)))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from compliance.scan.callee import Arguments
 from compliance.scan.moves import Moves
-from compliance.scan.trials import NO_TENSOR, Trial, Trials
+from compliance.scan.trials import CallOutcome, Trials
 
 _TURN = 12  # trials from one place, before the others get theirs
 _MOST_ALIKE = 3  # places whose errors differ only in their numbers
@@ -29,7 +29,7 @@ class _Place:
 @dataclass(frozen=True)
 class Attempt:
     arguments: Arguments
-    trial: Trial
+    outcome: CallOutcome
 
 
 class Search:
@@ -61,28 +61,28 @@ class Search:
         failures: list[tuple[tuple[int, ...], Attempt]] = []
 
         def note(attempt: Attempt, depth: int) -> None:
-            trial = attempt.trial
-            error = (f"{trial.error}{trial.code}", len(trial.lines))
+            outcome = attempt.outcome
+            error = (f"{outcome.error}{outcome.code}", len(outcome.lines))
             kind = (re.sub(r"[-\d, .]+", "", error[0]), error[1])
             if error not in errors and kinds[kind] < _MOST_ALIKE:
                 errors.add(error)
                 depth += not kinds[kind]
-                is_astray = re.match(f"TypeError|AttributeError|{NO_TENSOR}", error[0]) is not None
-                remoteness = (-len(trial.lines), is_astray, -depth, next(numbers))
-                moves = self.moves.after(attempt.arguments, trial, rng)
+                is_astray = outcome.lacks_tensors or outcome.raised in (TypeError, AttributeError)
+                remoteness = (-len(outcome.lines), is_astray, -depth, next(numbers))
+                moves = self.moves.after(attempt.arguments, outcome, rng)
                 heapq.heappush(places, _Place(kinds[kind] + is_astray, remoteness, moves, depth))
                 failures.append(((is_astray, *remoteness[:1], next(numbers)), attempt))
                 kinds[kind] += 1
 
         for attempt in map(self.attempt, starts):
-            if not attempt.trial.error:
+            if not attempt.outcome.error:
                 return attempt
             note(attempt, 0)
         while places and budget > 0 and not self.is_late:
             place = heapq.heappop(places)
             tried = 0
             for attempt in self.each(itertools.islice(self._new(place.moves, allows), _TURN)):
-                if not attempt.trial.error:
+                if not attempt.outcome.error:
                     return attempt
                 tried += 1
                 note(attempt, place.depth)

@@ -27,7 +27,6 @@ from compliance.scan.tasks import (
     import_failure,
     silenced,
 )
-from compliance.scan.trials import NO_TENSOR
 from compliance.scan.values import Ref
 from opinfo import OpInfo
 
@@ -50,6 +49,7 @@ class Scan:
         matches = name_filter(keyword or "")
         found = listing.listed(self._targets, self._root, self._import_all)
         self._unimported, self._registering = found.unimported, found.registering
+        self.scope = found.scope
         if not (found.callees or found.unimported):
             raise UsageError(f"{', '.join(self._targets)}: no public function, module or operator")
         self.choose([callee for callee in found.callees.values() if matches(callee.name)])
@@ -67,7 +67,8 @@ class Scan:
         fields = task.op, task.checks, task.options, task.target, self._scratch
         if (callee := self._callees.get(task.op)) is None:
             module = Callee(task.op, Ref(task.op, ""), task.op)
-            return Checking(*fields, Found(module, problem=NO_IMPORT + self._unimported[task.op]))
+            problem = NO_IMPORT + self._unimported[task.op]
+            return Checking(*fields, Found(module, problem=problem, skip_kind="not-imported"))
         self._cases[task.op, task.options.device, task.options.dtype] = None
         journal = self._scratch / f"journal-{next(self._numbers)}"
         journal.touch()
@@ -112,7 +113,7 @@ class Scan:
     @property
     def summary(self) -> str:
         found = self.found
-        without = sum(str(it.problem).startswith(NO_TENSOR) for it in found)
+        without = sum(it.skip_kind == "no-tensor" for it in found)
         rest = f"; {without:,} of the others {'takes' if without == 1 else 'take'} no tensor"
         count = f"called {self.called:,} of {plural(len(found), 'public callable')}"
         return count + rest * bool(without)
@@ -121,8 +122,9 @@ class Scan:
         """What an op's calls leave out is said once, in its first result."""
         remarks = {key: found.remarks for key, found in self._found.items()}
         for result in results:
-            own = remarks.pop((result.op, result.device, result.dtype), ())
-            yield replace(result, reason="; ".join(filter(None, [result.reason, *own])) or None)
+            key = result.op, result.device, result.dtype
+            left_out = self._found[key].left_out if key in self._found else ()
+            yield replace(result, left_out=left_out).noting(*remarks.pop(key, ()))
 
     def file_text(self, title: str, folder: Path) -> str:
         found = [replace(it, calls=()) if it.problem else it for it in self.found]

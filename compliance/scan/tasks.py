@@ -17,13 +17,14 @@ from compliance.engine.subject import Subject
 from compliance.engine.wording import first_line
 from compliance.model import NOT_CALLED, Result, Status
 from compliance.progress import Progress
+from compliance.running.execute import run_checks
 from compliance.running.worker import Ops, Task
 from compliance.scan import guard
 from compliance.scan.callee import Callee, Signature
 from compliance.scan.descriptors import Found, descriptor_of
 from compliance.scan.finding import find_calls
 from compliance.scan.search import Search
-from compliance.scan.trials import NO_TENSOR, Trials
+from compliance.scan.trials import Trials
 from opinfo import OpInfo
 
 NO_IMPORT = "it cannot be imported: "
@@ -65,14 +66,17 @@ class Checking(Task):
 
     def steps(self, ops: Ops, progress: Progress) -> Iterator[Result]:
         if self.found.problem:
-            yield from (self.result(check, "skipped", self._why_not) for check in self.checks)
+            for check in self.checks:
+                skipped = self.result(check, "skipped", self._why_not)
+                yield replace(skipped, skip_kind=self.found.skip_kind)
             return
         with _confined(self.scratch):
-            results = self.run({self.op: descriptor_of(self.found)}, progress)
+            op = descriptor_of(self.found)
+            results = run_checks(op, self.checks, self.options, self.target, progress, "scan")
         for _ in self.checks:
             with _confined(self.scratch):
                 result = next(results)
-            yield _with_our_reruns(result)
+            yield result
 
     @property
     def _why_not(self) -> str:
@@ -80,11 +84,7 @@ class Checking(Task):
         advice = (
             "give it an example in its docstring, or a descriptor, which `compliance init` starts"
         )
-        return (
-            NOT_CALLED
-            + problem
-            + f"\nhelp: {advice}" * (not problem.startswith((NO_TENSOR, NO_IMPORT)))
-        )
+        return NOT_CALLED + problem + f"\nhelp: {advice}" * (self.found.skip_kind == "not-called")
 
 
 @dataclass(frozen=True)
@@ -113,10 +113,11 @@ class Searching(Task):
             seconds = min(SECONDS_FOR_A_SEARCH, self.timeout / 2 or math.inf)
             found = find_calls(Search(trials, time.monotonic() + seconds))
         if self.fatal and found.problem:
-            found = replace(found, problem=self.fatal[0][1])
+            found = replace(found, problem=self.fatal[0][1], skip_kind="not-called")
         elif self.fatal:
             remark = f"a call was left out, as {self.fatal[0][1]}: {self.fatal[0][0]}"
-            found = replace(found, remarks=(*found.remarks, remark))
+            left_out = (*found.left_out, "a call that ends its process")
+            found = replace(found, remarks=(*found.remarks, remark), left_out=left_out)
         yield self._checking(found)
 
     @property
@@ -136,15 +137,6 @@ class Searching(Task):
 
     def _checking(self, found: Found) -> Checking:
         return Checking(self.op, self.checks, self.options, self.target, self.scratch, found)
-
-
-def _with_our_reruns(result: Result) -> Result:
-    def ours(command: str | None) -> str | None:
-        return command and command.replace("compliance check", "compliance scan", 1)
-
-    return replace(
-        result, findings=tuple(replace(it, rerun=ours(it.rerun)) for it in result.findings)
-    )
 
 
 @contextlib.contextmanager

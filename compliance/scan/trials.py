@@ -16,6 +16,7 @@ from torch.sparse import check_sparse_tensor_invariants
 
 from compliance.calls import layouts
 from compliance.calls.results import tensors_in
+from compliance.calls.signatures import body_of
 from compliance.calls.snapshot import Before
 from compliance.calls.walk import Walk
 from compliance.engine.failures import Skip, derivative_failure
@@ -30,27 +31,35 @@ from opinfo import SampleInput
 from opinfo.samples import Make
 
 NO_TENSOR = "it takes no tensor"
-FATAL = "it ends the process"
 _LONGEST_MESSAGE = 1000
 _FRAMES_READ = 3
 
 
 @dataclass(frozen=True)
-class Trial:
+class CallOutcome:
+    """How one call went."""
+
     error: str | None = None  # as Python prints it
+    raised: type[BaseException] | None = None
+    is_fatal: bool = False  # it crashed or hung an earlier worker
+    lacks_tensors: bool = False
     code: str = ""  # the lines that raised it
     lines: frozenset[tuple[CodeType, int]] = frozenset()  # that ran, in the callee's package
     is_sound: bool = False  # whether it gave values, and they and their gradients are finite
     backward_error: Exception | None = None
+    refuses_backward: bool = False  # that error is from a `raise` or an `assert` of the package's
     written: tuple[int | str, ...] = ()
     resized: tuple[tuple[str, Shape], ...] = ()  # keywords such as `out`, and their new shapes
     is_lazy: bool = False
 
     @property
     def has_broken_backward(self) -> bool:
-        """Rather than none."""
+        """Whether a backward exists, but raises."""
         error = self.backward_error
         return error is not None and not isinstance(derivative_failure("", error), Skip)
+
+
+_FATAL = CallOutcome("it ends the process", is_fatal=True)
 
 
 class _Computed(Make):
@@ -80,12 +89,12 @@ class Trials:
         self.signature, self._subject = signature, subject
         self._journal, self._seconds, self._fatal = journal, seconds, fatal
         self._make = _Computed(subject.make.device, subject.make.dtype)
-        home = str(getattr(signature.value, "__module__", signature.callee.ref.module)).split(".")
-        self._package = ".".join(
-            home[: 1 + (home[0] == "torch")]
-        )  # not all of torch is the callee's
+        body = body_of(signature.body)
+        home = str(getattr(body, "__module__", signature.callee.ref.module)).split(".")
+        # Not all of torch is the callee's.
+        self._package = ".".join(home[:2]) if home[0] == "torch" else home[0]
         self._kept: list[Call] = []
-        self._known: dict[str, Trial] = {}
+        self._known: dict[str, CallOutcome] = {}
 
     def keep(self, call: Call) -> None:
         self._kept.append(call)
@@ -94,9 +103,9 @@ class Trials:
     def is_new(self, call: Call) -> bool:
         return _text(call) not in self._known
 
-    def __call__(self, call: Call) -> Trial:
+    def __call__(self, call: Call) -> CallOutcome:
         if (text := _text(call)) not in self._known:
-            self._known[text] = Trial(FATAL) if text in self._fatal else self._run(call, text)
+            self._known[text] = _FATAL if text in self._fatal else self._run(call, text)
         return self._known[text]
 
     @contextmanager
@@ -114,7 +123,7 @@ class Trials:
     def is_fatal(self, text: str) -> bool:
         return text in self._fatal
 
-    def _run(self, call: Call, text: str) -> Trial:
+    def _run(self, call: Call, text: str) -> CallOutcome:
         lines: set[tuple[CodeType, int]] = set()
         try:
             with self.watched(text), torch.enable_grad(), check_sparse_tensor_invariants():
@@ -128,15 +137,15 @@ class Trials:
                 found = self._examine(replace(call, is_lazy=is_lazy))
         except BaseException as error:  # sys.exit() too. A worker never gets Ctrl-C
             message = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE]
-            found = Trial(message, self._raising_lines(error))
+            found = CallOutcome(message, type(error), code=self._raising_lines(error))
         return replace(found, lines=frozenset(lines))
 
-    def _examine(self, call: Call) -> Trial:
+    def _examine(self, call: Call) -> CallOutcome:
         self._subject.reseed()
         *_, sample = (sample_of(it, self._make) for it in (*self._kept, call))
         walk = Walk([*sample.args, *sample.kwargs.values(), self._function])
         if not walk.tensors:
-            return Trial(NO_TENSOR)
+            return CallOutcome(NO_TENSOR, lacks_tensors=True)
         inputs = [tensor for tensor in walk.tensors if tensor.requires_grad]
         before = Before(walk, [*sample.kwargs])
         named = {k: it for k, it in sample.kwargs.items() if isinstance(it, torch.Tensor)}
@@ -157,14 +166,23 @@ class Trials:
             failure = error
         dense = [it for it in (*outputs, *found) if it is not None and layouts.is_ordinary(it)]
         is_sound = all(map(_is_finite, dense)) and (not dense or any(map(torch.numel, dense)))
-        return Trial(None, "", frozenset(), is_sound, failure, written, resized, call.is_lazy)
+        raising_lines = self._raising_lines(failure) if failure else ""
+        return CallOutcome(
+            is_sound=is_sound,
+            backward_error=failure,
+            refuses_backward=raising_lines.lstrip().startswith(("raise", "assert")),
+            written=written,
+            resized=resized,
+            is_lazy=call.is_lazy,
+        )
 
     @property
-    def _function(self) -> Any:
+    def _function(self) -> object:
         return None if self.signature.is_class else self.signature.value
 
-    def _invoke(self, sample: SampleInput) -> Any:
-        function, *args = sample.args if self.signature.is_class else (self._function, *sample.args)
+    def _invoke(self, sample: SampleInput) -> object:
+        signature = self.signature
+        function, *args = sample.args if signature.is_class else (signature.value, *sample.args)
         return function(*args, **sample.kwargs)
 
     def _parameters(self, sample: SampleInput) -> list[torch.Tensor]:
@@ -179,7 +197,7 @@ class Trials:
 
     @contextmanager
     def _recording(self, lines: set[tuple[CodeType, int]]) -> Iterator[None]:
-        def on_line(frame: FrameType, event: str, _: Any) -> Any:
+        def on_line(frame: FrameType, event: str, _: object) -> Any:
             lines.add((frame.f_code, frame.f_lineno))
             return on_line
 

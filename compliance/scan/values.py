@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 Shape = tuple[int, ...]
 NameOf = Callable[["Ref"], str]
@@ -22,7 +22,7 @@ class Tensor:
     bounds: tuple[float, float] | None = None  # of its random values
     requires_grad: bool = True
     then: str = ""  # a method to call on it, such as ".softmax(-1)"
-    exactly: Any = None  # nested lists in place of random values, or one of the patterns below
+    exactly: object = None  # nested lists in place of random values, or one of the patterns below
 
     @property
     def is_inexact(self) -> bool:
@@ -46,7 +46,7 @@ DEFINITE, COUNTING = _PATTERNS = ("positive definite", "0, 1, 2 and on")
 
 @dataclass(frozen=True)
 class Constant:
-    value: Any  # its repr makes it
+    value: object  # its repr makes it
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Items:
 
     items: tuple[Value, ...]
     is_list: bool = False
-    keys: tuple[Any, ...] | None = None
+    keys: tuple[str | int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,11 @@ class Built:
 
 
 Value = Tensor | Constant | Text | Ref | Items | Built
+Whole = TypeVar("Whole", bound=Value | None)
+Part = TypeVar("Part", Tensor, Constant)
 
 
-def of(literal: Any) -> Value:
+def of(literal: object) -> Value:
     if isinstance(literal, list | tuple):
         return Items(tuple(map(of, literal)), isinstance(literal, list))
     return literal if isinstance(literal, Value) else Constant(literal)
@@ -105,7 +107,7 @@ def tensors_of(value: Value | None) -> list[Tensor]:
     return [part for part in parts_of(value) if isinstance(part, Tensor)]
 
 
-def mapped(value: Any, kind: type, change: Callable[[Any], Value]) -> Any:
+def mapped(value: Whole, kind: type[Part], change: Callable[[Part], Value]) -> Whole | Value:
     """The value with each of its parts of this kind changed."""
     if isinstance(value, Items | Built):
         return replace(value, items=tuple(mapped(item, kind, change) for item in value.items))
@@ -137,7 +139,7 @@ def source(value: Value, name_of: NameOf, *, in_module: bool = False) -> str:
     return f"[{listed}]" if value.is_list else f"({listed}{',' * (len(items) == 1)})"
 
 
-def _literal(value: Any) -> str:
+def _literal(value: object) -> str:
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
     if isinstance(value, list):
@@ -147,10 +149,11 @@ def _literal(value: Any) -> str:
 
 
 def _tensor(tensor: Tensor) -> str:
-    shape, options = tensor.shape, [f"dtype=torch.{tensor.dtype}"] * bool(tensor.dtype)
+    shape, options = tensor.shape, [f"dtype=torch.{tensor.dtype}"] if tensor.dtype else []
     if tensor.bounds and tensor.exactly is None:
         options += [f"low={tensor.bounds[0]}", f"high={tensor.bounds[1]}"]
-    options += ["requires_grad=False"] * (tensor.is_inexact and not tensor.requires_grad)
+    if tensor.is_inexact and not tensor.requires_grad:
+        options.append("requires_grad=False")
     if tensor.exactly is None:
         return f"make({', '.join([*map(str, shape or [()]), *options])}){tensor.then}"
     if tensor.exactly == DEFINITE:

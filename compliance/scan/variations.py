@@ -5,13 +5,11 @@ import functools
 import inspect
 import re
 from collections.abc import Iterator
-from typing import Any
 
-from compliance.scan import changes, docstrings, guesses, polish, values
-from compliance.scan.callee import Arguments
+from compliance.scan import changes, docstrings, guesses, values
+from compliance.scan.callee import Arguments, Signature
 from compliance.scan.parameters import Parameter
 from compliance.scan.search import Attempt, Search
-from compliance.scan.trials import FATAL
 from compliance.scan.values import Constant, Ref, Value
 
 _TRIALS_FOR_A_TENSOR = 60
@@ -20,10 +18,12 @@ _MOST_CHOICES = 6
 _OFTEN_A_TENSOR = r"(.*_)?(weights?|bias|scale|alpha|beta|gamma)"
 # Declaring a write for one sample would hide faulty writes in the others.
 _WRITING = ("inplace", "in_place", "out")
+# How an op refuses a word that it does not know.
+_REFUSALS = (ValueError, KeyError, AssertionError, NotImplementedError)
 
 
-def with_optional_tensors(search: Search, base: Attempt) -> Iterator[tuple[Parameter, Attempt]]:
-    """Each alone. An attempt may have failed."""
+def with_optional_tensors(search: Search, base: Attempt) -> Iterator[tuple[int, Attempt]]:
+    """Each alone, with the index of its parameter. An attempt may have failed."""
     shapes = [it.shape for it in changes.tensors_among(base.arguments)]
     shapes += [part for shape in shapes for part in (shape[-1:], shape[1:2], shape[:1], shape[:2])]
     for index, parameter in _options(search):
@@ -43,29 +43,26 @@ def with_optional_tensors(search: Search, base: Attempt) -> Iterator[tuple[Param
             attempt = search.best(
                 starts, _TRIALS_FOR_A_TENSOR, functools.partial(_adds_tensor, base.arguments, index)
             )
-            yield (
-                parameter,
-                attempt if attempt.trial.error else polish.mended(search, attempt, [index]),
-            )
+            yield index, attempt
 
 
 def with_options_flipped(search: Search, base: Attempt) -> Iterator[tuple[str, Attempt]]:
-    """Each as it would be written. An attempt may have failed, if its value was stated."""
+    """Each as it would be written. An attempt may have failed, but wrong guesses are dropped."""
     for index, parameter in _options(search):
         now = base.arguments[index] or guesses.constant_of(parameter.default)
         stated, likely = _choices(search, index, now)
+        tested = _compared_with(parameter.name, search.signature) if likely else []
         for choice in [it for it in (*stated, *likely) if repr(it) != repr(now)][:_MOST_CHOICES]:
             attempt = search.attempt(changes.put(base.arguments, index, choice))
-            if (
-                attempt.trial.error not in (None, FATAL) and choice in stated
-            ):  # the shapes may have to follow
+            if attempt.outcome.raised and choice in stated:  # the shapes may have to follow
                 others = search.best(
                     [attempt.arguments],
                     _TRIALS_FOR_AN_OPTION,
                     functools.partial(_holds, index, choice),
                 )
-                attempt = attempt if others.trial.error else others
-            if choice in stated or not attempt.trial.error:
+                attempt = attempt if others.outcome.error else others
+            is_offered = choice in stated or getattr(choice, "value", None) in tested
+            if is_offered or attempt.outcome.raised not in _REFUSALS:
                 yield f"{parameter.name}={values.source(choice, lambda ref: ref.path)}", attempt
 
 
@@ -102,18 +99,19 @@ def _choices(search: Search, index: int, now: Value | None) -> tuple[list[Value]
     if stated or not (isinstance(value, str) or "str" in kinds):
         return list(stated), []
     words = [
-        *_compared_with(parameter.name, search.signature.value),
+        *_compared_with(parameter.name, search.signature),
         *docstrings.words_in(parameter.doc),
     ]
-    words += ["mean", "sum", "none"] * (parameter.name == "reduction")
+    if parameter.name == "reduction":
+        words += ["mean", "sum", "none"]
     names = {it.name for it in search.signature.parameters} | {"None", "True", "False"}
     return [], [Constant(word) for word in dict.fromkeys(words) if word not in names]
 
 
-def _compared_with(name: str, callee: Any) -> list[str]:
+def _compared_with(name: str, signature: Signature) -> list[str]:
     """The words on the lines of its source that test this name."""
     with contextlib.suppress(OSError, TypeError, SyntaxError):
-        owner = getattr(callee, "__self__", callee)
+        owner = getattr(signature.value, "__self__", None) or signature.body
         tests = re.findall(
             rf"\b{name}(?:\.lower\(\))? +(?:==|!=|in|not in) +(.*)|^ *case (.*)",
             inspect.getsource(owner),

@@ -59,9 +59,9 @@ def _explained(result: Result, page: Page[Parcel], unread: set[str], rerun: Reru
     tests = [test.nodeid for test, _ in page.kept.values()]
     if 0 < result.samples < len(tests):
         left_out.append(UNREPEATABLE)
-    remarks = [result.reason] if result.reason else []
+    remarks = []
     if 0 < result.samples < len(page.seen):
-        limit = f" (--compliance-watch-calls is {page.limit})" * (len(tests) == page.limit)
+        limit = f" (--compliance-watch-calls is {page.limit})" if len(tests) == page.limit else ""
         remarks.append(f"checked {result.samples} of {len(page.seen)} distinct calls{limit}")
     remarks += [f"left out: calls {reason}" for reason in left_out]
 
@@ -72,4 +72,4 @@ def _explained(result: Result, page: Page[Parcel], unread: set[str], rerun: Reru
         return replace(finding, rerun=rerun(callers, result))
 
     findings = tuple(map(traced, result.findings))
-    return replace(result, reason="; ".join(remarks) or None, findings=findings)
+    return replace(result, findings=findings).noting(*remarks)

@@ -99,6 +99,13 @@ def test_each_public_callable_has_a_result_under_one_name(mylib):
     assert reasons["mylib.losses.picky"].startswith(
         "not called: ValueError: never\nhelp: give it an example"
     )
+    kinds = {op.rpartition(".")[2]: it["skip_kind"] for (op, _), it in results.items()}
+    assert [kinds[it] for it in ("picky", "window", "broken", "loss")] == [
+        "not-called",
+        "no-tensor",
+        "not-imported",
+        None,
+    ]
     assert reasons["mylib.losses.window"] == "not called: it takes no tensor"
     assert reasons["mylib.broken"].startswith(
         "not called: it cannot be imported: ModuleNotFoundError"
@@ -129,6 +136,22 @@ def test_all_systems_run_unless_others_are_named(mylib):
         "compile",
     ]
     assert verdicts(mylib.results()) == {("mylib.hidden", check): "passed" for check in checks}
+
+
+@pytest.mark.parametrize("none", ['"none"', "[]"])
+def test_the_settings_may_turn_all_systems_off(mylib, none):
+    mylib.write("pyproject.toml", f"[tool.compliance]\nunder = {none}")
+    mylib.scan("mylib:hidden", "--checks", "forward")
+    assert [check for _, check in mylib.results()] == ["forward"]
+
+
+def test_what_was_given_up_is_in_every_result_and_is_said_once(project):
+    project.write("lib.py", "def f(x, scale=False): return x.abss() if scale else x")
+    project.scan("lib", *QUICK)
+    assert [(it["left_out"], it["notes"]) for it in project.results().values()] == [
+        (["scale=True"], ["not called with scale=True"]),
+        (["scale=True"], []),
+    ]
 
 
 def test_the_emitted_file_gives_the_same_results(mylib):

@@ -48,7 +48,7 @@ def test_a_crash_an_exit_or_a_hang_costs_one_result(project):
 def test_the_search_goes_on_past_a_call_that_crashes(project):
     found = outcomes(project, "def risky(x, fast=False): return ctypes.string_at(0) if fast else x")
     assert found["risky"].startswith(
-        "passed: not called with `fast=True`; a call was left out, as the process was killed"
+        "passed: not called with fast=True; a call was left out, as the process was killed"
     )
 
 

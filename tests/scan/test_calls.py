@@ -117,7 +117,58 @@ class Transform:
 
 def plots(points: np.ndarray): return np.sum(np.asarray(points.tolist()))
 def doubles_(x): x.mul_(2)
+def spoils_one(x, y): return x.exp().add_(1) * y
+def spoils_if(x, shift=False): return x.exp().add_(1) if shift else x
+
+class OnlyFirst(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, y): return x + y
+    @staticmethod
+    def backward(ctx, grad):
+        assert not ctx.needs_input_grad[1]
+        return grad, None
+
+def rotten(x, weight=None, normalize=False, mode="sum"):
+    """mode: see `other`."""
+    if weight is not None or normalize or mode == "max":
+        return x.abss()
+    return {"sum": x}[mode]
+
+import functools
+from wrapping import closing, foreign, Holding
+
+@closing
+def closed(x, flip=False): return x
+@Holding
+def held(x, flip=False): return x
+@functools.partial
+def bound(x, flip=False): return x
+@functools.lru_cache(
+    maxsize=0,
+)
+def cached(x, flip=False): return x
+def _assigned(x, flip=False): return x
+assigned = closing(_assigned)
+if True:
+    @Holding
+    @closing
+    def nested(x, flip=False): return x
+@[].append
+def lost(x): return x
+@[].append
+def lost_too(x): return x
 '''
+WRAPPING = """
+def closing(function):
+    return lambda *args, **kwargs: function(*args, **kwargs)
+
+class Holding:
+    def __init__(self, function): self.function = function
+    def __call__(self, *args, **kwargs): return self.function(*args, **kwargs)
+
+@closing
+def foreign(x): return x
+"""
 PLACED = ".to(make.device, make.dtype)"
 CLASSES = "dtype=torch.int64, low=0, high=2"
 
@@ -126,6 +177,7 @@ CLASSES = "dtype=torch.int64, low=0, high=2"
 def found(tmp_path_factory):
     folder = tmp_path_factory.mktemp("calls")
     (folder / "guessed.py").write_text(dedent(SOURCE))
+    (folder / "wrapping.py").write_text(WRAPPING)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "path", list(sys.path))
         with scanning(["guessed"], folder, 300) as session:
@@ -169,7 +221,7 @@ def test_a_number_is_preferred_to_a_tensor_that_acts_as_one(found):
 
 
 def test_no_tensor_goes_where_another_class_is_meant(found):
-    assert found["plots"].problem == "it takes no tensor"
+    assert found["plots"].skip_kind == "no-tensor"
 
 
 def test_each_optional_tensor_is_passed_and_each_option_flipped(found):
@@ -186,7 +238,8 @@ def test_each_optional_tensor_is_passed_and_each_option_flipped(found):
 
 
 def test_what_could_not_be_passed_is_said(found):
-    assert found["stubborn"].remarks == ("not called with a tensor as `weight`",)
+    assert found["stubborn"].remarks == ("not called with weight=tensor",)
+    assert found["stubborn"].left_out == ("weight=tensor",)
     assert found["options"].remarks == ()
 
 
@@ -194,9 +247,34 @@ def test_only_what_has_a_gradient_requires_one(found):
     assert texts(found["weighted"])[0].startswith("make(4, 4), make(4, 4, requires_grad=False")
 
 
-def test_a_backward_that_fails_on_plain_tensors_is_a_remark(found):
-    assert texts(found["spoils"]) == ["make(4, 4, requires_grad=False)"]
-    assert "modified by an inplace operation" in found["spoils"].remarks[0]
+def test_a_backward_that_raises_is_left_for_the_checks_to_find(found):
+    assert texts(found["spoils"]) == ["make(4, 4)"]
+    assert texts(found["spoils_one"]) == [
+        "make(4, 4, requires_grad=False), make(4, 4)",
+        "make(4, 4), make(4, 4)",
+    ]
+    assert texts(found["spoils_if"]) == ["make(4, 4)", "make(4, 4), shift=True"]
+
+
+def test_a_gradient_that_the_op_means_to_refuse_is_only_left_out(found):
+    assert texts(found["OnlyFirst"]) == ["make(4, 4), make(4, 4, requires_grad=False)"]
+    assert found["OnlyFirst"].left_out == ("requires_grad=True",)
+
+
+def test_each_option_that_raises_is_left_out_by_name_but_no_wrong_guess(found):
+    assert found["rotten"].left_out == ("weight=tensor", "normalize=True", 'mode="max"')
+    assert found["options"].left_out == ()
+
+
+@pytest.mark.parametrize("name", ["closed", "held", "bound", "cached", "assigned", "nested"])
+def test_a_decorator_hides_neither_a_function_nor_its_options(found, name):
+    assert texts(found[name]) == ["make(4, 4)", "make(4, 4), flip=True"]
+
+
+def test_what_a_decorator_swallows_is_not_called_and_the_decorator_is_no_op(found):
+    assert [found[name].skip_kind for name in ("lost", "lost_too")] == ["not-called"] * 2
+    assert "not callable" in found["lost"].problem
+    assert not {"closing", "Holding", "foreign"} & found.keys()
 
 
 def test_modules_with_an_eval_mode_or_lazy_parameters(found):
