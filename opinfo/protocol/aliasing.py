@@ -2,13 +2,14 @@
 
 import contextlib
 import operator
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from opinfo.probe import Broken, Kit, NotOffered, probe, require
 from opinfo.protocol import private
+
+_ONE_OF_SEVERAL = ("x.split(8)[1]", "x.split([4, 12])[1]", "x.unbind()[1]")
 
 
 def outer_aliasing_fault(kit: Kit, tensor: Tensor, message: str) -> Broken:
@@ -19,8 +20,8 @@ def outer_aliasing_fault(kit: Kit, tensor: Tensor, message: str) -> Broken:
     return NotOffered(f"{message}; `return_and_correct_aliasing` would see to that")
 
 
-def require_alias(kit: Kit, tensor: Tensor, code: str) -> Any:
-    """That the case gives a view of `x`, which it returns."""
+def require_alias(kit: Kit, tensor: Tensor, code: str) -> None:
+    """That writes go both ways between `x` and what the case gives."""
     x, plain = kit.pair(tensor)
     view, expected = kit.run(code, x=x), kit.run(code, x=plain)
     kit.same(f"`{code}`", view, expected)
@@ -34,18 +35,26 @@ def require_alias(kit: Kit, tensor: Tensor, code: str) -> Any:
     kit.write(x, values)
     plain.copy_(values)
     kit.same(f"after a write to `x`, `{code}`", view, expected)
-    return view
 
 
 @probe(
     "broken-view",
     *("x.view(-1)", "x.t()", "x.transpose(0, 1)", "x.permute(1, 0)", "x[1]", "x[2:6]"),
     *("x[:, ::2]", "x[...]", "x.unsqueeze(0)", "x.squeeze()", "x.squeeze(0)", "x.diagonal()"),
-    *("x.expand(1, -1, -1)", "x.split(8)[1]", "x.split([4, 12])[1]", "x.unbind()[1]"),
+    *("x.expand(1, -1, -1)", *_ONE_OF_SEVERAL),
     *("x.unfold(1, 2, 2)", "x.as_strided((4, 4), (1, 4), 3)", "x.reshape(32, -1)", "x.data"),
 )
 def views(kit: Kit, tensor: Tensor, code: str) -> None:
     require_alias(kit, tensor, code)
+    x = kit.wrap(tensor.clone())
+    view = kit.run(code, x=x)
+    if type(view) is type(x) and not private.share_storage(view, x):
+        message = (
+            f"`{code}` has another storage than `x`, so torch takes it for no alias; "
+            "`return_and_correct_aliasing` would see to that"
+        )
+        # torch's own DTensor leaves that out where an operator gives several views.
+        raise NotOffered(message) if code in _ONE_OF_SEVERAL else Broken(message)
 
 
 def _require_write(kit: Kit, tensor: Tensor, code: str) -> None:
@@ -92,7 +101,7 @@ _WRITES += ("aten.add.out(y, y, out=x)", "aten.mul.out(y, y, out=x)")
 def returns_target(kit: Kit, tensor: Tensor, code: str) -> None:
     """Anywhere else than here, torch drops what the handler returns."""
 
-    def write(code: str) -> tuple[Any, Any]:
+    def write(code: str) -> tuple[Tensor, Tensor]:
         with torch.inference_mode():
             x = kit.wrap(tensor.clone())
             return kit.run(code, x=x, y=kit.wrap(tensor.clone())), x

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from opinfo.probe import Kit, NotOffered, must_not_raise, probe, require
+from opinfo.protocol import private
 from opinfo.protocol.parameters import require_twin
 
 _FLATTEN, _UNFLATTEN = "__tensor_flatten__", "__tensor_unflatten__"
@@ -26,14 +27,17 @@ def flatten(kit: Kit, tensor: Tensor, code: str) -> None:
         names, context = x.__tensor_flatten__()
         inner = {name: getattr(x, name) for name in names}
     for name, value in inner.items():
-        require(isinstance(value, Tensor), f"it names `{name}`, which is no tensor", _FLATTEN)
+        is_traceable = isinstance(value, Tensor) or private.is_opaque(value)
+        require(is_traceable, f"it names `{name}`, which is no tensor", _FLATTEN)
     with must_not_raise(f"`{_UNFLATTEN}`", _UNFLATTEN):
         rebuilt = type(x).__tensor_unflatten__(dict(inner), context, x.shape, x.stride())
     what = f"`wrap({code})`, flattened and unflattened,"
     require_twin(kit, what, rebuilt, x, other, _UNFLATTEN)
     for name, value in inner.items():
         found = getattr(rebuilt, name)
-        is_shared = found is value or (type(found) is Tensor and found.is_set_to(value))
+        is_shared = found is value or (
+            type(found) is type(value) is Tensor and found.is_set_to(value)
+        )
         require(is_shared, f"{what} does not hold the `{name}` that it was given", _UNFLATTEN)
 
 

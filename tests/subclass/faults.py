@@ -325,6 +325,12 @@ class Misnames:
         return ["elem"], None
 
 
+@fault("flatten", "broken-flatten", [Labelled])
+class NamesItsUnit:
+    def __tensor_flatten__(self):
+        return ["inner", "unit"], self.unit
+
+
 @fault("flatten", "broken-flatten", [Traceable])
 class UnflattensWrongly:
     @classmethod

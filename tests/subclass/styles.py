@@ -247,6 +247,8 @@ class Rounding(Corrected):
         return result if func.is_view else tree_map_only(torch.Tensor, cls.rounded, result)
 
 
+# Their results are right, but their views have a storage of their own.
+UNALIASED = [Naive, ByHand, NaiveTraceable]
 CORRECT = [Naive, ByHand, Corrected, Traceable, NaiveTraceable, Labelled, Copying, SharesMemory]
 CORRECT += [Decomposing, BothHandlers, Bare, Logging, Unwrapping, Rounding]
 

@@ -3,10 +3,11 @@
 import pytest
 import torch
 from faults import FAULTS
-from styles import CORRECT, Bare, Corrected, Int8, Naive, Traceable, aten, described
+from styles import CORRECT, UNALIASED, Bare, Corrected, Int8, Naive, Traceable, aten, described
 
 import compliance
 from compliance.rules import OF_SUBCLASSES
+from compliance.systems.private import one_rank_mesh
 from opinfo import protocol
 
 PROBES = {op.name.removeprefix("protocol."): op for op in protocol.OPS}
@@ -20,7 +21,8 @@ def run(subclass, *probes, **options):
 @pytest.mark.parametrize("style", CORRECT, ids=lambda style: style.__name__)
 def test_a_correct_subclass_gets_no_error(style):
     report = compliance.run(protocol.OPS, under=[described(style)])
-    assert report.ok, str(report)
+    failed = {r.op for r in report.results if r.status not in ("passed", "skipped")}
+    assert failed == ({"protocol.views"} if style in UNALIASED else set()), str(report)
     skipped = {r.op for r in report.results if (r.check, r.status) == ("mine", "skipped")}
     can_compile = hasattr(style, "__tensor_flatten__")
     assert skipped == (set() if can_compile else {"protocol.flatten", "protocol.compiled"})
@@ -33,6 +35,40 @@ def test_a_planted_fault_is_an_error(name):
     errors = [finding for finding in report.findings if finding.severity == "error"]
     assert rule in {finding.rule for finding in errors}, str(report)
     assert all(it.file.endswith(("faults.py", "styles.py")) for it in errors), str(report)
+
+
+def uncorrected(*packets):
+    class Uncorrected(Corrected):
+        @classmethod
+        def finish(cls, func, args, kwargs, result):
+            style = Naive if func.overloadpacket in packets else Corrected
+            return style.finish.__func__(cls, func, args, kwargs, result)
+
+    return Uncorrected
+
+
+@pytest.mark.parametrize("packet", [aten.view, aten.t, aten.slice, aten.detach], ids=str)
+def test_a_view_with_a_storage_of_its_own_is_an_error(packet):
+    report = run(uncorrected(packet), "views")
+    assert {(it.rule, it.severity) for it in report.findings} == {("broken-view", "error")}
+    assert "`return_and_correct_aliasing` would see to that" in report.findings[0].message
+
+
+def test_that_is_a_warning_for_one_of_several_views():
+    report = run(uncorrected(aten.unbind), "views")
+    assert [(it.rule, it.severity) for it in report.findings] == [("not-offered", "warning")]
+
+
+@pytest.mark.skipif(not torch.distributed.is_available(), reason="this torch has no DTensor")
+def test_torchs_dtensor_flattens():
+    from torch.distributed.tensor import DTensor
+
+    with one_rank_mesh(torch.device("cpu")) as mesh:
+        replicated = compliance.Subclass(
+            "replicated", lambda t: DTensor.from_local(t, mesh), DTensor.to_local
+        )
+        report = compliance.run(PROBES["flatten"], under=[replicated], checks="none")
+    assert [result.status for result in report.results] == ["passed"], str(report)
 
 
 def test_every_probe_finds_some_fault():
