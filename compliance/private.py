@@ -19,6 +19,7 @@ import torch.utils.deterministic
 _C: Any = torch._C
 _torch: Any = torch
 _Tensor: Any = torch.Tensor
+_Distribution = torch.distributions.Distribution
 _determinism: Any = torch.utils.deterministic
 
 set_grad_enabled = _C._set_grad_enabled
@@ -200,6 +201,33 @@ def functions_behind(value: Any) -> list[Any]:
 def has_compiled() -> bool:
     compiler = sys.modules.get("torch._dynamo.convert_frame")
     return compiler is not None and getattr(compiler, "FRAME_COUNTER", 1) > 0
+
+
+@contextlib.contextmanager
+def compiling_as_if_for_the_first_time() -> Iterator[None]:
+    """The first `torch.compile` of a process turns off the validation in `torch.distributions`.
+
+    Inside the block the next one does, whatever ran before. Afterwards the validation is as it was,
+    and the caller's own first `torch.compile` still turns it off, as it could not trace it.
+    """
+    validates, patch = _Distribution._validate_args, _compilers_patch()
+    was_patched = patch is not None and patch.cache_info().currsize > 0
+    if was_patched and validates:
+        patch.cache_clear()
+    try:
+        yield
+    finally:
+        if was_patched:
+            patch()
+        elif patch := _compilers_patch():
+            patch.cache_clear()
+        _Distribution._validate_args = validates
+
+
+def _compilers_patch() -> Any:
+    """None until the compiler is imported. It is cached, so that it runs once."""
+    frames = sys.modules.get("torch._dynamo.eval_frame")
+    return frames.TorchPatcher.patch if frames else None
 
 
 def before_compiling(value: Any) -> Any:

@@ -9,13 +9,20 @@ import functools
 import operator
 import types
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import torch
 
 from compliance.calls import kinds, layouts
 from compliance.calls.kinds import FUNCTION, MODULE, OBJECT, TENSOR
-from compliance.calls.reach import MOST_OBJECTS, Memoized, Reach, is_restored_module, remembered_by
+from compliance.calls.reach import (
+    MOST_OBJECTS,
+    Memoized,
+    Reach,
+    bind,
+    is_restored_module,
+    namespace_of,
+    remembered_by,
+)
 from compliance.calls.walk import Node, Walk
 from subclasses.private import replace_contents
 
@@ -26,9 +33,10 @@ class Captured:
     """What the values can reach, as it is now. `whole` is for arguments, which must not change.
 
     Otherwise a list or an object without tensors is left to change, as a test's probes do.
+    `variables_put_back` sees to those that are globals.
     """
 
-    def __init__(self, values: Iterable[Any], *, whole: bool = False) -> None:
+    def __init__(self, values: Iterable[object], *, whole: bool = False) -> None:
         reach = Reach(values)
         self.is_complete = len(reach.nodes) <= MOST_OBJECTS
         self._restorers: list[Callable[[], object]] = []
@@ -52,10 +60,10 @@ class Captured:
             elif node.kind and node.kind.put:
                 is_state = index in in_state or node.kind is TENSOR
                 if is_state or _tensors(node.parts):
-                    self._restorers.append(functools.partial(_put_back, node, is_state))
-        for binding in self._bindings:
-            if _tensors(binding[2:]):
-                self._restorers.append(functools.partial(_bind, *binding))
+                    self._restorers.append(functools.partial(put_back, node, is_state))
+        for home, name, it in self._bindings:
+            if _tensors([it]):
+                self._restorers.append(functools.partial(bind, home, name, {name: it}))
 
     def has_cached(self) -> bool:
         """Whether a tensor has been left where there was none, or another."""
@@ -72,7 +80,7 @@ class Captured:
         variables: list[Callable[[], object]] = []  # they may say what a cache holds
         for node in self._holders:
             if (parts := _changed_parts(node)) is not None:
-                undo, known = functools.partial(_put_back, node, True), {*map(id, node.parts)}
+                undo, known = functools.partial(put_back, node, True), {*map(id, node.parts)}
                 if _hold_tensors(part for part in parts if id(part) not in known) or (
                     _hold_tensors(node.parts) and not _hold_tensors(parts)
                 ):
@@ -80,8 +88,8 @@ class Captured:
                 elif type(node.value) is types.CellType:
                     variables.append(undo)
         for home, name, before in self._bindings:
-            if (now := (home if isinstance(home, dict) else vars(home)).get(name)) is not before:
-                undo = functools.partial(_bind, home, name, before)
+            if (now := namespace_of(home).get(name)) is not before:
+                undo = functools.partial(bind, home, name, {name: before})
                 (found if _hold_tensors([now, before]) else variables).append(undo)
         for home, names in self._homes:
             added = (
@@ -91,18 +99,14 @@ class Captured:
         return [*found, *variables] if found else []
 
 
-def _bind(home: Any, name: str, value: Any) -> None:
-    (operator.setitem if isinstance(home, dict) else setattr)(home, name, value)
-
-
-def _hold_tensors(values: Iterable[Any]) -> bool:
+def _hold_tensors(values: Iterable[object]) -> bool:
     try:
         return any(node.kind is TENSOR for node in Walk(values).nodes)
     except Exception:  # a proxy may raise at any question
         return False
 
 
-def _changed_parts(node: Node) -> list[Any] | None:
+def _changed_parts(node: Node) -> list[object] | None:
     assert node.kind is not None
     with contextlib.suppress(Exception):
         parts = [*node.kind.items(node.value), *kinds.attributes(node.value).values()]
@@ -111,11 +115,11 @@ def _changed_parts(node: Node) -> list[Any] | None:
     return None
 
 
-def _tensors(parts: Iterable[Any]) -> set[int]:
+def _tensors(parts: Iterable[object]) -> set[int]:
     return {id(part) for part in parts if issubclass(type(part), torch.Tensor)}
 
 
-def _put_back(node: Node, is_state: bool) -> None:
+def put_back(node: Node, is_state: bool) -> None:
     if (parts := _changed_parts(node)) is None:
         return
     if is_state or node.kind is OBJECT or not _tensors(node.parts) <= _tensors(parts):

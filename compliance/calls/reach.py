@@ -6,7 +6,7 @@ import gc
 import itertools
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from compliance.calls.walk import Node, Walk
 
 MOST_OBJECTS = 200_000
 Memoized: Any = type(functools.cache(len))
+Home = dict[str, object] | types.ModuleType | type | types.FunctionType  # it has variables
 _CODE = (type, types.FunctionType)
 # Their code holds none of the caller's state.
 _LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "compliance", "opinfo", "subclasses"}
@@ -26,16 +27,20 @@ _LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "compliance", "opinfo"
 class Reach(Walk):
     """Also follows what cannot be copied: the names that code uses, classes, objects made in C."""
 
-    def __init__(self, values: Iterable[Any]) -> None:
-        self.bindings: dict[tuple[int, str], tuple[Any, Any]] = {}  # globals and the like
+    def __init__(self, values: Iterable[object]) -> None:
+        self.homes: dict[int, Home] = {}  # by id
+        self.bindings: dict[tuple[int, str], tuple[Home, object]] = {}  # globals and the like
+        self.names: list[tuple[str, ...]] = []  # those that each function uses
         self._opened = 0
         super().__init__(values)
 
     @classmethod
-    def finds_more(cls, value: Any, tensors: Iterable[torch.Tensor]) -> bool:
+    def finds_more(cls, value: object, tensors: Iterable[torch.Tensor]) -> bool:
         """Whether it holds any other tensor, apart from what its code can name."""
         known = set(map(id, tensors))
-        reach = cls([value] * (gc.is_tracked(value) and not kinds.is_machinery(type(value))))
+        if not gc.is_tracked(value) or kinds.is_machinery(type(value)):
+            return False
+        reach = cls([value])
         return any(
             not any(isinstance(step.value, _CODE) for step, _ in reach.way_to(node))
             for node in reach.nodes
@@ -55,19 +60,19 @@ class Reach(Walk):
                 if type(other) not in kinds.ATOMS:
                     self._link(index, place, other)
 
-    def _module_attributes(self, module: Any) -> dict[str, Any]:
+    def _module_attributes(self, module: torch.nn.Module) -> dict[str, object]:
         return kinds.attributes(module)
 
     def _follow(self, index: int, place: int) -> bool:
         self._link(index, place, self.nodes[index].parts[place])
         return True
 
-    def _beyond(self, node: Node) -> Iterator[Any]:
+    def _beyond(self, node: Node) -> Iterator[object]:
         value = node.value
         if node.kind is FUNCTION:
             yield from self._named_in(value, vars(value))
             if is_restored_module(value.__globals__.get("__name__")):
-                names = _names_in(value.__code__)
+                self.names.append(names := _names_in(value.__code__))
                 package = value.__globals__.get("__package__")
                 imported = (sys.modules.get(m) for n in names for m in (n, f"{package}.{n}"))
                 held = itertools.chain(*map(kinds.contents_of, value.__closure__ or ()))
@@ -86,7 +91,9 @@ class Reach(Walk):
         else:
             yield from gc.get_referents(value)
 
-    def _named_in(self, home: Any, names: Iterable[str], more: Iterable[Any] = ()) -> Iterator[Any]:
+    def _named_in(
+        self, home: Home, names: Iterable[str], more: Iterable[object] = ()
+    ) -> Iterator[object]:
         """What these names mean there, and in each module that they or `more` lead to."""
         homes = [home, *(item for item in more if isinstance(item, types.ModuleType))]
         seen = set()
@@ -97,7 +104,9 @@ class Reach(Walk):
             if is_library or id(home) in seen:
                 continue
             seen.add(id(home))
-            namespace = home if isinstance(home, dict) else vars(home)
+            namespace = namespace_of(home)
+            if isinstance(home, dict | types.ModuleType) or is_restored_module(home.__module__):
+                self.homes[id(home)] = home
             for name in filter(namespace.__contains__, list(names)):
                 yield (value := namespace[name])
                 if issubclass(type(value), types.ModuleType):
@@ -106,7 +115,23 @@ class Reach(Walk):
                     self.bindings[id(home), name] = home, value
 
 
-def remembered_by(memoized: Any) -> list[Any]:
+def namespace_of(home: Home) -> Mapping[str, Any]:
+    return home if isinstance(home, dict) else vars(home)
+
+
+def bind(home: Home, name: str, values: Mapping[str, object]) -> None:
+    """Gives the variable its value among these, or deletes it if it has none."""
+    if isinstance(home, dict) and name in values:
+        home[name] = values[name]
+    elif isinstance(home, dict):
+        del home[name]
+    elif name in values:
+        setattr(home, name, values[name])
+    else:
+        delattr(home, name)
+
+
+def remembered_by(memoized: object) -> list[object]:
     """Not its table, which only its own C code may change."""
     tables = [it for it in gc.get_referents(memoized) if it is not vars(memoized)]
     held = (it.values() if type(it) is dict else [it] for it in tables if not callable(it))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import random
 import sys
 import warnings
@@ -18,8 +19,19 @@ from subclasses.higher_order import passing_higher_order_operators
 
 _CPU = torch.device("cpu")
 _cuda: Any = torch.backends.cuda
+
+
+def _set_environment(variables: dict[str, str]) -> None:
+    for name in os.environ.keys() - variables:
+        del os.environ[name]
+    os.environ.update(variables)
+
+
 # What an op may change for the whole process.
 _SETTINGS: list[Setting] = [
+    (lambda: os.environ.copy(), _set_environment),
+    (os.getcwd, os.chdir),
+    (sys.getrecursionlimit, sys.setrecursionlimit),
     (private.function_modes, private.set_function_modes),
     (torch.get_default_dtype, torch.set_default_dtype),
     (torch.get_num_threads, torch.set_num_threads),
@@ -65,6 +77,7 @@ def reseed(seed: int, device: torch.device = _CPU, *, only_torch: bool = False) 
 def isolated(device: torch.device) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(_put_back, [_read(setting) for setting in _SETTINGS])
+        stack.enter_context(private.compiling_as_if_for_the_first_time())
         if is_accelerator := device.type not in ("cpu", "meta"):
             backend = getattr(torch, device.type)
             if hasattr(backend, "device"):  # where `device="cuda"` puts a tensor
@@ -114,9 +127,12 @@ def _read(setting: Setting) -> Any:
         return setting[0]()
     except RuntimeError:  # an older TF32 switch, once a newer one disagrees with it
         return None
+    except FileNotFoundError:  # the working directory has been removed
+        return None
 
 
 def _put_back(values: list[Any]) -> None:
     for setting, value in zip(_SETTINGS, values, strict=True):
         if value is not None and _read(setting) != value:
-            setting[1](value)
+            with contextlib.suppress(FileNotFoundError):
+                setting[1](value)

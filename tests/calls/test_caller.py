@@ -1,6 +1,7 @@
 """Whatever an op can reach is afterwards as it was, and so are torch's settings."""
 
 import functools
+import os
 import subprocess
 import sys
 import textwrap
@@ -81,6 +82,10 @@ def test_a_captured_lazy_module_keeps_its_shape():
     assert lazy(torch.ones(3)).shape == (2,)
 
 
+def _validates():
+    return torch.distributions.Distribution._validate_args
+
+
 CHANGES = {
     "device": (lambda: torch.set_default_device("meta"), lambda: torch.ones(1).device),
     "precision": (
@@ -102,6 +107,13 @@ CHANGES = {
     "autocast": (
         lambda: torch.set_autocast_enabled("cpu", True),
         lambda: torch.is_autocast_enabled("cpu"),
+    ),
+    "environment": (lambda: os.environ.update(LEAKED="1"), lambda: os.getenv("LEAKED")),
+    "removal": (lambda: os.environ.pop("PATH", "") and None, lambda: os.getenv("PATH")),
+    "folder": (lambda: os.chdir(os.sep), os.getcwd),
+    "validation": (
+        lambda: torch.distributions.Distribution.set_default_validate_args(not _validates()),
+        lambda: _validates(),
     ),
     "threads": (lambda: torch.set_num_threads(2), torch.get_num_threads),
 }
@@ -137,6 +149,32 @@ def test_the_callers_own_settings_come_back_and_tf32_is_off_meanwhile():
         torch.set_default_device(None)
     finally:
         _put_back(before)
+
+
+def test_compile_leaves_validation_on_and_gives_one_verdict_whenever_it_runs():
+    program = """
+    import compliance, torch
+    from torch.distributions import Distribution, Normal
+
+    def density(x):
+        return Normal(x, 1.0).log_prob(x + 1)
+
+    def status(under):
+        return compliance.check(density, (torch.ones(3),), checks="none", under=under).results[0].status
+
+    verdicts = [status(under) for under in ("meta", "compile", "meta", "compile")]
+    assert verdicts == ["failed", "passed"] * 2, verdicts
+    assert Distribution._validate_args
+
+    torch.compile(density, fullgraph=True, backend="eager")(torch.ones(3))  # the caller's first
+    assert status("compile") == "passed" and not Distribution._validate_args
+    Distribution.set_default_validate_args(True)
+    assert status("compile") == "passed"
+    torch.compile(torch.sin, backend="eager")
+    assert Distribution._validate_args
+    assert not hasattr(torch.jit.trace._torchdynamo_orig_callable, "_torchdynamo_orig_callable")
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True)
 
 
 def test_importing_the_database_freezes_no_flag():
