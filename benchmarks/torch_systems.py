@@ -21,7 +21,6 @@ from tables import table
 from compliance.checklist import SYSTEMS
 from compliance.diagnostics.matrix import CELLS
 from compliance.engine.subject import Subject
-from compliance.explaining.refusals import TORCHS_GAP
 from compliance.model import Result
 from compliance.options import Options
 from compliance.writers import json
@@ -85,9 +84,7 @@ def causes(results: list[Result]) -> str:
     for result in results:
         if result.check in SYSTEMS and result.status == "failed":
             first = result.findings[0]
-            groups[
-                result.check, first.rule + " (torch's gap)" * (TORCHS_GAP in first.notes)
-            ].append(result)
+            groups[result.check, first.rule + " (torch's gap)" * first.torch_gap].append(result)
     rows = []
     for (system, rule), group in sorted(groups.items(), key=lambda item: (-len(item[1]), item[0])):
         missed = [result for result in group if not fails_by_hand(result)]

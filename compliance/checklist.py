@@ -37,17 +37,38 @@ _TABLE = (
 
 CHECKS = {check.name: check for check in _TABLE}
 
-# The module `compliance.systems.<name>` holds the class, as `CHECK`.
-SYSTEMS = {
-    "vmap": "torch.func.vmap, with every tensor batched and then each alone",
-    "grad": "torch.func.vjp, jacrev and per-sample gradients",
-    "jvp": "torch.func.jvp and jacfwd",
-    "fake": "forward and backward under FakeTensorMode",
-    "meta": "forward and backward on the meta device",
-    "dtensor": "forward and backward on replicated DTensors",
-    "compile": 'forward and backward under torch.compile(fullgraph=True, backend="aot_eager")',
+
+@dataclass(frozen=True)
+class SystemInfo:
+    """A row of the table. The module `compliance.systems.<name>` holds the class, as `CHECK`."""
+
+    name: str
+    summary: str
+    tier: str  # the word for it and its like. `all` means only the quick ones
+    needs_grad: bool = False  # it looks at nothing but derivatives
+    uses_compiler: bool = False
+
+
+_SYSTEMS = (
+    SystemInfo("vmap", "torch.func.vmap and backward, with each tensor batched in turn", "all"),
+    SystemInfo("grad", "torch.func.vjp, jacrev and per-sample gradients", "all", needs_grad=True),
+    SystemInfo("jvp", "torch.func.jvp and jacfwd", "all", needs_grad=True),
+    SystemInfo("fake", "forward and backward under FakeTensorMode", "all"),
+    SystemInfo("meta", "forward and backward on the meta device", "all"),
+    SystemInfo("dtensor", "forward and backward on replicated DTensors", "all"),
+    SystemInfo(
+        "compile",
+        'forward and backward under torch.compile(fullgraph=True, backend="aot_eager")',
+        "all",
+        uses_compiler=True,
+    ),
+)
+
+SYSTEMS = {system.name: system for system in _SYSTEMS}
+TIERS = {
+    tier: tuple(system.name for system in _SYSTEMS if system.tier == tier)
+    for tier in dict.fromkeys(system.tier for system in _SYSTEMS)
 }
-TRANSFORMS = ("vmap", "grad", "jvp")  # those of torch.func
 ORDER = (*CHECKS, *SYSTEMS)  # of an op's results
 
 

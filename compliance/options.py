@@ -1,11 +1,12 @@
 """The options that decide what the checks find. Every entry point builds one `Options`."""
 
+import difflib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from compliance.checklist import CHECKS, ORDER, SYSTEMS
+from compliance.checklist import CHECKS, ORDER, SYSTEMS, TIERS
 from compliance.errors import UsageError, unknown
 from compliance.model import Severity
 from compliance.rules import RULES
@@ -48,7 +49,7 @@ class Subclass:
         name, limit = self.name, self.tolerance
         if not isinstance(name, str) or not name or name != name.strip():
             raise UsageError(f"Subclass: `name` must be text with no space around it, not {name!r}")
-        if _spelled(name) in (*ORDER, "all", "none"):
+        if _spelled(name) in (*ORDER, *TIERS, "none"):
             raise UsageError(f"{self}: `checks` and `under` already use that name")
         for key in ("wrap", "unwrap", *["takes"] * (self.takes is not None)):
             if not callable(value := getattr(self, key)):
@@ -105,7 +106,9 @@ def check_name(typed: str) -> str:
 
 
 def check_names(typed: str | Iterable[str]) -> tuple[str, ...]:
-    return _names(typed, "check", CHECKS, SYSTEMS, "{!r} is a system: name it with `under`")
+    return _names(
+        typed, "check", CHECKS, {"all": CHECKS}, SYSTEMS, "{!r} is a system: name it with `under`"
+    )
 
 
 def system_names(typed: Under) -> tuple[str | Subclass, ...]:
@@ -122,25 +125,35 @@ def system_names(typed: Under) -> tuple[str | Subclass, ...]:
         return own
     if own and "none" in map(_spelled, names):
         raise UsageError("'none' cannot be given together with other systems")
-    return _names(names, "system", SYSTEMS, CHECKS, "{!r} is a check: name it with `checks`") + own
+    misplaced = "{!r} is a check: name it with `checks`"
+    return _names(names, "system", SYSTEMS, TIERS, CHECKS, misplaced) + own
 
 
 def _names(
-    typed: object, kind: str, table: Collection[str], others: Collection[str], misplaced: str
+    typed: object,
+    kind: str,
+    table: Collection[str],
+    groups: Mapping[str, Collection[str]],
+    others: Collection[str],
+    misplaced: str,
 ) -> tuple[str, ...]:
-    """Those named by a list, by "a,b", by "all" or by "none", in the table's order."""
+    """Those named by a list, "a,b", a group such as "all", or "none", in the order of `table`."""
     if not isinstance(typed, Iterable):
         raise UsageError(f"{kind}s must be a list of names, not {typed!r}")
     given = _split([typed] if isinstance(typed, str) else typed, f"no {kind} is selected")
     names = {_spelled(word): word for word in given}
     for name, word in names.items():
-        if name not in (*table, "all", "none"):
-            problem = misplaced.format(name) if name in others else unknown(kind, word, table)
-            is_far = kind == "system" and "choose from" in problem
-            raise UsageError(problem + ", or name a Subclass as MODULE:NAME" * is_far)
+        if name in others:
+            raise UsageError(misplaced.format(name))
+        if name not in (*table, *groups, "none"):
+            problem = unknown(kind, word, table)
+            if kind == "system" and not difflib.get_close_matches(word, table):
+                problem += ", or name a Subclass as MODULE:NAME"
+            raise UsageError(problem)
     if "none" in names and len(names) > 1:
         raise UsageError(f"'none' cannot be given together with other {kind}s")
-    return tuple(name for name in table if "all" in names or name in names)
+    chosen = {member for name in names for member in groups.get(name, [name])}
+    return tuple(name for name in table if name in chosen)
 
 
 def flags_selecting(check: str, prefix: str) -> list[str]:

@@ -115,7 +115,7 @@ class Backward(MixedCheck):
             and main.custom_nodes
             and (cause := strided_cotangent(forward.phase, main.phase))
         ):
-            self.report_cause(sample, cause)
+            self.report(sample, cause)
         for part in self.mixer.parts(used):
             yield self.scenario_type(forward, part, main)
         forward.release_passes()

@@ -1,8 +1,7 @@
 """What every check has in common."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
 
 from compliance.calls import signatures
 from compliance.engine import wording
@@ -11,7 +10,7 @@ from compliance.engine.isolation import ready_for_wrappers
 from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
 from compliance.engine.tally import Tally
-from compliance.model import Finding
+from compliance.model import Finding, Severity
 from compliance.rules import RULES
 from subclasses.location import Owner, Site
 
@@ -48,34 +47,46 @@ class Check:
     def report(
         self,
         sample: Sample | None,
-        rule: str,
-        message: str,
-        cause: Hashable = None,
-        site: Site | None = None,
-        **fields: Any,
+        cause: Cause,
+        *,
+        key: Hashable = None,
+        when: str | None = None,
+        wrapped: Iterable[str] = (),
+        severity: Severity = "error",
     ) -> None:
-        """Adds a finding, unless this rule and cause have one. `fields` are `Finding`'s.
+        """Adds a finding, unless its rule has one with this key, which is the cause's by default.
 
         Without a site it points at the op's definition.
         """
-        if (rule, cause) in self.tally.findings:
+        key = cause.key if key is None else key
+        if (cause.rule, key) in self.tally.findings:
             return
-        if site is None:
-            site = signatures.definition_of(sample.function if sample else self.subject.op.op)
-            site = site if site and site.owner is not Owner.PLUMBING else None
-        number = sample.number if sample else None
-        defaults: dict[str, Any] = {
-            "when": sample.describe() if sample else None,
-            "sample": number,
-            "help": RULES[rule].help,
-            "rerun": self.subject.rerun(self.tally.check, number),
-        }
-        if site is not None:
-            defaults |= {"file": wording.shown_path(site.file), "line": site.line}
-            defaults |= {"function": site.function, "source": site.source, "columns": site.columns}
-        self.tally.findings[rule, cause] = Finding(rule=rule, message=message, **defaults | fields)
+        site = cause.site or self._definition(sample)
+        subject, number = (sample.subject, sample.number) if sample else (self.subject, None)
+        function = site.function if site else None
+        self.tally.findings[cause.rule, key] = Finding(
+            rule=cause.rule,
+            severity=severity,
+            operator=cause.operator,
+            wrapped=tuple(wrapped),
+            file=wording.shown_path(site.file) if site else None,
+            line=site.line if site else None,
+            function=function if cause.site else cause.node or function,
+            message=cause.message,
+            source=site.source if site else None,
+            columns=site.columns if site else None,
+            when=when or (sample.describe() if sample else None),
+            sample=number,
+            notes=cause.worded_notes(self.tally.check),
+            help=cause.help or RULES[cause.rule].help,
+            rerun=subject.rerun(self.tally.check, number),
+            detail=cause.detail,
+            function_class=cause.function_class,
+            torch_gap=cause.torch_gap,
+            predicted=cause.predicted,
+            related=cause.related,
+        )
 
-    def report_cause(self, sample: Sample, cause: Cause, **fields: Any) -> None:
-        fields = {"notes": cause.notes, "operator": cause.operator, **fields}
-        fields["help"] = cause.help or RULES[cause.rule].help
-        self.report(sample, cause.rule, cause.message, cause.key, cause.site, **fields)
+    def _definition(self, sample: Sample | None) -> Site | None:
+        site = signatures.definition_of(sample.function if sample else self.subject.op.op)
+        return site if site and site.owner is not Owner.PLUMBING else None

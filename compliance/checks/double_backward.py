@@ -62,8 +62,8 @@ class DoubleBackward(Backward):
     def is_earlier(self, event: Event, scenario: Scenario, mix: TensorSet) -> bool:
         assert isinstance(scenario, DoubleBackwardScenario)
         earlier = [*scenario.earlier(mix).events, *scenario.earlier(mix, scratch=True).events]
-        cause = diagnosis.cause_of(event)
-        return any(e.rule == event.rule and diagnosis.cause_of(e) == cause for e in earlier)
+        cause = diagnosis.key_of(event)
+        return any(e.rule == event.rule and diagnosis.key_of(e) == cause for e in earlier)
 
 
 CHECK = DoubleBackward

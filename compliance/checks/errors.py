@@ -9,6 +9,7 @@ from compliance.checks.backward import BackwardScenario
 from compliance.checks.base import Check
 from compliance.checks.forward import ForwardScenario
 from compliance.engine import plain, wording
+from compliance.engine.causes import Cause
 from compliance.engine.failures import Skip
 from compliance.engine.phases import differentiable
 from compliance.engine.sample import Sample
@@ -55,7 +56,9 @@ class Errors(Check):
             when = f"{wording.being_subclasses(wrapped)} ({when})"
         message = f"{entry.phase} should raise {wanted}, but {got}"
         site = location.where_raised(error).site if error else None
-        self.report(sample, "wrong-error", message, id(entry), site, wrapped=(*wrapped,), when=when)
+        self.report(
+            sample, Cause("wrong-error", message, site), key=id(entry), wrapped=wrapped, when=when
+        )
 
 
 def is_declared_refusal(sample: Sample, variant: str, phase: str, error: Exception) -> bool:

@@ -122,7 +122,7 @@ class Forward(MixedCheck):
         if wrapping.record(run).error or not escapes.are_possible():
             return
         if cause := escapes.find(run, wrapping, "a subclass"):
-            self.report_cause(call.sample, cause)
+            self.report(call.sample, cause)
 
     def scenarios(self, sample: Sample) -> Iterator[Scenario]:
         given = sample.requires_grad

@@ -74,9 +74,9 @@ class ForwardAD(MixedCheck):
         observations = list(Mixer(exhaustive=False).explore(scenario.forward).values())
         if inputs := mix & scenario.sample.everything:
             observations.append(scenario.forward.observe(inputs))
-        cause = diagnosis.cause_of(event)
+        cause = diagnosis.key_of(event)
         for earlier in (e for seen in observations for e in seen.events if e.rule == event.rule):
-            theirs = diagnosis.cause_of(earlier)
+            theirs = diagnosis.key_of(earlier)
             # A mixed write in the forward pass drags along another one, into its tangent.
             if theirs == cause or (event.rule == "mixed-inplace" and theirs.site == cause.site):
                 return True

@@ -1,6 +1,5 @@
 """The `gradcheck` check: reverse and forward mode against finite differences."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor
 
 from compliance.checks.base import Check
 from compliance.engine import plain, wording
+from compliance.engine.causes import Cause
 from compliance.engine.diagnosis import custom_formula
 from compliance.engine.failures import PlainFailure, Skip, derivative_failure
 from compliance.engine.phases import Forward
@@ -105,7 +105,6 @@ class Gradcheck(Check):
         if alone is not None:
             varies = "requires grad" if mode == "reverse" else "has a tangent"
             when = f"only `{alone}` {varies} ({when})"
-        report = functools.partial(self.report, sample, "wrong-gradient", when=when)
         try:
             disagreements = judge.disagreements(mode)
         except Exception as error:
@@ -116,14 +115,16 @@ class Gradcheck(Check):
             # It ran in `modes_of`, so this much is all that is new.
             if alone is None:
                 seed = "non-contiguous cotangent" if mode == "reverse" else "random tangent"
-                report = functools.partial(report, when=f"it gets a {seed} ({when})")
+                when = f"it gets a {seed} ({when})"
             message = f"the {self.derivatives[mode]} raises {wording.first_line(error)}"
-            report(message, cause=mode, site=location.where_raised(error).site)
+            cause = Cause("wrong-gradient", message, location.where_raised(error).site)
+            self.report(sample, cause, key=mode, when=when)
             return False
         for found in disagreements:
             site = self.formula_site(call, mode)
             notes = (f"at {found.at}",) if found.at else ()
-            report(_message(found), cause=(mode, found.input), site=site, notes=notes)
+            cause = Cause("wrong-gradient", _message(found), site, notes)
+            self.report(sample, cause, key=(mode, found.input), when=when)
         return not disagreements
 
 

@@ -1,12 +1,12 @@
 """What the checks that mix plain and wrapped tensors have in common."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
 
 from compliance import private
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.base import Check
 from compliance.engine import diagnosis, wording
+from compliance.engine.causes import Cause
 from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.judging import Mismatch, Observation
 from compliance.engine.mixing import Mixer, smallest_mix
@@ -49,8 +49,8 @@ class MixedCheck(Check):
         if left_alone := sample.independent - sample.mixable:
             names = wording.listed(picked(sample.names, left_alone))
             self.tally.note(f"not wrapped, being a subclass or a nested tensor already: {names}")
-        for note in sample.out_of_reach:
-            self.tally.note(note)
+        for tensors in sample.out_of_reach:
+            self.tally.note(tensors.note("wrapped"))
         if sample.written_out and not private.schemas_of(sample.function):
             self.tally.note("the op writes `out`, so that was a subclass whenever any tensor was")
 
@@ -78,43 +78,40 @@ class MixedCheck(Check):
                 findings.pop(("out-call", cause), None)
 
     def _report(self, event: Event, scenario: Scenario, mix: TensorSet, scratch: bool) -> None:
-        cause = diagnosis.cause_of(event)
-        if (event.rule, cause) in self.tally.findings or self.is_earlier(event, scenario, mix):
+        key = diagnosis.key_of(event)
+        if (event.rule, key) in self.tally.findings or self.is_earlier(event, scenario, mix):
             return
 
         def same(observation: Observation) -> list[Event]:
             events = observation.events
-            return [e for e in events if e.rule == event.rule and diagnosis.cause_of(e) == cause]
+            return [e for e in events if e.rule == event.rule and diagnosis.key_of(e) == key]
 
         mix = NO_TENSORS if scratch else smallest_mix(scenario, mix, lambda seen: bool(same(seen)))
         event = same(scenario.observe(mix))[0] if mix else event
-        details = diagnosis.details_of(event, scenario.sample) | _conditions(scenario, mix)
-        details["notes"] = (
-            *diagnosis.submodules_of(event, scenario.observations),
-            *details["notes"],
-        )
-        message = diagnosis.message_of(event)
-        self.report(scenario.sample, event.rule, message, cause, cause.site, **details)
+        found = diagnosis.cause_of(event, scenario.sample, scenario.observations)
+        self._report_in_mix(found, key, scenario, mix)
 
     def _report_mismatch(self, mismatch: Mismatch, scenario: Scenario, mix: TensorSet) -> None:
-        cause = mismatch.raised_at
-        if ("mismatch", cause) in self.tally.findings:
+        place = mismatch.raised_at
+        key = place or "a wrong value"
+        if ("mismatch", key) in self.tally.findings:
             return
 
         def same(observation: Observation) -> bool:
-            return observation.mismatch is not None and observation.mismatch.raised_at == cause
+            return observation.mismatch is not None and observation.mismatch.raised_at == place
 
         mix = smallest_mix(scenario, mix, same)
         message = (scenario.observe(mix).mismatch or mismatch).message
-        site = (cause.site if cause else None) or self.formula_site(scenario)
-        self.report(scenario.sample, "mismatch", message, cause, site, **_conditions(scenario, mix))
+        site = (place.site if place else None) or self.formula_site(scenario)
+        self._report_in_mix(Cause("mismatch", message, site), key, scenario, mix)
 
-
-def _conditions(scenario: Scenario, mix: TensorSet) -> dict[str, Any]:
-    """The fields of a finding that say when it happens."""
-    wrapped = [scenario.source_name(index) for index in sorted(mix)]
-    plain = [scenario.source_name(index) for index in sorted(scenario.sources - mix)]
-    when = wording.being_subclasses(wrapped, plain) if wrapped else "the resized tensor is plain"
-    if condition := scenario.describe():
-        when += f", and {condition}"
-    return {"wrapped": tuple(wrapped), "when": f"{when} ({scenario.sample.describe()})"}
+    def _report_in_mix(
+        self, cause: Cause, key: Hashable, scenario: Scenario, mix: TensorSet
+    ) -> None:
+        wrapped = [scenario.source_name(index) for index in sorted(mix)]
+        plain = [scenario.source_name(index) for index in sorted(scenario.sources - mix)]
+        when = wording.being_subclasses(wrapped, plain) if mix else "the resized tensor is plain"
+        if condition := scenario.describe():
+            when += f", and {condition}"
+        when += f" ({scenario.sample.describe()})"
+        self.report(scenario.sample, cause, key=key, when=when, wrapped=wrapped)

@@ -1,17 +1,17 @@
 """The `mutation` check: forward and backward leave inputs and cotangents as they were."""
 
-from typing import Any
-
 from torch import Tensor
 
 from compliance.calls.layouts import is_identical
 from compliance.calls.tensor_sets import picked, those
 from compliance.checks.base import Check
 from compliance.engine import plain
+from compliance.engine.causes import Cause
 from compliance.engine.diagnosis import custom_formula
 from compliance.engine.failures import Skip, derivative_failure
 from compliance.engine.phases import NO_GRAD, Forward, Pass, random_cotangents
 from compliance.engine.sample import Sample
+from subclasses.location import Site
 from subclasses.private import storage_id
 
 _Named = dict[str, Tensor]
@@ -46,12 +46,14 @@ class Mutation(Check):
             self.tally.note(str(failure))
         self._compare(sample, "backward", tensors, before, site)
 
-    def _compare(self, sample: Sample, who: str, now: _Named, before: _Named, site: Any) -> None:
+    def _compare(
+        self, sample: Sample, who: str, now: _Named, before: _Named, site: Site | None
+    ) -> None:
         self.tally.runs += 1
         for name, tensor in now.items():
             if not is_identical(tensor, before[name]):
                 message = f"{who} changes `{name}`"
-                self.report(sample, "undeclared-mutation", message, cause=(who, name), site=site)
+                self.report(sample, Cause("undeclared-mutation", message, site), key=(who, name))
 
 
 def _protected(sample: Sample, tensors: list[Tensor]) -> dict[str, Tensor]:

@@ -10,6 +10,7 @@ import torch
 from compliance.calls.results import Leaves, leaves
 from compliance.checks.base import Check
 from compliance.engine import plain
+from compliance.engine.causes import Cause
 from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.phases import NO_GRAD, Forward
 from compliance.engine.sample import Sample
@@ -32,7 +33,9 @@ class Reference(Check):
             for dtype in (dtype for dtype in dtypes if dtype != leading):
                 name = str(dtype).removeprefix("torch.")
                 options = dataclasses.replace(subject.options, dtype=name)
-                samples += SampleSet(Subject(subject.op, options, subject.target)).chosen
+                samples += SampleSet(
+                    Subject(subject.op, options, subject.target, subject.command)
+                ).chosen
         return samples
 
     def examine(self, sample: Sample) -> None:
@@ -64,9 +67,8 @@ class Reference(Check):
         return leaves(expected)
 
     def _report(self, sample: Sample, difference: str) -> None:
-        rerun = sample.subject.rerun(self.tally.check, sample.number)
         message = f"against the reference, {difference}"
-        self.report(sample, "reference-mismatch", message, rerun=rerun)
+        self.report(sample, Cause("reference-mismatch", message))
 
 
 def _as_array(tensor: torch.Tensor) -> Any:

@@ -14,6 +14,7 @@ from compliance.calls.kinds import ATOMS
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet
 from compliance.checks.base import Check
 from compliance.engine import plain
+from compliance.engine.causes import Cause
 from compliance.engine.conversions import Conversion
 from compliance.engine.failures import Skip
 from compliance.engine.phases import Forward, random_cotangents
@@ -66,11 +67,11 @@ class Samples(Check):
         for name in self._optional:
             if name not in self._passed:
                 message = f"no sample passes `{name}` a value other than its default"
-                self.report(None, "untested-argument", message, cause=name)
+                self.report(None, Cause("untested-argument", message), key=name)
             elif name not in self._effective:
                 message = f"`{name}` is passed, but never changes an output or a gradient"
                 when = self._passed[name].describe()
-                self.report(None, "inert-argument", message, cause=name, when=when)
+                self.report(None, Cause("inert-argument", message), key=name, when=when)
 
     def _belongs_to_a_variant(self, name: str) -> bool:
         return name == "out" or (name == "inplace" and self.subject.op.inplace_variant is not None)

@@ -10,6 +10,7 @@ from compliance.calls.results import tensors_in
 from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.checks.base import Check
 from compliance.engine import plain, wording
+from compliance.engine.causes import Cause
 from compliance.engine.diagnosis import custom_formula
 from compliance.engine.failures import PlainFailure, Skip, derivative_failure
 from compliance.engine.phases import Forward, differentiable
@@ -62,7 +63,7 @@ class Subgradients(Check):
                 return
             message = f"{where}{mode} mode raises {wording.first_line(error)}"
             rule = "variant-mismatch" if where else "wrong-gradient"
-            self.report(form, rule, message, cause=mode, site=location.where_raised(error).site)
+            self.report(form, Cause(rule, message, location.where_raised(error).site), key=mode)
             return
         pinned = space.flatten(space.tensors)
         point = space.flatten(picked(form.copies(), frozenset(pins)))
@@ -79,7 +80,7 @@ class Subgradients(Check):
             )
             outputs = Forward(form, form.requires_grad).run().log.value
             site = custom_formula(outputs, "backward" if mode == "reverse" else "jvp")
-            self.report(form, "wrong-gradient", message, cause=(where, mode, name), site=site)
+            self.report(form, Cause("wrong-gradient", message, site), key=(where, mode, name))
 
     def _pins(self, sample: Sample, gradients: Sequence[Any]) -> Pins:
         inputs = sorted(sample.requires_grad)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from compliance.checks.errors import is_declared_refusal
 from compliance.checks.forward import Forward
 from compliance.checks.forward_ad import ForwardAD
 from compliance.engine import outcomes, phases, plain, wording
+from compliance.engine.causes import Cause
 from compliance.engine.diagnosis import grad_condition
 from compliance.engine.failures import PlainFailure, Skip, derivative_failure
 from compliance.engine.outcomes import Values, outputs_of
@@ -28,6 +29,7 @@ from opinfo.declared import VARIANTS
 from subclasses import location
 
 _FORMS = {"inplace": "the in-place variant", "out": "the out= variant", "method": "the method"}
+_RULE = "variant-mismatch"
 _Run = Callable[[], Values]
 
 
@@ -126,7 +128,7 @@ class Variants(Check):
         if difference:
             when = f"{condition} ({sample.describe()})" if condition else sample.describe()
             message = f"{_FORMS[variant]} differs from the op: {difference}"
-            self._report(form, message, (variant, phase), site, when=when)
+            self._report(form, Cause(_RULE, message, site), (variant, phase), when)
         return not difference
 
     def _difference(self, actual: Values, expected: Values) -> str | None:
@@ -157,7 +159,7 @@ class Variants(Check):
             if list(map(id, returned)) != list(map(id, picked(made.inputs, form.select([0])))):
                 message = f"the in-place variant returns another tensor than `{form.names[0]}`"
                 help_text = "write the result into the first argument, and return that argument"
-                self._report(form, message, "identity", None, help=help_text)
+                self._report(form, Cause(_RULE, message, help=help_text), "identity")
 
     def _mix(self, form: Sample) -> None:
         """Puts the in-place variant through the default compliance checks."""
@@ -174,10 +176,10 @@ class Variants(Check):
             message = f"in the in-place variant, {finding.message}"
             self.tally.findings[key] = dataclasses.replace(finding, message=message)
 
-    def _report(self, form: Sample, message: str, cause: Any, site: Any, **fields: Any) -> None:
-        if site is None and signatures.definition_of(form.function) is None:
-            site = signatures.definition_of(self.subject.op.op)
-        self.report(form, "variant-mismatch", message, cause=cause, site=site, **fields)
+    def _report(self, form: Sample, cause: Cause, key: Hashable, when: str | None = None) -> None:
+        if cause.site is None and signatures.definition_of(form.function) is None:
+            cause = dataclasses.replace(cause, site=signatures.definition_of(self.subject.op.op))
+        self.report(form, cause, key=key, when=when)
 
 
 CHECK = Variants

@@ -10,6 +10,7 @@ from compliance.calls.fatal import raise_if_fatal
 from compliance.calls.layouts import is_dense
 from compliance.checks.base import Check
 from compliance.engine import plain, wording
+from compliance.engine.causes import Cause
 from compliance.engine.failures import Skip
 from compliance.engine.phases import Forward, output_name
 from compliance.engine.sample import Sample
@@ -32,7 +33,7 @@ class ViewReplay(Check):
             self.tally.runs += 1
             if problem := _replay_problem(view, base):
                 message = f"replayed on a new base, {output_name(sample, index, values)}"
-                self.report(sample, "view-replay", f"{message} {problem}", cause=index)
+                self.report(sample, Cause("view-replay", f"{message} {problem}"), key=index)
 
 
 def _replay_problem(view: torch.Tensor, base: torch.Tensor) -> str | None:

@@ -11,6 +11,7 @@ from compliance.calls import layouts
 from compliance.calls.kinds import FUNCTION, MODULE, TENSOR
 from compliance.calls.results import Leaves
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked, those
+from compliance.calls.torch_errors import says_leaf_was_written
 from compliance.calls.walk import Node, Walk
 from compliance.engine import phases, wording
 from compliance.engine.conversions import Conversion
@@ -37,7 +38,9 @@ class Call:
         given = {id(node.value) for node in walk.tensor_nodes if _is_given(walk, node)}
         given |= registered_in(walk)
         self.given = those(originals, lambda tensor: id(tensor) in given)
-        self.odd = self.given & those(originals, lambda tensor: not layouts.is_ordinary(tensor))
+        self.unconvertible = self.given & those(
+            originals, lambda tensor: not layouts.is_ordinary(tensor)
+        )
         self._grads = {i for i in sample.snapshot.followers if sample.names[i].endswith(".grad")}
         # What is differentiated.
         self.inputs = sample.requires_grad & self.given if with_grad else NO_TENSORS
@@ -101,7 +104,7 @@ class Call:
             return Conversion().record(lambda: self(self.leaves()))
 
         log = first = attempt()
-        if "leaf Variable" in str(log.error):
+        if says_leaf_was_written(log.error):
             self._writable |= self.inputs
             log = attempt()
         if log.error is not None and self.inputs:

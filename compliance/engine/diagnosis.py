@@ -1,7 +1,7 @@
 """Puts an event into words: its cause, message, notes and help."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -9,9 +9,10 @@ from compliance import private
 from compliance.calls import signatures
 from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.engine import wording
-from compliance.engine.causes import notes_on, notes_on_submodules
+from compliance.engine.causes import Cause, Pointer, is_in_batch_norm, notes_on, submodules_among
 from compliance.engine.judging import Observations
 from compliance.engine.sample import Sample
+from compliance.model import Anchor
 from compliance.numerics.gradients import nodes_behind
 from compliance.rules import RULES
 from subclasses.location import Site
@@ -63,7 +64,7 @@ class EventKey(NamedTuple):
     node: str | None
 
 
-def cause_of(event: Event) -> EventKey:
+def key_of(event: Event) -> EventKey:
     in_user_code = event.place.user is not None
     return EventKey(
         _short_name(event.operator), site_of(event), None if in_user_code else event.node
@@ -77,50 +78,62 @@ def site_of(event: Event) -> Site | None:
     return origin.user or event.place.in_torch or origin.in_torch
 
 
-def submodules_of(event: Event, runs: Observations) -> tuple[str, ...]:
-    """A note on the event's submodule, which counts those that do the same at that line."""
-    site, key = event.place.in_torch or event.place.user, (event.rule, cause_of(event))
+def cause_of(event: Event, sample: Sample, runs: Observations) -> Cause:
+    """The other runs tell which submodules do the same."""
+    site, advice = site_of(event), _help(event, sample)
+    notes: list[str | Pointer] = []
+    if event.node is not None and event.place.user is None:
+        made_here = ", the backward of this line" if site and site != event.place.in_torch else ""
+        notes.append(f"in the autograd node {event.node}{made_here}")
+    notes += notes_on(event.place, site)
+    caller = cpp_caller_of(event)
+    if caller and (operator := autograd_kernel_of(caller)):
+        notes.append(f"in torch's forward-mode formula for {operator}")
+        if event.rule == "mixed-inplace":
+            advice = f"{_OUT_OF_PLACE}: an in-place operator writes its tangent in place too"
+    elif caller:
+        anchor = Anchor("cpp-caller", function=caller)
+        notes.append(Pointer(f"called from the C++ function {caller}", anchor))
+    return Cause(
+        event.rule,
+        _message_of(event),
+        site,
+        tuple(notes),
+        help=advice,
+        operator=event.operator,
+        node=event.node,
+        submodules=_submodules_of(event, runs),
+        detail="batch-norm" if is_in_batch_norm(event.operator, event.place) else None,
+    )
+
+
+def cpp_caller_of(event: Event) -> str | None:
+    """The C++ function that broke the rule, unless Python or the running node did so itself."""
+    if RULES[event.rule].severity != "error" or event.cpp_stack is None:
+        return None
+    caller = None if _is_called_by_name(event) else cpp_caller(event.cpp_stack)
+    return None if caller and caller.endswith(f"{event.node}::apply") else caller
+
+
+def _submodules_of(event: Event, runs: Observations) -> tuple[str, ...]:
+    site, key = event.place.in_torch or event.place.user, (event.rule, key_of(event))
     if not (event.submodule and site):
         return ()
     user = event.place.user
     call = event.operator, (site.code, site.line), (user.code, user.line) if user else None
-    alike = [e.submodule for it in runs.values() for e in it.events if (e.rule, cause_of(e)) == key]
+    alike = [e.submodule for it in runs.values() for e in it.events if (e.rule, key_of(e)) == key]
     alike += [w.submodule for it in runs.values() for w in it.suspects if w.call == call]
-    return notes_on_submodules(event.submodule, alike)
+    return submodules_among(event.submodule, alike)
 
 
-def message_of(event: Event) -> str:
+def _message_of(event: Event) -> str:
     name = _short_name(event.operator)
     if _writes_through_a_mask(event):
         return f"{name} writes through a mask that is a subclass, which vmap cannot batch"
     return _MESSAGES[event.rule].format(_AS_WRITTEN.get(name, name))
 
 
-def details_of(event: Event, sample: Sample) -> dict[str, Any]:
-    """The finding's fields that depend on the event."""
-    site = site_of(event)
-    notes = []
-    in_torch_formula = event.node is not None and event.place.user is None
-    if in_torch_formula:
-        made_here = ", the backward of this line" if site and site != event.place.in_torch else ""
-        notes.append(f"in the autograd node {event.node}{made_here}")
-    notes += notes_on(event.place, site)
-    advice = _help(event, sample)
-    caller = None
-    is_error = RULES[event.rule].severity == "error"
-    if is_error and event.cpp_stack is not None and not _is_called_by_name(event):
-        caller = cpp_caller(event.cpp_stack)
-    if caller and (operator := autograd_kernel_of(caller)):
-        notes.append(f"in torch's forward-mode formula for {operator}")
-        if event.rule == "mixed-inplace":
-            advice = f"{_OUT_OF_PLACE}: an in-place operator writes its tangent in place too"
-    elif caller and not caller.endswith(f"{event.node}::apply"):
-        notes.append(f"called from the C++ function {caller}")
-    details = {"operator": event.operator, "notes": tuple(notes), "help": advice}
-    return details if site else {**details, "function": event.node}
-
-
-def custom_formula(outputs: Sequence[Any] | None, method: str) -> Site | None:
+def custom_formula(outputs: Sequence[object] | None, method: str) -> Site | None:
     """The definition of `backward` or `jvp`, if the graph holds exactly one custom Function."""
     classes = set(filter(None, map(private.function_class_of, nodes_behind(outputs or ()))))
     return signatures.definition_of(getattr(classes.pop(), method)) if len(classes) == 1 else None

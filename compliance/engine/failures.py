@@ -2,16 +2,9 @@
 
 import re
 
+from compliance.calls.torch_errors import says_no_derivative
 from compliance.engine import wording
 from compliance.model import SkipKind
-
-# How torch says that a derivative does not exist, rather than that it failed.
-_NO_DERIVATIVE = re.compile(
-    r"derivative for .* is not implemented|no autograd formula|must implement (either )?the"
-    r"|forward[- ](mode )?AD (with|is not|not)|differentiate twice"
-    r"|support automatic differentiation"
-    r"|not differentiable with respect to|incompatible with \.grad\(\)|does not support forward"
-)
 
 
 class Skip(Exception):
@@ -35,7 +28,7 @@ class PlainFailure(Exception):
 
 def derivative_failure(what: str, error: Exception) -> Skip | PlainFailure:
     """What to raise when a derivative, such as "backward", fails on plain tensors."""
-    if isinstance(error, NotImplementedError) or _NO_DERIVATIVE.search(str(error)):
+    if says_no_derivative(error):
         sentence = re.split(r"(?<=[a-z')])\.\s", wording.first_line(error))[0]
         return Skip(f"the op has no {what}: {sentence.partition(': ')[2] or sentence}")
     return PlainFailure(what, error)

@@ -14,6 +14,7 @@ from compliance.calls.copies import Copier
 from compliance.calls.results import Leaves
 from compliance.calls.snapshot import Copies
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked, shifted, those
+from compliance.calls.torch_errors import says_leaf_was_written
 from compliance.engine.conversions import Conversion
 from compliance.engine.sample import Sample
 from compliance.numerics import gradients
@@ -43,13 +44,13 @@ class Forward:
     def run(self, conversion: Conversion | None = None) -> Pass:
         """On plain tensors, if there is no conversion."""
         made = self._run(conversion or Conversion(), self.sample.mutated | self.sample.computed)
-        if made.log.error and _writes_a_leaf(made.log) and self._plain_run_writes_a_leaf:
+        if says_leaf_was_written(made.log.error) and self._plain_run_writes_a_leaf:
             return self._run(made.conversion, self.sample.everything)
         return made
 
     @functools.cached_property
     def _plain_run_writes_a_leaf(self) -> bool:
-        return _writes_a_leaf(self._run(Conversion(), self.sample.mutated).log)
+        return says_leaf_was_written(self._run(Conversion(), self.sample.mutated).log.error)
 
     def _run(self, conversion: Conversion, writable: TensorSet) -> Pass:
         sample, requires_grad = self.sample, self.requires_grad or NO_TENSORS
@@ -201,7 +202,3 @@ def random_tangents(sample: Sample) -> dict[int, Copies]:
     generator, primals = sample.subject.fresh_generator(), sample.copies()
     indices = sorted(sample.requires_grad)
     return {index: Copier([layouts.random_twin(primals[index], generator)]) for index in indices}
-
-
-def _writes_a_leaf(log: Log) -> bool:
-    return "leaf Variable" in str(log.error)

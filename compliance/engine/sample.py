@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,6 +21,16 @@ from compliance.errors import UsageError
 from opinfo import SampleInput
 from opinfo.samples import summarize
 from subclasses.wrapper import can_wrap
+
+
+class OutOfReach(NamedTuple):
+    """Tensors in an object that cannot be taken apart."""
+
+    which: str
+    why: str = ""
+
+    def note(self, verb: str) -> str:
+        return f"{self.which} were not {verb}{self.why}"
 
 
 class Sample:
@@ -167,16 +177,15 @@ class Sample:
     def _walk(self, given: SampleInput, apart: Collection[int] = ()) -> Walk:
         return Walk([*given.args, *given.kwargs.values(), self.function], apart=apart)
 
-    def _out_of_reach(self, walk: Walk) -> Iterator[str]:
-        """What to say of each object that holds tensors, but cannot be taken apart."""
+    def _out_of_reach(self, walk: Walk) -> Iterator[OutOfReach]:
         for node in (node for node in walk.nodes if node.kind is None):
             if isinstance(node.value, torch.jit.ScriptModule):
-                yield "the parameters and buffers of a ScriptModule were not wrapped"
+                yield OutOfReach("the parameters and buffers of a ScriptModule")
             elif not callable(node.value) and Reach.finds_more(node.value, walk.tensors):
                 name, kind = self._name(node.root, walk.path(node)), type(node.value).__name__
                 if node.depth == 1 and isinstance(node.value, Iterator):
                     raise UsageError(f"`{name}` is a {kind}, which can be used once: pass a list")
-                yield f"the tensors in `{name}` were not wrapped, as a {kind} cannot be copied"
+                yield OutOfReach(f"the tensors in `{name}`", f", as a {kind} cannot be copied")
 
     def _name(self, root: int, path: str) -> str:
         if root == len(places := self.snapshot.places):

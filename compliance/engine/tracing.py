@@ -17,6 +17,8 @@ from subclasses.location import Owner, Place, Site
 from subclasses.private import tree_leaves
 from subclasses.recorder import Log
 
+FunctionClass = type[torch.autograd.Function]
+
 
 @dataclass
 class Step:
@@ -61,7 +63,7 @@ class Trace(TorchFunctionMode):
     def __init__(self, action: Callable[[], Any], conversion: Conversion | None = None) -> None:
         self.steps: list[Step] = []
         self.visits: dict[CodeType, Visit] = {}
-        self.applied: list[tuple[Any, Place]] = []  # each autograd.Function
+        self.applied: list[tuple[FunctionClass, Place]] = []
         self._running: Step | None = None
         self.log: Log = (conversion or Conversion()).record(lambda: self._follow(action))
 

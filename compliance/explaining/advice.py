@@ -3,10 +3,10 @@
 import ast
 import linecache
 
-from compliance.checklist import TRANSFORMS
 from compliance.engine import diagnosis
 from compliance.engine.causes import Cause
-from compliance.explaining.refusals import CUSTOM_OP_AUTOGRAD, TORCHS_GAP
+from compliance.explaining.traits import Advice
+from compliance.model import Detail
 from subclasses.location import Site
 
 _EVERYWHERE = "To satisfy every system, validate in a caller that is not transformed"
@@ -45,45 +45,40 @@ ANY_DEVICE = (
 AVOID = "write the step with other operators; a newer torch may close the gap"
 REGISTER_BUFFER = "if it is a module's attribute, make it a buffer with `register_buffer`"
 
+FOR_TRANSFORMS = Advice(VALIDATE_BATCHED, OPAQUE_BATCHED)
+FOR_TRACING = Advice(VALIDATE_TRACED, OPAQUE_TRACED)
+_BY_DETAIL: dict[tuple[str, Detail | None], str] = {
+    ("data-access", "data-attribute"): "use `detach()`",
+    ("data-dependent", "num-classes"): "pass `num_classes`",
+    ("mixed-inplace", "batch-norm"): STATISTICS,
+    ("undeclared-mutation", "batch-norm"): STATISTICS,
+    ("undeclared-mutation", None): PASS_BUFFER,
+    ("wrong-device", "device-type"): ANY_DEVICE,
+    ("wrong-device", "foreign-tensor"): f"pass it as an argument; {REGISTER_BUFFER}",
+    ("mixed-operands", "foreign-tensor"): f"pass it as an argument; {REGISTER_BUFFER}",
+    ("graph-break", "function-with-jvp"): JVP_BREAKS_GRAPH,
+    ("nested-autograd", "checkpoint"): CHECKPOINT,
+    ("no-setup-context", "custom-op-autograd"): WRAP_CUSTOM_OP,
+}
 
-def help_for(system: str, cause: Cause) -> str | None:
+
+def help_for(cause: Cause, advice: Advice) -> str | None:
     """None leaves it to the rule."""
-    rule, text = cause.rule, " ".join([cause.message, cause.operator or "", *cause.notes])
-    source = (cause.site and cause.site.source) or ""
-    text += cause.site.file if cause.site else ""
-    if TORCHS_GAP in cause.notes:
+    rule, site = cause.rule, cause.site
+    assigns_to_item = site is not None and "] = " in (site.source or "")
+    if cause.torch_gap:
         return AVOID
-    if rule in ("item", "data-dependent") and cause.site and only_guards_an_error(cause.site):
-        return VALIDATE_BATCHED if system in TRANSFORMS else VALIDATE_TRACED
-    if rule == "data-dependent" and ("index_put" in text or _assigns_to_item(source)):
+    if rule in ("item", "data-dependent") and site and only_guards_an_error(site):
+        return advice.validation
+    if rule == "data-dependent" and (assigns_to_item or "index_put" in (cause.operator or "")):
         return diagnosis.MASKED_WRITE
-    if rule == "data-access" and "`.data`" in cause.message:
-        return "use `detach()`"
-    if rule == "data-dependent" and "num_classes" in text:
-        return "pass `num_classes`"
+    if (rule, cause.detail) in _BY_DETAIL:
+        return _BY_DETAIL[rule, cause.detail]
     if rule == "data-access":
-        return (
-            OPAQUE_BATCHED
-            if system in TRANSFORMS
-            else OPAQUE_DISTRIBUTED
-            if system == "dtensor"
-            else OPAQUE_TRACED
-        )
-    if rule in ("mixed-inplace", "undeclared-mutation") and _is_batch_norm(text):
-        return STATISTICS
-    if rule == "mixed-inplace" and _assigns_to_item(source):
+        return advice.raw_access
+    if rule == "mixed-inplace" and assigns_to_item:
         return diagnosis.ASSEMBLE
-    if rule == "wrong-device" and "device's type" in text:
-        return ANY_DEVICE
-    if rule == "undeclared-mutation":
-        return PASS_BUFFER
-    if rule == "graph-break" and "jvp" in text:
-        return JVP_BREAKS_GRAPH
-    if rule == "nested-autograd" and "saved tensor hooks" in text:
-        return CHECKPOINT
-    if rule in ("mixed-operands", "wrong-device") and "no argument, parameter or buffer" in text:
-        return f"pass it as an argument; {REGISTER_BUFFER}"
-    return WRAP_CUSTOM_OP if cause.message == CUSTOM_OP_AUTOGRAD else None
+    return None
 
 
 def only_guards_an_error(site: Site) -> bool:
@@ -103,11 +98,3 @@ def only_guards_an_error(site: Site) -> bool:
 def _only_raises(node: ast.If) -> bool:
     last = node.body[-1]
     return isinstance(last, ast.Raise) or (isinstance(last, ast.If) and _only_raises(last))
-
-
-def _is_batch_norm(text: str) -> bool:
-    return any(word in text for word in ("batch norm", "batch_norm", "batchnorm"))
-
-
-def _assigns_to_item(source: str) -> bool:
-    return "] = " in source

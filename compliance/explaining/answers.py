@@ -2,20 +2,21 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from types import CodeType
-from typing import Any
 
 from compliance.calls import layouts
 from compliance.engine import wording
-from compliance.engine.causes import Cause, notes_on
+from compliance.engine.causes import Cause, Notes, notes_on, reached_from
 from compliance.engine.tracing import Step, Trace, Visit
+from compliance.explaining.traits import Traits
 from compliance.numerics.comparison import metadata_difference
 from subclasses.location import Site
 
 _ASKS_THE_SYSTEM = re.compile(r"is_(dynamo_)?compiling|isinstance|type\(|is_meta|is_fake")
 
 
-def cause_of(system: str, how: str, plain: Trace, under: Trace | None) -> Cause:
+def cause_of(system: str, traits: Traits, how: str, plain: Trace, under: Trace | None) -> Cause:
     """`how` says what differs. Compiled code leaves no trace, so then `under` is None."""
     if under is None:
         asked = (
@@ -23,9 +24,9 @@ def cause_of(system: str, how: str, plain: Trace, under: Trace | None) -> Cause:
         )
         return Cause("mismatch", f"under {system}, {how}", next(asked, None))
     suspects = [*_grad_branches(how, plain, under)]
-    if system == "jvp":
+    if "jvp" in traits.needs:
         suspects += _lost_and_stray_tangents(how, plain)
-    suspects += _wrong_rules(system, how, plain, under)
+    suspects += _wrong_rules(traits, how, plain, under)
     suspects += [
         Cause("mismatch", f"under {system} the op takes another branch, and {how}", site)
         for site in _branches(plain, under)
@@ -36,9 +37,7 @@ def cause_of(system: str, how: str, plain: Trace, under: Trace | None) -> Cause:
     others = [
         f"or else the cause is at {wording.shown_site(it)}" for it in sites if it != first.site
     ]
-    return Cause(
-        first.rule, first.message, first.site, (*first.notes, *others[:3]), None, first.operator
-    )
+    return replace(first, notes=(*first.notes, *others[:3]))
 
 
 def wrong_fake_kernel(plain: Trace, fake: Trace, *, strides: bool) -> Iterator[Cause]:
@@ -60,7 +59,7 @@ def wrong_fake_kernel(plain: Trace, fake: Trace, *, strides: bool) -> Iterator[C
             site, notes = (
                 _within(*kernel) if (kernel := next(kernels, None)) else (real.place.site, ())
             )
-            yield Cause("wrong-fake-kernel", message, site, notes, None, _operator(real))
+            yield Cause("wrong-fake-kernel", message, site, notes, operator=_operator(real))
             return
 
 
@@ -86,7 +85,7 @@ def _lost_and_stray_tangents(how: str, plain: Trace) -> Iterator[Cause]:
         if step.custom_op and any(it.requires_grad for it in step.results):
             message = f"{step.custom_op} drops its tangent, so {how}"
             yield Cause(
-                "dropped-tangent", message, place.site, notes_on(place), None, _operator(step)
+                "dropped-tangent", message, place.site, notes_on(place), operator=_operator(step)
             )
         elif not step.has_grad_mode and place.user and _passes_tangents_on(step):
             message = f"no_grad does not stop tangents, so {how}"
@@ -102,22 +101,21 @@ def codes_of(
     function_class: type, methods: tuple[str, ...] = ("forward", "backward")
 ) -> list[CodeType]:
     found = (getattr(function_class, name) for name in methods)
-    unwrapped: Iterator[Any] = (
-        it for each in found for it in (each, getattr(each, "__wrapped__", None))
-    )
-    return [it.__code__ for it in unwrapped if hasattr(it, "__code__")]
+    unwrapped = (it for each in found for it in (each, getattr(each, "__wrapped__", None)))
+    return [code for it in unwrapped if (code := getattr(it, "__code__", None))]
 
 
-def _wrong_rules(system: str, how: str, plain: Trace, under: Trace) -> Iterator[Cause]:
+def _wrong_rules(traits: Traits, how: str, plain: Trace, under: Trace) -> Iterator[Cause]:
     """A rule is a function that torch calls only under the system."""
     jvps = {code for cls, _ in plain.applied for code in codes_of(cls, ("jvp",))}
     vmaps = {code for cls, _ in plain.applied for code in codes_of(cls, ("vmap",))}
+    batches_operators = traits.is_transform and "jvp" not in traits.needs
     for code, visit in under.visits.items():
         is_custom = code not in plain.visits and visit.step is not None and visit.step.custom_op
         site, notes = _within(code, visit)
         if code in jvps or code.co_name == "jvp":
             yield Cause("wrong-gradient", f"this jvp disagrees with backward: {how}", site, notes)
-        elif code in vmaps or code.co_name == "vmap" or (is_custom and system in ("vmap", "grad")):
+        elif code in vmaps or code.co_name == "vmap" or (is_custom and batches_operators):
             yield Cause(
                 "wrong-vmap-rule", f"this vmap rule differs from a loop: {how}", site, notes
             )
@@ -144,13 +142,16 @@ def _sites(trace: Trace) -> Iterator[Site]:
         )
 
 
-def _within(code: CodeType, visit: Visit) -> tuple[Site, tuple[str, ...]]:
+def _within(code: CodeType, visit: Visit) -> tuple[Site, Notes]:
     """The last line that a function ran, and notes on where it starts and is called."""
     lines = visit.lines or [code.co_firstlineno]
     first, last = (Site(code.co_filename, lines[i], code.co_name, code) for i in (0, -1))
-    notes = [f"its body starts at {wording.shown_site(first)}"] * (first != last)
-    notes += [f"reached from {wording.shown_site(it)}" for it in filter(None, [visit.caller])]
-    return last, tuple(notes)
+    notes: Notes = ()
+    if first != last:
+        notes += (f"its body starts at {wording.shown_site(first)}",)
+    if visit.caller:
+        notes += (reached_from(visit.caller),)
+    return last, notes
 
 
 def _operator(step: Step) -> str:

@@ -1,5 +1,7 @@
 """How the systems word each cause, in every supported torch. The first row that matches decides."""
 
+from compliance.model import Detail
+
 
 class Known:
     """In `message`, `{}` is the operator that the error names."""
@@ -8,7 +10,19 @@ class Known:
         self.rule, self.message, self.patterns = rule, message, patterns
 
 
+# What tells the errors of one rule apart.
+DETAILS: dict[str, tuple[Detail, str]] = {
+    "data-access": ("data-attribute", "accessing `data` under"),
+    "data-dependent": ("num-classes", "num_classes"),
+    "graph-break": ("function-with-jvp", "jvp"),
+    "mixed-inplace": ("batch-norm", "Batch norm"),
+    "nested-autograd": ("checkpoint", "saved tensor hooks"),
+    "wrong-device": ("device-type", "unsupported scalarType|autocast|invalid type: 'torch.meta"),
+}
 KNOWN_ERRORS = (
+    Known(
+        "recompiles", "each like call is compiled anew, until Dynamo gives up", "^RecompileError"
+    ),
     Known(
         "no-setup-context",
         "a Function has no setup_context, which torch.func needs",

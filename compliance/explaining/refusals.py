@@ -4,27 +4,38 @@ import re
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import replace
+from types import FrameType
 
 import torch
 
 from compliance.calls import signatures
-from compliance.checklist import TRANSFORMS
+from compliance.calls.torch_errors import is_raised_by_user
 from compliance.engine import wording
-from compliance.engine.causes import Cause, notes_on, notes_on_submodules
+from compliance.engine.causes import (
+    Cause,
+    Notes,
+    defined_at,
+    is_in_batch_norm,
+    notes_on,
+    submodules_among,
+)
+from compliance.engine.tracing import FunctionClass
 from compliance.explaining import private
-from compliance.explaining.known_errors import KNOWN_ERRORS, Known
+from compliance.explaining.known_errors import DETAILS, KNOWN_ERRORS, Known
+from compliance.explaining.traits import Traits
+from compliance.model import Detail
 from compliance.private import FUNCTION_APPLY
 from subclasses import location
 from subclasses.location import Owner, Place, Site
 
-TORCHS_GAP = "this is a gap in torch, and no fault of the op's"
 _LONGEST = 300
 _GAPS = ("no-jvp", "no-sharding-strategy", "no-fake-kernel", "no-batching-rule")
 _OPERATOR = re.compile(r"\b(aten|[a-z_]\w*(?=::))(?:::|\.)(\w+)")
 _NOT_OPERATORS = ("torch", "c10", "at", "std", "vmap")
 _BACKWARD_OF = re.compile(r"Error detected in (\S+?)\. Traceback of forward call")
-CUSTOM_OP_AUTOGRAD = "torch.func refuses the Function that register_autograd builds for a custom op"
+# Dynamo's first line is only a title. It then explains a break, or lists the guards that failed.
+_DYNAMOS_REASON = re.compile(r"Explanation: (.*)|guard failure\(s\):\s*- (?:[\d/]+: )?([^#\n]*)")
 _TORCHS_FAKE_KERNEL = Known(
     "wrong-fake-kernel", "torch's fake kernel refuses what its real one accepts"
 )
@@ -33,51 +44,78 @@ _NO_BREAK = (
 )
 
 
-def cause_of(system: str, error: Exception, run_again: Callable[[], Any]) -> Cause:
+def cause_of(
+    system: str, traits: Traits, error: Exception, run_again: Callable[[], object]
+) -> Cause:
     errors = list(_chain(error))
-    text = "\n".join(f"{type(it).__name__}: {_gist(it)}" for it in errors)
-    place, notes = _place_of(errors), list[str]()
+    # The op's own words may look like torch's, but say nothing about torch.
+    torchs = (it for it in errors if not is_raised_by_user(it))
+    text = "\n".join(f"{type(it).__name__}: {_gist(it)}" for it in torchs)
+    place, in_backward = _place_of(errors), Notes()
     is_backward = any(f.f_code.co_name == "_engine_run_backward" for f in _frames(error))
-    if is_backward and place.user is None and system != "compile":
-        place, notes = _forward_line(run_again, place)
-    notes += notes_on_submodules(_submodule_in(error))
-    operator = _operator_in(errors, text)
-    said = _without_addresses(wording.first_line(errors[0]))
-    rows = (it for it in KNOWN_ERRORS if is_backward or it.rule != "strided-cotangent")
-    rows = (it for it in rows if system in TRANSFORMS or it.rule != "mixed-inplace")
-    row = next((it for it in rows if re.search("|".join(it.patterns), text)), None)
-    if (
-        row is None
-        and system == "compile"
-        and private.is_dynamos(error)
-        and not re.search(_NO_BREAK, text)
-    ):
-        row = Known("graph-break", f"Dynamo cannot trace this: {said.partition(': ')[2]}")
-    row = row or _raising_rule(error)
+    if is_backward and place.user is None and not traits.is_compiled:
+        place, in_backward = _forward_line(run_again, place)
+    said, operator = _without_addresses(wording.first_line(error)), _operator_in(errors, text)
+    cause = Cause(
+        "system-error",
+        f"{system} raises {said}",
+        place.site,
+        (*notes_on(place), *in_backward),
+        operator=operator,
+        submodules=submodules_among(_submodule_in(error)),
+    )
+    row = _known_error(traits, error, text, is_backward) or _raising_rule(error)
     if row is None:
-        message = f"{system} raises {said}"
-        return Cause(
-            "system-error", message, place.site, (*notes, *notes_on(place)), None, operator
-        )
+        return cause
     is_missing = row.rule in _GAPS and "{}" in row.message
-    if row is _TORCHS_FAKE_KERNEL or (is_missing and (operator or "aten.").startswith("aten.")):
-        notes.append(TORCHS_GAP)
-    message = row.message.replace("{}", (operator or "an operator").removeprefix("aten."))
-    if row.rule == "no-setup-context" and any(
-        "_library" in f.f_code.co_filename for f in _frames(error)
-    ):
-        message = CUSTOM_OP_AUTOGRAD
-    elif row.rule in ("no-setup-context", "no-vmap-rule", "no-jvp") and (
-        cls := _function_in(error)
-    ):
-        message = message.replace("a Function", f"the Function `{cls.__name__}`", 1)
-        if site := signatures.definition_of(cls.apply):
-            notes.append(f"it is defined at {wording.shown_site(site)}")
-    if explained := re.search(r"Explanation: (.*)", text):  # Dynamo's first line is only a title
-        said = _without_addresses(explained[1])[:_LONGEST]
-    if row.rule != "graph-break" or explained:
-        notes.append(f"torch says: {said}")
-    return Cause(row.rule, message, place.site, (*notes_on(place), *notes), None, operator)
+    is_torchs = (operator or "aten.").startswith("aten.")
+    cause = replace(
+        cause,
+        rule=row.rule,
+        message=row.message.replace("{}", (operator or "an operator").removeprefix("aten.")),
+        detail=_detail(row.rule, text, is_in_batch_norm(operator, place)),
+        torch_gap=row is _TORCHS_FAKE_KERNEL or (is_missing and is_torchs),
+    )
+    if row.rule in ("no-setup-context", "no-vmap-rule", "no-jvp") and not is_missing:
+        cause = _naming_the_function(cause, error)
+    if reason := _DYNAMOS_REASON.search(text):
+        said = _without_addresses(reason[1] or reason[2]).strip()[:_LONGEST]
+    elif row.rule == "graph-break":
+        return cause
+    who = "the op" if is_raised_by_user(error) else "torch"
+    return replace(cause, notes=(*cause.notes, f"{who} says: {said}"))
+
+
+def _known_error(traits: Traits, error: Exception, text: str, is_backward: bool) -> Known | None:
+    """A match in `text` counts only if the fault can happen there."""
+    possible = {"strided-cotangent": is_backward, "mixed-inplace": traits.is_transform}
+    if not private.traced_a_raise(error):
+        for row in KNOWN_ERRORS:
+            if possible.get(row.rule, True) and re.search("|".join(row.patterns), text):
+                return row
+    if traits.is_compiled and private.is_dynamos(error) and not re.search(_NO_BREAK, text):
+        title = _without_addresses(wording.first_line(error)).partition(": ")[2]
+        return Known("graph-break", f"Dynamo cannot trace this: {title}")
+    return None
+
+
+def _detail(rule: str, text: str, in_batch_norm: bool) -> Detail | None:
+    if rule in DETAILS and re.search(DETAILS[rule][1], text):
+        return DETAILS[rule][0]
+    return "batch-norm" if in_batch_norm else None
+
+
+def _naming_the_function(cause: Cause, error: Exception) -> Cause:
+    files = (frame.f_code.co_filename for frame in _frames(error))
+    if cause.rule == "no-setup-context" and any(map(private.is_library_file, files)):
+        message = "torch.func refuses the Function that register_autograd builds for a custom op"
+        return replace(cause, message=message, detail="custom-op-autograd")
+    if (cls := _function_in(error)) is None:
+        return cause
+    message = cause.message.replace("a Function", f"the Function `{cls.__name__}`", 1)
+    site = signatures.definition_of(cls.apply)
+    notes = (*cause.notes, defined_at(site)) if site else cause.notes
+    return replace(cause, message=message, notes=notes, function_class=cls.__name__)
 
 
 def _without_addresses(text: str) -> str:
@@ -92,7 +130,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _frames(error: BaseException) -> Iterator[Any]:
+def _frames(error: BaseException) -> Iterator[FrameType]:
     return (frame for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
@@ -123,7 +161,7 @@ def _submodule_in(error: BaseException) -> str | None:
     return next((name for name, module in named if module is modules[-1]), None)
 
 
-def _function_in(error: BaseException) -> Any:
+def _function_in(error: BaseException) -> FunctionClass | None:
     """The innermost that was being applied."""
     found = [
         frame.f_locals.get("cls") for frame in _frames(error) if frame.f_code is FUNCTION_APPLY
@@ -148,7 +186,7 @@ def _place_of(errors: list[BaseException]) -> Place:
     return location.where_raised(errors[0])
 
 
-def _forward_line(run_again: Callable[[], Any], otherwise: Place) -> tuple[Place, list[str]]:
+def _forward_line(run_again: Callable[[], object], otherwise: Place) -> tuple[Place, Notes]:
     """A formula of torch's has no Python frame. Anomaly mode tells which line made its node."""
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
@@ -157,8 +195,8 @@ def _forward_line(run_again: Callable[[], Any], otherwise: Place) -> tuple[Place
     for text in (str(warning.message) for warning in warned):
         if match := _BACKWARD_OF.search(text):
             place = location.in_formatted_stack(text.partition("Previous calc")[0].splitlines())
-            return place, [f"in the autograd node {match[1]}, the backward of this line"]
-    return otherwise, ["in backward"]
+            return place, (f"in the autograd node {match[1]}, the backward of this line",)
+    return otherwise, ("in backward",)
 
 
 def _operator_in(errors: list[BaseException], text: str) -> str | None:

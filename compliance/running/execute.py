@@ -38,7 +38,8 @@ def run_checks(
     for name in execution_order(checks):
         had_compiler = has_compiler()
         result = _result(samples, name, progress)
-        if name != "compile" and not had_compiler and private.has_compiled():
+        compiles = name in SYSTEMS and SYSTEMS[name].uses_compiler
+        if not compiles and not had_compiler and private.has_compiled():
             # The op has loaded the compiler, too late for us to keep it from tracing wrappers.
             samples = SampleSet(Subject(op, options, target, command))
             result = _result(samples, name, progress)

@@ -9,10 +9,19 @@ import torch
 from compliance.engine.call import Call
 from compliance.engine.causes import Cause
 from compliance.engine.failures import Unavailable
+from compliance.explaining.advice import (
+    FOR_TRACING,
+)
+from compliance.explaining.traits import (
+    Traits,
+    all_converted,
+    operator_name,
+)
 from compliance.systems import private
 from compliance.systems.converted import Converter, ConvertingSystem
 from compliance.systems.fake import wrong_fake_kernels
-from compliance.systems.trials import Trial
+from compliance.systems.trials import SystemRun
+from subclasses.recorder import Event
 
 
 def _entry(op: Any, args: Any, kwargs: Any) -> Any:
@@ -31,9 +40,23 @@ class _Compiling(Converter):
         return compiled
 
 
+def _breaks(event: Event) -> bool:
+    """Dynamo traces NumPy, assertions, and some reads and shapes."""
+    source = (event.place.site and event.place.site.source) or ""
+    return operator_name(event) in ("__bool__", "equal", "allclose") and "assert" not in source
+
+
 class Compile(ConvertingSystem):
-    kind, when = "a traced tensor", "it is compiled as one graph"
-    takes_any_tensor, needs_a_tensor, is_traceable = True, False, False
+    traits = Traits(
+        kind="a traced tensor",
+        is_compiled=True,
+        needs=(),
+        wrapper_runs=all_converted,
+        breaks=_breaks,
+        advice=FOR_TRACING,
+    )
+    when = "it is compiled as one graph"
+    takes_any_tensor, needs_a_tensor = True, False
 
     @contextlib.contextmanager
     def conditions(self) -> Iterator[None]:
@@ -45,7 +68,7 @@ class Compile(ConvertingSystem):
     def converter(self) -> Converter:
         return _Compiling()
 
-    def own_causes(self, call: Call, trial: Trial, first: Cause | None) -> Iterable[Cause]:
+    def own_causes(self, call: Call, run: SystemRun, first: Cause | None) -> Iterable[Cause]:
         return wrong_fake_kernels(self, call, strides=True) if first and first.is_vague else ()
 
 

@@ -1,4 +1,4 @@
-"""Runs a trial again before its difference counts, to rule out chance and rounding."""
+"""Runs a run again before its difference counts, to rule out chance and rounding."""
 
 import contextlib
 
@@ -10,18 +10,18 @@ from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.outcomes import Values
 from compliance.numerics.comparison import Comparer
 from compliance.systems.agreement import difference, is_random
-from compliance.systems.trials import Runs, Trial
+from compliance.systems.trials import Runs, SystemRun
 
 _WITHOUT_DOUBLE = 20  # times the tolerance, where rounding cannot be ruled out
 
 
-def confirmed(system: Runs, call: Call, trial: Trial) -> str | None:
+def confirmed(system: Runs, call: Call, run: SystemRun) -> str | None:
     """The difference, unless it is chance or rounding."""
     comparer, note = call.sample.subject.comparer, system.tally.note
     with private.deterministic():  # which also fills uninitialised memory
-        actual, expected, again = map(system.record, (trial.run, trial.expected, trial.expected))
+        actual, expected, again = map(system.record, (run.actual, run.expected, run.expected))
     if actual.error or expected.error or again.error:
-        actual, expected, again = map(system.record, (trial.run, trial.expected, trial.expected))
+        actual, expected, again = map(system.record, (run.actual, run.expected, run.expected))
     if error := actual.error or expected.error or again.error:
         raise PlainFailure("the op, run again,", error)
     if difference(comparer, again.value, expected.value, values=False):
@@ -43,7 +43,7 @@ def confirmed(system: Runs, call: Call, trial: Trial) -> str | None:
     how = difference(comparer, {name: actual.value[name] for name in stable}, stable)
     if not how or _is_double(expected.value):  # then there is no finer precision to ask
         return how
-    in_double = _in_double(system, call, trial)
+    in_double = _in_double(system, call, run)
     # The op may still compute a part in single precision, so the tolerance stays that of float32.
     limit = comparer.tolerance(torch.float32)
     factor = 1 if in_double else _WITHOUT_DOUBLE
@@ -57,13 +57,13 @@ def confirmed(system: Runs, call: Call, trial: Trial) -> str | None:
     return None
 
 
-def _in_double(system: Runs, call: Call, trial: Trial) -> tuple[Values, Values] | None:
+def _in_double(system: Runs, call: Call, run: SystemRun) -> tuple[Values, Values] | None:
     """Both runs again, unless the op refuses double precision."""
     default_dtype = torch.get_default_dtype, torch.set_default_dtype
     with private.changed(default_dtype, torch.float64), contextlib.suppress(PlainFailure, Skip):
-        for twin in system.trials(system.call_of(call.sample, double=True)):
-            if twin.when == trial.when:
-                actual, expected = map(system.record, (twin.run, twin.expected))
+        for twin in system.runs(system.call_of(call.sample, double=True)):
+            if twin.when == run.when:
+                actual, expected = map(system.record, (twin.actual, twin.expected))
                 fits = (
                     actual.value and expected.value and actual.value.keys() == expected.value.keys()
                 )

@@ -14,7 +14,7 @@ from compliance.engine.failures import Skip
 from compliance.engine.outcomes import Values
 from compliance.numerics.gradients import pull_back
 from compliance.systems.base import System
-from compliance.systems.trials import Trial
+from compliance.systems.trials import SystemRun
 
 
 class Converter:
@@ -49,7 +49,7 @@ class ConvertingSystem(System):
         """A new one for each run."""
         raise NotImplementedError
 
-    def trials(self, call: Call) -> Iterator[Trial]:
+    def runs(self, call: Call) -> Iterator[SystemRun]:
         if self.needs_a_tensor and not call.given:
             raise Skip("there is no tensor to convert among the arguments")
         run = functools.partial(forward_and_backward, call)
@@ -58,7 +58,7 @@ class ConvertingSystem(System):
             self.tally.note(f"only forward ran: backward raises {wording.first_line(plain.error)}")
         run = functools.partial(run, backward=plain.error is None)
         under, expected = (lambda: run(self.converter())), (lambda: run(Converter()))
-        yield Trial(self.when, under, expected, call.given, known=plain.value)
+        yield SystemRun(self.when, under, expected, call.given, known=plain.value)
 
 
 def forward_and_backward(call: Call, converter: Converter, *, backward: bool) -> Values:

@@ -12,10 +12,21 @@ from compliance.engine.call import Call
 from compliance.engine.causes import Cause
 from compliance.engine.failures import Unavailable
 from compliance.engine.tally import Tally
+from compliance.explaining.advice import (
+    OPAQUE_DISTRIBUTED,
+    VALIDATE_TRACED,
+)
 from compliance.explaining.strays import Strays
+from compliance.explaining.traits import (
+    Advice,
+    Traits,
+    all_converted,
+    operator_name,
+)
 from compliance.systems import private
 from compliance.systems.converted import Converter, ConvertingSystem
-from compliance.systems.trials import Trial
+from compliance.systems.trials import SystemRun
+from subclasses.recorder import Event
 
 
 class _ToDTensor(Converter):
@@ -37,8 +48,21 @@ class _ToDTensor(Converter):
         return value.detach().full_tensor() if self.is_converted(value) else value
 
 
+def _breaks(event: Event) -> bool:
+    """It has real values, but no memory of its own."""
+    return event.rule == "data-access" and operator_name(event) in ("numpy", "tolist", "__array__")
+
+
 class DTensor(ConvertingSystem):
-    kind, when = "a DTensor", "every tensor is a replicated DTensor"
+    traits = Traits(
+        kind="a DTensor",
+        is_compiled=False,
+        needs=(),
+        wrapper_runs=all_converted,
+        breaks=_breaks,
+        advice=Advice(VALIDATE_TRACED, OPAQUE_DISTRIBUTED),
+    )
+    when = "every tensor is a replicated DTensor"
 
     @contextlib.contextmanager
     def conditions(self) -> Iterator[None]:
@@ -56,11 +80,11 @@ class DTensor(ConvertingSystem):
     def converter(self) -> Converter:
         return self._converter
 
-    def own_causes(self, call: Call, trial: Trial, first: Cause | None) -> Iterable[Cause]:
+    def own_causes(self, call: Call, run: SystemRun, first: Cause | None) -> Iterable[Cause]:
         if first is None:
             return ()
         self.empty_caches()
-        strays = Strays(trial.run, self._converter.is_converted, self._converter.to_system)
+        strays = Strays(run.actual, self._converter.is_converted, self._converter.to_system)
         return strays.causes("mixed-operands", "{} is given a DTensor and a plain tensor", first)
 
 

@@ -8,10 +8,18 @@ from torch import Tensor
 from compliance.engine.call import Call
 from compliance.engine.causes import Cause
 from compliance.explaining import answers
+from compliance.explaining.advice import (
+    FOR_TRACING,
+)
+from compliance.explaining.traits import (
+    Traits,
+    all_converted,
+    breaks_without_values,
+)
 from compliance.systems import private
 from compliance.systems.base import System
 from compliance.systems.converted import Converter, ConvertingSystem, forward_and_backward
-from compliance.systems.trials import Trial
+from compliance.systems.trials import SystemRun
 
 
 class _ToFake(Converter):
@@ -26,14 +34,22 @@ class _ToFake(Converter):
 
 
 class Fake(ConvertingSystem):
-    kind, when = "a fake tensor", "every tensor is fake"
+    traits = Traits(
+        kind="a fake tensor",
+        is_compiled=False,
+        needs=(),
+        wrapper_runs=all_converted,
+        breaks=breaks_without_values,
+        advice=FOR_TRACING,
+    )
+    when = "every tensor is fake"
     compares_values = needs_a_tensor = False
 
     def converter(self) -> Converter:
         self._custom_ops: set[str] = set()
         return _ToFake(self._custom_ops)
 
-    def own_causes(self, call: Call, trial: Trial, first: Cause | None) -> Iterable[Cause]:
+    def own_causes(self, call: Call, run: SystemRun, first: Cause | None) -> Iterable[Cause]:
         return wrong_fake_kernels(self, call, strides=True) if self._custom_ops else ()
 
 

@@ -6,21 +6,45 @@ from typing import Any
 
 import torch
 
+from compliance.checks.forward import ForwardScenario
 from compliance.engine.call import Call
 from compliance.engine.failures import Skip, derivative_failure
 from compliance.engine.outcomes import Values
 from compliance.engine.tally import Tally
+from compliance.explaining.advice import (
+    FOR_TRANSFORMS,
+)
+from compliance.explaining.traits import (
+    Traits,
+    WrapperRun,
+    backward_of,
+    breaks_a_transform,
+)
 from compliance.systems import rows, vmap
 from compliance.systems.base import System
 from compliance.systems.derivatives import OfInputs, named_outputs, require_derivative, reverse
-from compliance.systems.trials import Trial
+from compliance.systems.trials import SystemRun
+
+_JACREV = "the cotangent is batched, as in jacrev"
+
+
+def _wrapper_runs(call: Call) -> Iterator[WrapperRun]:
+    if backward := backward_of(ForwardScenario(call.sample, call.inputs, call.function), call):
+        yield WrapperRun(backward, backward.sources - call.sample.everything, _JACREV)
 
 
 class Grad(System):
-    kind = "a tensor of the transform"
-    takes_any_tensor = differentiates = True
+    traits = Traits(
+        kind="a tensor of the transform",
+        is_compiled=False,
+        needs=("setup_context",),
+        wrapper_runs=_wrapper_runs,
+        breaks=breaks_a_transform,
+        advice=FOR_TRANSFORMS,
+    )
+    takes_any_tensor = True
 
-    def trials(self, call: Call) -> Iterator[Trial]:
+    def runs(self, call: Call) -> Iterator[SystemRun]:
         require_derivative(call)
         both = call.cotangents(2)
 
@@ -48,7 +72,7 @@ class Grad(System):
         first = self.record(plain)
         if first.error is not None:
             raise derivative_failure("backward", first.error)
-        yield Trial(
+        yield SystemRun(
             "it runs under vjp", lambda: vjp(call.copies()), plain, call.inputs, first.value
         )
 
@@ -58,18 +82,18 @@ class Grad(System):
             return rows.stacked([one, plain(1)])
 
         known = rows.stacked([first.value, self.record(lambda: plain(1)).value])
-        yield Trial("the cotangent is batched, as in jacrev", jacrev, loop, known=known)
+        yield SystemRun(_JACREV, jacrev, loop, known=known)
         when = "every tensor is batched, as for per-sample gradients"
         try:
-            if call.odd:
+            if call.unconvertible:
                 raise Skip("only ordinary dense tensors can be batched")
-            trial = vmap.batched(
+            run = vmap.batched(
                 self, call, call.given, when, vjp, lambda t: reverse(call, t, both[0])
             )
         except Skip as skip:
             self.tally.note(f"per-sample gradients were not tried: {skip}")
         else:
-            yield replace(trial, applies=lambda: self._passes_vmap(call))
+            yield replace(run, applies=lambda: self._passes_vmap(call))
 
     def _passes_vmap(self, call: Call) -> bool:
         other = vmap.Vmap(self.sample_set, Tally(self.subject, "vmap"))

@@ -8,25 +8,50 @@ import torch
 from torch import Tensor
 
 from compliance.calls import layouts
-from compliance.calls.tensor_sets import picked
+from compliance.calls.tensor_sets import picked, shifted
+from compliance.checks.forward import ForwardScenario
+from compliance.checks.forward_ad import TangentScenario
 from compliance.engine import wording
 from compliance.engine.call import Call
 from compliance.engine.outcomes import Values
+from compliance.engine.phases import random_tangents
+from compliance.explaining.advice import (
+    FOR_TRANSFORMS,
+)
+from compliance.explaining.traits import (
+    Traits,
+    WrapperRun,
+    breaks_a_transform,
+)
 from compliance.systems.agreement import Slope
 from compliance.systems.base import System
 from compliance.systems.derivatives import OfInputs, named_outputs, require_derivative, reverse
-from compliance.systems.trials import Trial
+from compliance.systems.trials import SystemRun
 
 _SLOPES = ("the derivative along a random tangent", "the derivative along a second tangent")
+_JACFWD = "the tangents are batched, as in jacfwd"
+
+
+def _wrapper_runs(call: Call) -> Iterator[WrapperRun]:
+    tangents = {i: it for i, it in random_tangents(call.sample).items() if i in call.inputs}
+    dual = TangentScenario(ForwardScenario(call.sample, call.inputs, call.function), tangents)
+    yield WrapperRun(dual, shifted(tangents, dual.phase.first_tangent), _JACFWD)
 
 
 class Jvp(System):
     """Both modes give cotangent · Jacobian · tangent, so one backward judges every tangent."""
 
-    kind = "a tensor of the transform"
-    takes_any_tensor = differentiates = True
+    traits = Traits(
+        kind="a tensor of the transform",
+        is_compiled=False,
+        needs=("setup_context", "jvp"),
+        wrapper_runs=_wrapper_runs,
+        breaks=breaks_a_transform,
+        advice=FOR_TRANSFORMS,
+    )
+    takes_any_tensor = True
 
-    def trials(self, call: Call) -> Iterator[Trial]:
+    def runs(self, call: Call) -> Iterator[SystemRun]:
         require_derivative(call)
         (cotangents,), generator = call.cotangents(), self.subject.fresh_generator()
         generator.manual_seed(generator.initial_seed() + 1)
@@ -64,10 +89,10 @@ class Jvp(System):
 
         for count, when, run in (
             (1, "it runs under jvp", lambda: in_forward(*push(both[0]))),
-            (2, "the tangents are batched, as in jacfwd", jacfwd),
+            (2, _JACFWD, jacfwd),
         ):
             known = in_reverse(count, first.value)
-            yield Trial(when, run, lambda n=count: in_reverse(n), call.inputs, known)  # type: ignore[misc]
+            yield SystemRun(when, run, lambda n=count: in_reverse(n), call.inputs, known)  # type: ignore[misc]
 
 
 def _tangent(primal: Tensor, generator: torch.Generator) -> Tensor:

@@ -7,10 +7,18 @@ from torch import Tensor
 
 from compliance.engine.call import Call
 from compliance.engine.causes import Cause
+from compliance.explaining.advice import (
+    FOR_TRACING,
+)
 from compliance.explaining.strays import Strays
+from compliance.explaining.traits import (
+    Traits,
+    all_converted,
+    breaks_without_values,
+)
 from compliance.systems.converted import Converter, ConvertingSystem
 from compliance.systems.fake import wrong_fake_kernels
-from compliance.systems.trials import Trial
+from compliance.systems.trials import SystemRun
 
 
 class _ToMeta(Converter):
@@ -22,17 +30,25 @@ class _ToMeta(Converter):
 
 
 class Meta(ConvertingSystem):
-    kind, when = "a meta tensor", "every tensor is on the meta device"
+    traits = Traits(
+        kind="a meta tensor",
+        is_compiled=False,
+        needs=(),
+        wrapper_runs=all_converted,
+        breaks=breaks_without_values,
+        advice=FOR_TRACING,
+    )
+    when = "every tensor is on the meta device"
     compares_values = False
 
     def converter(self) -> Converter:
         return _ToMeta()
 
-    def own_causes(self, call: Call, trial: Trial, first: Cause | None) -> Iterator[Cause]:
+    def own_causes(self, call: Call, run: SystemRun, first: Cause | None) -> Iterator[Cause]:
         if first is None:
             return
         self.empty_caches()
-        strays = Strays(trial.run, lambda tensor: tensor.is_meta, _ToMeta().to_system)
+        strays = Strays(run.actual, lambda tensor: tensor.is_meta, _ToMeta().to_system)
         yield from strays.causes(
             "wrong-device", "{} is given a meta tensor and one on another device", first
         )

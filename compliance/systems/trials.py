@@ -13,11 +13,11 @@ from subclasses.recorder import Log
 
 
 @dataclass(frozen=True)
-class Trial:
+class SystemRun:
     """One run under the system. It must give what the plain run, `expected`, gives."""
 
     when: str
-    run: Callable[[], Values]
+    actual: Callable[[], Values]
     expected: Callable[[], Values]
     converted: TensorSet = NO_TENSORS
     known: Values | None = None  # what `expected` gave, if it has run
@@ -29,5 +29,5 @@ class Runs(Protocol):
     compares_values: bool
 
     def call_of(self, sample: Sample, *, double: bool = False) -> Call: ...
-    def trials(self, call: Call) -> Iterable[Trial]: ...
+    def runs(self, call: Call) -> Iterable[SystemRun]: ...
     def record(self, action: Callable[[], Any]) -> Log: ...

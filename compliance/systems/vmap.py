@@ -7,21 +7,43 @@ from typing import Any
 import torch
 
 from compliance.calls.tensor_sets import TensorSet
+from compliance.checks.forward import ForwardScenario
 from compliance.engine import batching, wording
 from compliance.engine.call import Call
 from compliance.engine.failures import Skip
 from compliance.engine.outcomes import Values
+from compliance.explaining.advice import (
+    FOR_TRANSFORMS,
+)
+from compliance.explaining.traits import (
+    Traits,
+    WrapperRun,
+    breaks_a_transform,
+)
 from compliance.systems import rows
 from compliance.systems.base import System
-from compliance.systems.trials import Trial
+from compliance.systems.trials import SystemRun
 
 OfTensors = Callable[[list[Any]], Values]
 
 
-class Vmap(System):
-    kind = "a batched tensor"
+def _wrapper_runs(call: Call) -> Iterator[WrapperRun]:
+    forward = ForwardScenario(call.sample, call.inputs, call.function)
+    for mix in batching.mixes(call):
+        yield WrapperRun(forward, mix, batching.condition(call, mix))
 
-    def trials(self, call: Call) -> Iterator[Trial]:
+
+class Vmap(System):
+    traits = Traits(
+        kind="a batched tensor",
+        is_compiled=False,
+        needs=("setup_context", "vmap"),
+        wrapper_runs=_wrapper_runs,
+        breaks=breaks_a_transform,
+        advice=FOR_TRANSFORMS,
+    )
+
+    def runs(self, call: Call) -> Iterator[SystemRun]:
         if not call.given:
             raise Skip("there is no tensor to batch among the arguments")
 
@@ -34,7 +56,7 @@ class Vmap(System):
 
 def batched(
     system: System, call: Call, mix: TensorSet, when: str, under: OfTensors, plain: OfTensors
-) -> Trial:
+) -> SystemRun:
     """`under` with the mix batched, against `plain` on each row."""
 
     def with_grad(tensors: list[Any]) -> list[Any]:
@@ -63,7 +85,7 @@ def batched(
         system.empty_caches()
         return rows.stacked([first, on_row(batch, 1)])
 
-    return Trial(when, run, loop, mix, rows.stacked([first.value, second.value]))
+    return SystemRun(when, run, loop, mix, rows.stacked([first.value, second.value]))
 
 
 def mapped(function: Callable[..., Values], args: list[Any], dims: Any, randomness: str) -> Values:

@@ -77,10 +77,10 @@ class Blame:
             return Cause("subclass-error", message, definition_in(tested), notes)
         last = inquiry.calls[-1]
         message = f"after {last.operator}, {message}"
-        return Cause("subclass-error", message, inquiry.site_of(last), notes, None, last.operator)
+        return Cause(
+            "subclass-error", message, inquiry.site_of(last), notes, operator=last.operator
+        )
 
     def _of_event(self, event: Event) -> Cause:
-        details = diagnosis.details_of(event, self._sample)
-        message, site = diagnosis.message_of(event), diagnosis.site_of(event)
-        notes = THE_OPS, *details["notes"]
-        return Cause(event.rule, message, site, notes, details["help"], event.operator)
+        cause = diagnosis.cause_of(event, self._sample, {})
+        return replace(cause, notes=(THE_OPS, *cause.notes))

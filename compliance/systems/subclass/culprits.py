@@ -11,7 +11,7 @@ from compliance.calls import signatures
 from compliance.engine import wording
 from compliance.engine.causes import Cause
 from compliance.engine.conversions import Conversion
-from compliance.rules.of_subclasses import DECOMPOSABLE, MISSING
+from compliance.rules.of_subclasses import MISSING
 from compliance.systems.subclass.listening import Handled, Listener
 from compliance.systems.subclass.private import DISPATCH, FUNCTION
 from compliance.systems.subclass.tested import Tested
@@ -53,14 +53,22 @@ class Inquiry:
         if call.is_missing:
             rule, message = MISSING, f"the subclass does not implement {call.operator}"
             if call.decomposition:
-                notes.append(f"{DECOMPOSABLE} into other operators")
+                notes.append("torch can decompose it into other operators")
                 advice = f"implement it, or return `{call.decomposition}`"
         elif call.error:
             rule = "subclass-error"
             message = f"{call.operator} raises {wording.first_line(call.error)}"
         else:
             rule, message = "wrong-result", f"{call.operator} goes wrong: {call.wrong}"
-        return Cause(rule, message, self.site_of(call), tuple(notes), advice, call.operator)
+        return Cause(
+            rule,
+            message,
+            self.site_of(call),
+            tuple(notes),
+            help=advice,
+            operator=call.operator,
+            detail="decomposable" if advice else None,
+        )
 
     def site_of(self, call: Handled) -> Site | None:
         """Where it raised; or else a line of the call that the fewest other operators run."""

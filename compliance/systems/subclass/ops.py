@@ -15,17 +15,16 @@ from compliance.engine.round_trip import NoRoundTrip, takes
 from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
 from compliance.engine.tally import Tally
-from compliance.progress import RUNS
-from compliance.systems.base import System
 from compliance.systems.confirming import confirmed
+from compliance.systems.harness import Harness
 from compliance.systems.subclass.blame import Blame
 from compliance.systems.subclass.culprits import Inquiry
 from compliance.systems.subclass.mixes import Mix
 from compliance.systems.subclass.tested import Tested
-from compliance.systems.trials import Trial
+from compliance.systems.trials import SystemRun
 
 
-class WithSubclass(System):
+class WithSubclass(Harness):
     takes_any_tensor = True  # the odd ones stay plain
 
     def __init__(self, sample_set: SampleSet, tally: Tally) -> None:
@@ -34,22 +33,20 @@ class WithSubclass(System):
         self._explained: set[tuple[str, str]] = set()  # errors, each with its mix
 
     def call_of(self, sample: Sample, *, double: bool = False) -> Call:
-        self.empty_caches()
         if self._tested.subclass.inference_only:
             return Call(sample, double=double, with_grad=False)
         return Call(sample, sample.differentiable_form, double=double)
 
-    def trials(self, call: Call) -> Iterator[Trial]:
-        return (trial for trial, _ in self._trials(call))
+    def runs(self, call: Call) -> Iterator[SystemRun]:
+        return (run for run, _ in self._runs(call))
 
-    def run_trials(self, call: Call) -> None:
-        for trial, mix in self._trials(call):
-            self.tally.runs += 1
-            self.subject.progress[RUNS] += 1
-            if failure := self._failure_of(call, trial):
-                self._explain(call, trial, mix, failure)
+    def judge(self, call: Call) -> None:
+        for run, mix in self._runs(call):
+            self.count_run()
+            if failure := self._failure_of(call, run):
+                self._explain(call, run, mix, failure)
 
-    def _trials(self, call: Call) -> Iterator[tuple[Trial, Mix]]:
+    def _runs(self, call: Call) -> Iterator[tuple[SystemRun, Mix]]:
         taken, lossy = self._taken(call)
         plain = Mix(call, self._tested, NO_TENSORS)
         if (first := self.record(plain.with_round_trips)).error is not None:
@@ -64,7 +61,7 @@ class WithSubclass(System):
                 not cotangents
             )
             known = None if lossy else first.value
-            yield Trial(when, mix.with_subclass, mix.with_round_trips, tensors, known), mix
+            yield SystemRun(when, mix.with_subclass, mix.with_round_trips, tensors, known), mix
 
     def _taken(self, call: Call) -> tuple[TensorSet, bool]:
         """The tensors to wrap, and whether that changes the values of any."""
@@ -72,7 +69,7 @@ class WithSubclass(System):
         originals, leaves = call.leaves(), call.leaves()
         for index in sorted(call.given):
             tensor = originals[index].detach()
-            if index in call.odd:
+            if index in call.unconvertible:
                 reasons["only ordinary dense tensors are wrapped"] = None
             elif takes(self._tested.subclass, leaves[index]):
                 try:
@@ -90,11 +87,11 @@ class WithSubclass(System):
             self.tally.note(f"some tensors stayed plain: {reason}")
         return frozenset(taken), is_lossy
 
-    def _failure_of(self, call: Call, trial: Trial) -> Exception | str | None:
+    def _failure_of(self, call: Call, run: SystemRun) -> Exception | str | None:
         """What the run raised, or how it differs."""
-        actual, expected = self.record(trial.run), trial.known
+        actual, expected = self.record(run.actual), run.known
         if expected is None:
-            log = self.record(trial.expected)
+            log = self.record(run.expected)
             if log.error is not None:  # as when a matrix is no longer definite
                 problem = wording.first_line(log.error)
                 raise Skip(f"the op refuses what a round trip gives: {problem}")
@@ -102,25 +99,25 @@ class WithSubclass(System):
         if actual.error is not None:
             return actual.error
         how = self._tested.difference(actual.value, expected)
-        return how if how and confirmed(self, call, trial) else None
+        return how if how and confirmed(self, call, run) else None
 
-    def _explain(self, call: Call, trial: Trial, mix: Mix, failure: Exception | str) -> None:
+    def _explain(self, call: Call, run: SystemRun, mix: Mix, failure: Exception | str) -> None:
         if isinstance(failure, Exception):  # one that differs only in sizes has the same cause
-            key = trial.when, re.sub(r"\b\d+\b", "", wording.first_line(failure))
+            key = run.when, re.sub(r"\b\d+\b", "", wording.first_line(failure))
             if key in self._explained:
                 return
             self._explained.add(key)
         self.empty_caches()
-        inquiry = Inquiry(self._tested, lambda _: trial.run())
+        inquiry = Inquiry(self._tested, lambda _: run.actual())
         plain = self.record(
             replace(mix, tensors=NO_TENSORS, wrapped_cotangents=[]).with_round_trips
         )
         blame = Blame(call.sample, mix.with_wrapper, plain.value)
         causes = [blame.at(culprit, inquiry) for culprit in inquiry.culprits()]
         sample = call.sample
-        wrapped, when = picked(sample.names, mix.tensors), f"{trial.when} ({sample.describe()})"
+        wrapped, when = picked(sample.names, mix.tensors), f"{run.when} ({sample.describe()})"
         for cause in causes or [blame.elsewhere(failure, self._tested, inquiry)]:
-            self.report_cause(sample, cause, wrapped=tuple(wrapped), when=when)
+            self.report(sample, cause, wrapped=tuple(wrapped), when=when)
 
 
 CHECK = WithSubclass

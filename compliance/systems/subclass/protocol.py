@@ -17,9 +17,10 @@ from compliance.engine.round_trip import NoRoundTrip, takes_in_some_form
 from compliance.engine.sample import Sample
 from compliance.errors import UsageError
 from compliance.explaining.private import is_dynamos
+from compliance.model import Severity
 from compliance.progress import RUNS
 from compliance.systems import private
-from compliance.systems.base import without_logging
+from compliance.systems.harness import without_logging
 from compliance.systems.subclass.culprits import Inquiry, definition_in
 from compliance.systems.subclass.listening import Handled, Listener
 from compliance.systems.subclass.tested import Tested
@@ -86,9 +87,7 @@ class Protocol(Check):
     def examine(self, sample: Sample) -> None:
         probe: Any = self.subject.op
         tensor, code = sample.arguments().args
-        report = functools.partial(
-            self.report_cause, sample, when=f"`{code}` on {summarize(tensor)}"
-        )
+        report = functools.partial(self.report, sample, when=f"`{code}` on {summarize(tensor)}")
         kits = []
 
         def run(listener: Listener) -> None:
@@ -112,7 +111,7 @@ class Protocol(Check):
         if culprits and not isinstance(error, Broken):
             for call in culprits:
                 is_optional = call.is_missing and not call.operator.startswith(_REQUIRED)
-                severity = "warning" if is_optional else "error"
+                severity: Severity = "warning" if is_optional else "error"
                 report(inquiry.cause_of(call), severity=severity)
             if culprits[0].is_missing:
                 raise Skip("the subclass lacks an operator that they need")
