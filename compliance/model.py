@@ -18,6 +18,7 @@ SkipKind = Literal[
     "no-tensor",  # a scan found that the op takes no tensor
     "not-imported",  # a scan could not import the module
 ]
+UNCALLED: frozenset[SkipKind] = frozenset({"not-called", "no-tensor", "not-imported"})
 # Tells apart the faults of one rule that need different help or repairs.
 Detail = Literal[
     "batch-norm",  # running statistics are written

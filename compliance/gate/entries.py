@@ -2,24 +2,25 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from compliance.errors import UsageError, located
+from compliance.gate.coverage import Gap, Record
 from compliance.model import Finding, Result
-from compliance.options import check_name, dtype_name, rule_name
+from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, check_name, dtype_name, rule_name
 from compliance.project import toml_files
 from compliance.project.devices import device_name
 from compliance.project.paths import shown
-from compliance.rules import OF_SUBCLASSES
+from compliance.rules import OF_SUBCLASSES, are_alike
 from opinfo import ExpectedFailure, OpInfo
 from opinfo.expected import covers_this_torch, mistake_in
 
 FORMAT = 1
 _FIELDS = tuple(field.name for field in dataclasses.fields(ExpectedFailure))
-_FLAGS = ("watched", "scanned", "subclass")
-_KEYS = ("op", *_FIELDS, *_FLAGS, "tests")
+_FLAGS = ("watched", "scanned", "subclass", "by_statement")
+_KEYS = ("op", *_FIELDS, *_FLAGS, "tests", "left_out", "skipped_samples")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,6 +31,7 @@ class Entry:
     operator: str | None = None
     function: str | None = None
     count: int = 1
+    by_statement: bool = False  # `count` is of statements, and not of lines
     device: str | None = None
     dtype: str | None = None
     torch: str | None = None
@@ -37,6 +39,9 @@ class Entry:
     scanned: bool = False  # the same, of a scan
     tests: tuple[str, ...] = ()  # whose calls showed the fault to watch mode
     subclass: bool = False  # `check` is the name of a subclass, which a run may not have loaded
+    # What went unchecked while the fault showed, and so cannot be hiding it once it does not.
+    left_out: tuple[str, ...] = ()
+    skipped_samples: int = 0
     reason: str
     where: str = ""  # how a message names it
 
@@ -56,12 +61,25 @@ class Entry:
             and covers_this_torch(self.torch)
         )
 
+    def is_at_home_in(self, result: Result) -> bool:
+        """Whether the result is of the entry's device and dtype: the defaults, if it names none."""
+        return (
+            (self.device or DEFAULT_DEVICE) in (result.device, result.device.partition(":")[0])
+            and (self.dtype or DEFAULT_DTYPE) == result.dtype
+            and covers_this_torch(self.torch)
+        )
+
     def matches(self, finding: Finding) -> bool:
         return (
             self.rule == finding.rule
-            and (not self.function or self.function.lower() == (finding.function or "").lower())
+            and self.is_near(finding)
             and (not self.operator or _plain(self.operator) in _spellings(finding.operator or ""))
         )
+
+    def is_near(self, finding: Finding) -> bool:
+        """Whether the finding is in the entry's function, and of its rule or one like it."""
+        is_there = not self.function or self.function.lower() == (finding.function or "").lower()
+        return is_there and are_alike(self.rule, finding.rule)
 
 
 def _plain(operator: str) -> str:
@@ -83,8 +101,8 @@ def declared_by(op: OpInfo, subclasses: Collection[str] = ()) -> list[Entry]:
     return entries
 
 
-def parse_entries(text: str, path: Path, subclasses: Collection[str] = ()) -> list[Entry]:
-    """The entries in the text of an expected-failures file, in its order."""
+def parse_file(text: str, path: Path, subclasses: Collection[str]) -> tuple[list[Entry], Record]:
+    """The entries of an expected-failures file, in its order, and its record of scans."""
     document = toml_files.parse(text)
     version = toml_files.table(document).get("format", FORMAT)
     if type(version) is not int or version < 1:
@@ -94,7 +112,8 @@ def parse_entries(text: str, path: Path, subclasses: Collection[str] = ()) -> li
             f"format {version} is newer than this version reads ({FORMAT}); "
             "upgrade composite-compliance"
         )
-    tables = toml_files.table(document, ("format", "expected")).get("expected", [])
+    top = toml_files.table(document, ("format", "scanned", "not_called", "expected"))
+    tables = top.get("expected", [])
     if not isinstance(tables, list):
         raise UsageError("each entry must start with [[expected]], in double brackets")
     entries, name = [], shown(path)
@@ -103,28 +122,50 @@ def parse_entries(text: str, path: Path, subclasses: Collection[str] = ()) -> li
         with located(f"entry {number}" + (f" (op {op!r})" if op else "")):
             fields = toml_files.table(table, _KEYS)
             entries.append(_from_table(fields, f"entry {number} of {name}", subclasses))
-    return entries
+    if not isinstance(gaps := top.get("not_called", []), list):
+        raise UsageError(f'`not_called` must be a list such as [{{op = "lib.f"}}], not {gaps!r}')
+    with located("not_called"):
+        not_called = tuple(map(_gap, gaps))
+    return entries, Record(_texts("scanned", top.get("scanned", []), "names"), not_called)
+
+
+def _gap(table: object) -> Gap:
+    fields = {"op": "", **toml_files.table(table, ("op", "option", "device", "dtype"))}
+    readers = {"dtype": dtype_name, "device": device_name}
+    return Gap(**{key: readers.get(key, str)(_text(key, it)) for key, it in fields.items()})
+
+
+def _text(key: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"`{key}` must be text, not {value!r}")
+    if not value.strip():
+        raise UsageError(f"`{key}` is required")
+    return value.strip()
+
+
+def _texts(key: str, value: object, kind: str) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise UsageError(f"`{key}` must be a list of {kind} in quotes, not {value!r}")
+    return tuple(map(str.strip, value))
 
 
 def _from_table(fields: dict[str, Any], where: str, subclasses: Collection[str]) -> Entry:
-    op = fields.pop("op", "")
-    if not isinstance(op, str):
-        raise UsageError(f"`op` must be text, not {op!r}")
-    if not op.strip():
-        raise UsageError("`op` is required")
-    flags: dict[str, Any] = {key: fields.pop(key, False) for key in _FLAGS}
+    op = _text("op", fields.pop("op", ""))
+    flags = {key: fields.pop(key, False) for key in _FLAGS}
     for key, value in flags.items():
         if not isinstance(value, bool):
             raise UsageError(f"`{key}` must be true or false, not {value!r}")
-    tests = fields.pop("tests", [])
-    if not isinstance(tests, list) or not all(isinstance(test, str) for test in tests):
-        raise UsageError(f"`tests` must be a list of node ids in quotes, not {tests!r}")
+    tests = _texts("tests", fields.pop("tests", []), "node ids")
+    left_out = _texts("left_out", fields.pop("left_out", []), "options")
+    if type(skipped := fields.pop("skipped_samples", 0)) is not int or skipped < 0:
+        raise UsageError(f"`skipped_samples` must be a whole number from 0 up, not {skipped!r}")
     expected = ExpectedFailure(**fields)
     if mistake := mistake_in(expected):
         raise UsageError(mistake)
-    own = [expected.check.strip()] * flags["subclass"]
-    entry = _cleaned(op.strip(), expected, where, [*subclasses, *own])
-    return dataclasses.replace(entry, **flags, tests=tuple(map(str.strip, tests)))
+    if flags["subclass"]:
+        subclasses = [*subclasses, expected.check.strip()]
+    entry = _cleaned(op, expected, where, subclasses)
+    return replace(entry, **flags, tests=tests, left_out=left_out, skipped_samples=skipped)
 
 
 def _cleaned(op: str, expected: ExpectedFailure, where: str, subclasses: Collection[str]) -> Entry:

@@ -6,13 +6,14 @@ through it moves comments to the wrong entry. The file is cut into blocks of lin
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import tomlkit
+from tomlkit.items import AoT, InlineTable, Table
 
 from compliance.errors import UsageError
+from compliance.gate.coverage import Gap, Record
 from compliance.gate.entries import FORMAT, Entry
 from compliance.gate.verdicts import Gate
 from compliance.project import toml_files
@@ -27,15 +28,19 @@ class _Block:
     text: str  # the entry, with the comments that touch it
 
 
-def rewrite(gate: Gate, edits: Mapping[Entry, Mapping[str, Any]], added: Sequence[Entry]) -> None:
-    """Saves the gate's file with those changes, and its entries sorted."""
+def rewrite(
+    gate: Gate, edits: Mapping[Entry, Entry], added: Sequence[Entry], record: Record
+) -> None:
+    """Saves the gate's file with those changes, and its entries sorted. A count of 0 drops one."""
     path, text, listed = gate.path, gate.text, gate.listed
     preamble, blocks, footer = split(text)
     if "format" not in toml_files.table(toml_files.parse(preamble)):
         preamble = f"{preamble}\nformat = {FORMAT}"
+    preamble = _with_list(preamble, "scanned", gate.record.scanned, record.scanned)
+    preamble = _with_list(preamble, "not_called", gate.record.not_called, record.not_called)
     for entry, block in zip(listed, blocks, strict=True):
         if edit := edits.get(entry):
-            block.text = "" if edit.get("count") == 0 else _edited(block.text, edit)
+            block.text = _edited(block.text, entry, edit) if edit.count else ""
     header = match[0].strip() if (match := _HEADER.search(text)) else "[[expected]]"
     blocks += [_Block("", f"{header}\n{_keys_of(entry)}") for entry in added]
     pairs = zip([*listed, *added], blocks, strict=True)
@@ -59,6 +64,11 @@ def split(text: str) -> tuple[str, list[_Block], str]:
     blocks: list[_Block] = []
     if "expected" in toml_files.table(toml_files.parse(preamble)):
         raise UsageError("--accept edits [[expected]] tables; remove or rewrite `expected = [...]`")
+    for key, value in tomlkit.parse(text).items():
+        if toml_files.clean(key) == "not_called" and isinstance(value, AoT):
+            raise UsageError(
+                "--accept edits `not_called = [...]`; rewrite the [[not_called]] tables"
+            )
     for index, gap in enumerate(gaps):
         last = index == len(gaps) - 1
         paragraphs = re.split(r"^[ \t]*\n", gap, flags=re.MULTILINE)
@@ -94,12 +104,40 @@ def _is_whole(piece: str) -> bool:
     return True
 
 
-def _edited(text: str, values: Mapping[str, Any]) -> str:
+def _edited(text: str, old: Entry, new: Entry) -> str:
     document = tomlkit.parse(text)
-    tables: Any = next(iter(document.values()))
-    for name, value in values.items():
-        tables[0][next((key for key in tables[0] if toml_files.clean(key) == name), name)] = value
+    table: Table = next(iter(document.values()))[0]
+    for name, value in vars(new).items():
+        if value and value != getattr(old, name):
+            table[_as_typed(name, table)] = value
+        elif not value and getattr(old, name):
+            del table[_as_typed(name, table)]
     return tomlkit.dumps(document)
+
+
+def _with_list(text: str, name: str, old: Sequence[str | Gap], new: Sequence[str | Gap]) -> str:
+    """The list is edited in place, so that the comments in it stay."""
+    if old == new:
+        return text
+    document = tomlkit.parse(f"{text}\n")
+    items = document.setdefault(_as_typed(name, document), tomlkit.array())
+    items.multiline(True)
+    for index in reversed(range(len(old))):
+        if old[index] not in new:
+            del items[index]
+    for item in sorted((it for it in new if it not in old), key=str):
+        items.append(item if isinstance(item, str) else _inline(item))
+    return tomlkit.dumps(document)
+
+
+def _inline(gap: Gap) -> InlineTable:
+    table, defaults = tomlkit.inline_table(), vars(Gap(""))
+    table.update({key: value for key, value in vars(gap).items() if value != defaults[key]})
+    return table
+
+
+def _as_typed(name: str, keys: Iterable[str]) -> str:
+    return next((key for key in keys if toml_files.clean(key) == name), name)
 
 
 def _keys_of(entry: Entry) -> str:

@@ -29,6 +29,7 @@ def test_new_entries_carry_operator_function_and_count(project):
         operator = "aten.mul_.Tensor"
         function = "Bce.backward"
         count = 2
+        by_statement = true
         reason = "new"
         """)
 
