@@ -9,7 +9,7 @@ import importlib
 import itertools
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import torch
@@ -32,7 +32,7 @@ base_of: Callable[[torch.Tensor], torch.Tensor | None] = _Tensor._base.__get__
 # `forward_ad.make_dual`, minus `load_jvp_decompositions`.
 make_dual = functools.partial(_torch._make_dual, level=0)
 unpack_dual = functools.partial(_torch._unpack_dual, level=0)
-OPERATOR_TYPES = (_torch._ops.OpOverload, _torch._ops.OpOverloadPacket)
+OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _run_backward = _torch.autograd.graph._engine_run_backward
 _no_dispatch = _C._disabled_torch_dispatch_impl
 _version = _Tensor._version.__get__
@@ -79,7 +79,7 @@ BACKEND_FLAGS = _flags(
 )
 
 
-def function_modes() -> tuple[Any, ...]:
+def function_modes() -> tuple[object, ...]:
     """The default device, which is one of them, and then the modes that are on."""
     default = getattr(_default_device, "device_context", None)
     return default, torch.utils._device.CURRENT_DEVICE, *_function_modes()
@@ -93,7 +93,12 @@ def set_function_modes(state: tuple[Any, ...]) -> None:
         _push_function_mode(mode)
 
 
-def run_backward(outputs: Any, inputs: Any, cotangents: Any, keeps: tuple[bool, bool]) -> Any:
+def run_backward(
+    outputs: Iterable[torch.Tensor],
+    inputs: Sequence[torch.Tensor],
+    cotangents: Iterable[torch.Tensor],
+    keeps: tuple[bool, bool],
+) -> Any:
     """`torch.autograd.grad` with `allow_unused`, or `backward` if no input is given.
 
     It lacks their slow checks and their import of sympy. `keeps`: retain_graph, create_graph.
@@ -102,7 +107,7 @@ def run_backward(outputs: Any, inputs: Any, cotangents: Any, keeps: tuple[bool, 
     return _run_backward(*arguments, allow_unreachable=True, accumulate_grad=not inputs)
 
 
-def refuses_grad(node: Any) -> bool:
+def refuses_grad(node: object) -> bool:
     """Whether it is a reentrant checkpoint's, torch's or another library's."""
     backward = getattr(function_class_of(node), "backward", None)
     return "_is_checkpoint_valid" in getattr(getattr(backward, "__code__", None), "co_names", ())
@@ -133,7 +138,7 @@ def set_determinism(state: tuple[bool, bool, bool]) -> None:
 
 
 @contextlib.contextmanager
-def changed(setting: Setting, value: Any) -> Iterator[None]:
+def changed(setting: Setting, value: object) -> Iterator[None]:
     before = setting[0]()
     setting[1](value)
     try:
@@ -146,7 +151,7 @@ def changed(setting: Setting, value: Any) -> Iterator[None]:
 deterministic = functools.partial(changed, (determinism, set_determinism), (True, True, True))
 
 
-def handles_dispatch(tensor_class: Any) -> bool:
+def handles_dispatch(tensor_class: type[torch.Tensor]) -> bool:
     return tensor_class.__torch_dispatch__ is not _no_dispatch
 
 
@@ -168,30 +173,31 @@ def append_tensors(tensors: list[torch.Tensor], file: IO[bytes]) -> None:
     torch.save(tensors, file, _use_new_zipfile_serialization=False)
 
 
-def schemas_of(function: Any) -> list[Any]:
+def schemas_of(function: object) -> list[torch.FunctionSchema]:
     """The schemas of a `torch.ops` operator, a custom op, or a torch builtin named after one."""
     function = getattr(function, "_opoverload", function)
-    if type(function).__name__ in ("builtin_function_or_method", "method_descriptor"):
+    if isinstance(function, types.BuiltinFunctionType | types.MethodDescriptorType):
         function = getattr(torch.ops.aten, function.__name__, None)
-    if isinstance(function, OPERATOR_TYPES[0]):
+    if isinstance(function, torch._ops.OpOverload):
         return [function._schema]
     return _overloads_of(function) if isinstance(function, OPERATOR_TYPES[1]) else []
 
 
 @functools.cache
-def _overloads_of(packet: Any) -> list[Any]:
+def _overloads_of(packet: torch._ops.OpOverloadPacket) -> list[torch.FunctionSchema]:
     return list(packet._schemas.values())
 
 
-def custom_op_name(function: Any) -> str | None:
+def custom_op_name(function: object) -> str | None:
     """Such as "mylib::add", for a `torch.ops` operator that is not torch's own."""
     if not isinstance(function, OPERATOR_TYPES):
         return None
-    name = str(getattr(function, "overloadpacket", function)._qualified_op_name)
+    packet = function.overloadpacket if isinstance(function, torch._ops.OpOverload) else function
+    name = packet._qualified_op_name
     return None if name.startswith(("aten::", "prim::", "prims::", "profiler::", "_c10d")) else name
 
 
-def functions_behind(value: Any) -> list[Any]:
+def functions_behind(value: object) -> list[object]:
     """The Python body and formulas of a custom op."""
     if type(value).__name__ != "CustomOpDef":
         return []
@@ -240,6 +246,6 @@ def before_compiling(value: Any) -> Any:
     return original if original is not None and original is own.get("__wrapped__") else value
 
 
-def function_class_of(node: Any) -> Any:
+def function_class_of(node: object) -> Any:
     """The custom `autograd.Function` behind an autograd node, if it has one."""
     return getattr(node, "_forward_cls", None)

@@ -1,10 +1,12 @@
 """Reads torch's own `OpInfo` objects as descriptors."""
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import random
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,6 +15,9 @@ from opinfo import private
 from opinfo.descriptor import Function, OpInfo
 from opinfo.expected import ExpectedFailure
 from opinfo.samples import Make, SampleInput
+
+if TYPE_CHECKING:
+    from opinfo.private import TorchsOpInfo, TorchsSample
 
 # The flag that each derivative check needs, after `supports_autograd`.
 _NEEDED_FLAGS = {
@@ -31,12 +36,12 @@ def as_opinfo(value: object) -> OpInfo | None:
     return TorchOpInfo(value) if private.is_torch_opinfo(value) else None
 
 
-def name_of(theirs: Any) -> str:
+def name_of(theirs: TorchsOpInfo) -> str:
     return ".".join(filter(None, [theirs.name, theirs.variant_test_name]))
 
 
 class _TorchSample(SampleInput):
-    def __init__(self, sample: Any) -> None:
+    def __init__(self, sample: TorchsSample) -> None:
         super().__init__(sample.input, *sample.args, **sample.kwargs)
         self.process_output = sample.output_process_fn_grad
 
@@ -44,7 +49,9 @@ class _TorchSample(SampleInput):
 class TorchOpInfo(OpInfo):
     """It keeps torch's samples, dtypes, autograd flags and tolerances, but none of its skips."""
 
-    def __init__(self, theirs: Any, expected_failures: Iterable[ExpectedFailure] = ()) -> None:
+    def __init__(
+        self, theirs: TorchsOpInfo, expected_failures: Iterable[ExpectedFailure] = ()
+    ) -> None:
         name = name_of(theirs)
         op = private.without_own_seeding(theirs.op)
         super().__init__(name, op, self._samples, expected_failures=expected_failures)
@@ -76,7 +83,7 @@ class TorchOpInfo(OpInfo):
         if private.is_default(wrapper) and private.is_default(process):
             return self.op
 
-        def form(*args: Any, **kwargs: Any) -> Any:
+        def form(*args: object, **kwargs: object) -> object:
             output = wrapper(self.op, *args, **kwargs)
             return output if process is None else process(output)
 
@@ -115,7 +122,7 @@ class TorchOpInfo(OpInfo):
         return make.dtype in self.theirs.supported_backward_dtypes(make.device.type)
 
     @staticmethod
-    def _applies(entry: Any, make: Make) -> bool:
+    def _applies(entry: object, make: Make) -> bool:
         return (
             getattr(entry, "active_if", True) is not False
             and getattr(entry, "cls_name", None) in _COMPARABLE_TESTS

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from opinfo.expected import mistake_in_range
 from opinfo.samples import SampleInput
@@ -47,7 +47,7 @@ class Subgradient:
     tensor, a nested list, one number for every element, or None to leave that tensor open.
     """
 
-    def __init__(self, sample: SampleInput, *gradients: Any) -> None:
+    def __init__(self, sample: SampleInput, *gradients: object) -> None:
         self.sample = sample
         self.gradients = gradients
 

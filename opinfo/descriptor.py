@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import torch
 
@@ -14,6 +14,7 @@ from opinfo.expected import ExpectedFailure, mistake_in
 from opinfo.samples import Make, SampleInput
 
 Function = Callable[..., Any]
+_Item = TypeVar("_Item")
 
 
 @dataclasses.dataclass(init=False, eq=False, repr=False)
@@ -45,14 +46,14 @@ class OpInfo:
         *,
         dtypes: Iterable[torch.dtype] | None = None,
         mutates: Iterable[str | int] | str | int = (),
-        expected_failures: Iterable[ExpectedFailure | Mapping[str, Any]] = (),
+        expected_failures: Iterable[ExpectedFailure | Mapping[str, object]] = (),
         inplace_variant: Function | None = None,
         out_variant: Function | None = None,
         method_variant: Function | None = None,
         ref: Function | None = None,
         error_inputs: Callable[[Make], Iterable[ErrorInput]] | None = None,
         subgradients: Callable[[Make], Iterable[Subgradient]] | None = None,
-        strategy: Any = None,
+        strategy: object = None,
         **misspelled: NoReturn,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
@@ -89,7 +90,7 @@ class OpInfo:
     def samples(self, make: Make) -> Iterator[SampleInput]:
         return self.generate("sample_inputs", make, SampleInput)
 
-    def generate(self, field: str, make: Make, kind: type) -> Iterator[Any]:
+    def generate(self, field: str, make: Make, kind: type[_Item]) -> Iterator[_Item]:
         """What the generator in `field` yields, each item checked to be a `kind`."""
         __tracebackhide__ = True
         items = getattr(self, field)(make)
@@ -146,9 +147,9 @@ class OpInfo:
     def _optional(self, field: str, value: Function | None) -> Function | None:
         return None if value is None else self._required(field, value)
 
-    def _tuple_of(self, field: str, value: Any, *kinds: type) -> tuple[Any, ...]:
-        alone = isinstance(value, (str, *kinds)) or not isinstance(value, Iterable)
-        items = (value,) if alone else tuple(value)
+    def _tuple_of(self, field: str, value: object, *kinds: type) -> tuple[Any, ...]:
+        is_one = isinstance(value, (str, *kinds))
+        items = tuple(value) if isinstance(value, Iterable) and not is_one else (value,)
         for item in items:
             if isinstance(item, bool) or not isinstance(item, kinds):
                 wanted = " or ".join(kind.__name__ for kind in kinds)

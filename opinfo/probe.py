@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from opinfo.descriptor import OpInfo
+from opinfo.descriptor import Function, OpInfo
 from opinfo.samples import Make, SampleInput
 
 SHAPE = (16, 128)  # quantizers want whole groups
@@ -35,35 +35,35 @@ class Kit(abc.ABC):
     inference_only: bool
 
     @abc.abstractmethod
-    def wrap(self, tensor: Tensor) -> Any:
+    def wrap(self, tensor: Tensor) -> Tensor:
         """It skips the sample if the subclass does not take the tensor."""
 
     @abc.abstractmethod
-    def unwrap(self, value: Any) -> Any:
+    def unwrap(self, value: Tensor) -> Tensor:
         """A value that is not the subclass stays as it is."""
 
     @abc.abstractmethod
-    def same(self, what: str, actual: Any, expected: Any, at: str | None = None) -> None:
+    def same(self, what: str, actual: Tensor, expected: Tensor, at: str | None = None) -> None:
         """Raises `Broken` unless `actual`, unwrapped, is within the subclass's tolerance."""
 
     @abc.abstractmethod
-    def compiled(self, function: Any) -> contextlib.AbstractContextManager[Any]: ...
+    def compiled(self, function: Function) -> contextlib.AbstractContextManager[Function]: ...
 
     @abc.abstractmethod
     def skip(self, reason: str) -> NoReturn: ...
 
-    def run(self, code: str, **names: Any) -> Any:
+    def run(self, code: str, **names: object) -> Any:
         """A sample's case is an expression, so that a finding can quote it."""
         return eval(compile(code, __file__, "eval"), _NAMES | names)
 
-    def write(self, target: Any, values: Tensor) -> None:
+    def write(self, target: Tensor, values: Tensor) -> None:
         """In whichever way works, as `copy_` has a probe of its own."""
         try:
             target.copy_(values)
         except Exception:
             target.copy_(self.wrap(values))
 
-    def pair(self, tensor: Tensor) -> tuple[Any, Tensor]:
+    def pair(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
         """A wrapped copy, and a plain tensor with the values that it holds."""
         wrapped = self.wrap(tensor.clone())
         return wrapped, self.unwrap(wrapped).clone()

@@ -18,9 +18,9 @@ _LEVELS_SHOWN = 6
 class SampleInput:
     """The arguments of one call, written as the call would be."""
 
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
-        self.args = args
-        self.kwargs = kwargs
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
+        self.args: tuple[Any, ...] = args
+        self.kwargs: dict[str, Any] = kwargs
 
     def __repr__(self) -> str:
         keywords = [f"{name}={summarize(value)}" for name, value in self.kwargs.items()]
@@ -69,7 +69,7 @@ class Make:
         sizes: Any = shape[0] if len(shape) == 1 and not isinstance(shape[0], int) else shape
         return torch.testing.make_tensor(tuple(sizes), **self._with_defaults(options))
 
-    def tensor(self, values: Any, *, layout: str = "contiguous", **options: Any) -> torch.Tensor:
+    def tensor(self, values: object, *, layout: str = "contiguous", **options: Any) -> torch.Tensor:
         """A tensor of exactly these values, laid out in memory in one of the `LAYOUTS`."""
         options = self._with_defaults(options)
         requires_grad = options.pop("requires_grad")

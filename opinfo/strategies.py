@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TypeVar
 
 import torch
 from hypothesis import strategies as st
@@ -16,6 +16,7 @@ from opinfo.samples import LAYOUTS, Make, SampleInput
 __all__ = ["broadcastable_shapes", "layouts", "samples", "scalars", "shapes", "tensors"]
 
 Shape = tuple[int, ...]
+_Value = TypeVar("_Value")
 
 # Simplest first: failures shrink toward the front.
 _FAVOURITES = (1.0, -1.0, 0.0, -0.0, 0.5, -0.5, 2.0, -2.0)
@@ -33,7 +34,7 @@ def bound_to(make: Make) -> Iterator[None]:
         _under_test.reset(token)
 
 
-def samples(*args: Any, **kwargs: Any) -> SearchStrategy[SampleInput]:
+def samples(*args: object, **kwargs: object) -> SearchStrategy[SampleInput]:
     """Calls, written as the call would be. Each argument is a strategy or a fixed value."""
     positional = st.tuples(*map(_as_strategy, args))
     keywords = st.tuples(*map(_as_strategy, kwargs.values()))
@@ -102,7 +103,7 @@ def tensors(
     )
 
 
-def _elements(dtype: torch.dtype, low: float, high: float) -> SearchStrategy[Any]:
+def _elements(dtype: torch.dtype, low: float, high: float) -> SearchStrategy[complex]:
     if dtype == torch.bool:
         return st.booleans()
     if dtype.is_complex:
@@ -113,5 +114,5 @@ def _elements(dtype: torch.dtype, low: float, high: float) -> SearchStrategy[Any
     return st.integers(max(math.ceil(low), limits.min), min(math.floor(high), limits.max))
 
 
-def _as_strategy(value: Any) -> SearchStrategy[Any]:
+def _as_strategy(value: _Value | SearchStrategy[_Value]) -> SearchStrategy[_Value]:
     return value if isinstance(value, SearchStrategy) else st.just(value)

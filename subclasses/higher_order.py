@@ -3,11 +3,11 @@
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
 from subclasses import private
+from subclasses.private import HigherOrderOperator
 from subclasses.scratch import ScratchMode
 from subclasses.wrapper import Wrapper, origins_of, unwrap, wrap
 
@@ -16,19 +16,18 @@ _CONTROL_FLOW = ("cond", "while_loop", "map_impl", "scan", "associative_scan")
 
 @contextlib.contextmanager
 def passing_higher_order_operators() -> Iterator[None]:
-    """Control flow runs as plain Python inside the block. Any other one is an opaque kernel.
+    """Control flow runs as plain Python inside the block. object other one is an opaque kernel.
 
     torch's own derivatives of control flow need its compiler, which cannot trace a wrapper.
     """
-    operators: dict[str, Any] = private.higher_order_operators
+    operators = private.higher_order_operators
     for operator in list(operators.values()):
         if Wrapper not in (rules := private.subclass_rules(operator)):
-            rules[Wrapper] = functools.partial(_pass_through, operator)
-            rules[ScratchMode] = functools.partial(_pass_under_mode, operator)
+            rules[Wrapper] = rules[ScratchMode] = functools.partial(_pass_through, operator)
     loaded = [operators[name] for name in _CONTROL_FLOW if name in operators]
     patched = [operator for operator in loaded if "dispatch" not in vars(operator)]
     for operator in patched:
-        operator.dispatch = functools.partial(_run_in_python, operator)
+        vars(operator)["dispatch"] = functools.partial(_run_in_python, operator)
     try:
         yield
     finally:
@@ -36,7 +35,9 @@ def passing_higher_order_operators() -> Iterator[None]:
             del operator.dispatch
 
 
-def _run_in_python(operator: Any, key: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _run_in_python(
+    operator: HigherOrderOperator, key: object, /, *args: object, **kwargs: object
+) -> object:
     modes = [private.mode_at(index) for index in range(private.mode_count())]
     if private.is_transforming() or any(type(mode) is not ScratchMode for mode in modes):
         return type(operator).dispatch(operator, key, *args, **kwargs)  # the op traces it itself
@@ -47,11 +48,9 @@ def _run_in_python(operator: Any, key: Any, /, *args: Any, **kwargs: Any) -> Any
         return private.python_kernel(operator)(*args, **kwargs)
 
 
-def _pass_under_mode(operator: Any, mode: ScratchMode, *args: Any, **kwargs: Any) -> Any:
-    return _pass_through(operator, *args, **kwargs)
-
-
-def _pass_through(operator: Any, *args: Any, **kwargs: Any) -> Any:
+def _pass_through(operator: HigherOrderOperator, *args: object, **kwargs: object) -> object:
+    if args and type(args[0]) is ScratchMode:  # a mode's rule gets the mode first
+        args = args[1:]
     operands = [t for t in private.tree_leaves((args, kwargs)) if origins_of(t)]
     args, kwargs = private.tree_map_only(Wrapper, unwrap, (args, kwargs))
     with private.as_in_a_kernel():

@@ -60,7 +60,7 @@ class Site:
 
     @property
     def owner(self) -> Owner:
-        return _owner_of(self.file)
+        return owner_of(self.file)
 
     @property
     def function(self) -> str:
@@ -103,17 +103,21 @@ class Place:
 
 def here() -> Place:
     """The place of the call that is running."""
-    return _place_in(_sites_from(sys._getframe(1)))
+    stack = traceback.walk_stack(sys._getframe(1))
+    return _place_in(_site_of(frame, line, frame.f_lasti) for frame, line in stack)
 
 
 def where_raised(error: BaseException) -> Place:
     sites = []
     link = error.__traceback__
     while link is not None:
-        code = link.tb_frame.f_code
-        sites.append(Site(code.co_filename, link.tb_lineno, code.co_name, code, link.tb_lasti))
+        sites.append(_site_of(link.tb_frame, link.tb_lineno, link.tb_lasti))
         link = link.tb_next
     return _place_in(reversed(sites))
+
+
+def _site_of(frame: FrameType, line: int, instruction: int) -> Site:
+    return Site(frame.f_code.co_filename, line, frame.f_code.co_name, frame.f_code, instruction)
 
 
 def in_formatted_stack(stack: list[str]) -> Place:
@@ -129,7 +133,7 @@ def running_line(*, users_only: bool = False) -> tuple[CodeType, int] | None:
     """A cheap identity for the line that called into this package."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not _is_boundary((code := frame.f_code).co_filename, code.co_name):
-        owner = _owner_of(code.co_filename)
+        owner = owner_of(code.co_filename)
         if owner is Owner.USER or (owner is Owner.TORCH and not users_only):
             return code, frame.f_lineno
         frame = frame.f_back
@@ -146,13 +150,6 @@ def running_modules() -> list[torch.nn.Module]:
         elif _is_boundary(code.co_filename, code.co_name):
             break
     return modules
-
-
-def _sites_from(frame: FrameType | None) -> Iterator[Site]:
-    while frame is not None:
-        code = frame.f_code
-        yield Site(code.co_filename, frame.f_lineno, code.co_name, code, frame.f_lasti)
-        frame = frame.f_back
 
 
 def _place_in(innermost_first: Iterable[Site]) -> Place:
@@ -173,16 +170,14 @@ def _is_boundary(file: str, function: str) -> bool:
 
 
 @functools.cache
-def _owner_of(file: str) -> Owner:
+def owner_of(file: str) -> Owner:
     if file.startswith((*_CHECKER, *_TORCH_PLUMBING, "<frozen ", "<eval_with_key")):
         return Owner.PLUMBING
     if file.startswith(_TORCH):
         return Owner.TORCH
     _, installed, within = file.rpartition("-packages" + os.sep)
-    is_plumbing = within.startswith(_TORCHS_HELPERS) if installed else False
-    if is_plumbing or (not installed and file.startswith(_STANDARD_LIBRARY)):
-        return Owner.PLUMBING
-    return Owner.USER
+    is_plumbing = within.startswith(_TORCHS_HELPERS if installed else _STANDARD_LIBRARY)
+    return Owner.PLUMBING if is_plumbing else Owner.USER
 
 
 def _qualified_name(file: str, line: int, name: str) -> str:

@@ -1,6 +1,6 @@
 """What an operator writes and reveals, read once from its schema and tags."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 from subclasses import private
 from subclasses.private import Operator
 
+Bound = dict[str, Any]  # a call's arguments by name
 _RESIZERS = {"aten::resize_", "aten::resize_as_", "aten::set_", "aten::_resize_output_"}
 _SIZE_COMPARISONS = {"aten::is_same_size", "aten::_has_same_storage_numel"}
 _TRAINING_FLAGS = ("training", "train", "use_input_stats")
@@ -30,7 +31,7 @@ class Written:
 class OperatorInfo:
     operator: Operator
     name: str
-    kernel: Any
+    kernel: Callable[..., Any]
     arguments: tuple[str, ...]
     written: tuple[Written, ...]
     is_builtin: bool
@@ -44,10 +45,10 @@ class OperatorInfo:
     depends_on_data: bool
     needs_a_look: bool  # false for the many operators that no rule concerns
 
-    def bind(self, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def bind(self, args: Sequence[object], kwargs: dict[str, object]) -> Bound:
         return dict(zip(self.arguments, args, strict=False), **kwargs)
 
-    def is_composite_for(self, args: Any) -> bool:
+    def is_composite_for(self, args: Sequence[object]) -> bool:
         """A composite arrives whole when autograd is off, as in inference mode. It also does when
         it has a kernel just for a nested or sparse operand, and that kernel is opaque."""
         return self.is_composite and not any(
@@ -56,13 +57,13 @@ class OperatorInfo:
             for tensor in tensors_in(arg)
         )
 
-    def writes(self, bound: dict[str, Any]) -> Iterator[Written]:
+    def writes(self, bound: Bound) -> Iterator[Written]:
         """The arguments that this call writes."""
         for written in self.written:
             if bound.get(written.name) is not None and bound.get(written.flag or "", True):
                 yield written
 
-    def sources(self, bound: dict[str, Any], written: Written, position: int) -> Iterator[Any]:
+    def sources(self, bound: Bound, written: Written, position: int) -> Iterator[torch.Tensor]:
         """The operands whose values can reach the tensor at `position` of a written argument."""
         if self.is_builtin and written.name in _STATISTICS:
             # Statistics come from the input or its moments, never from the weight or the bias.
@@ -79,7 +80,7 @@ class OperatorInfo:
                 yield from tensors_in(value[position] if is_paired else value)
 
 
-def tensors_in(value: Any) -> list[torch.Tensor]:
+def tensors_in(value: object) -> list[torch.Tensor]:
     """The tensors of one operator argument, which is a value or a flat list."""
     items = value if isinstance(value, list | tuple) else (value,)
     return [item for item in items if isinstance(item, torch.Tensor)]
@@ -126,7 +127,7 @@ def _read_info(operator: Operator) -> OperatorInfo:
     )
 
 
-def _is_simple_view(schema: Any) -> bool:
+def _is_simple_view(schema: torch.FunctionSchema) -> bool:
     takes_tensors = ["Tensor" in str(argument.type) for argument in schema.arguments]
     if takes_tensors[:1] != [True] or any(takes_tensors[1:]) or len(schema.returns) != 1:
         return False

@@ -3,6 +3,8 @@
 import functools
 import os
 import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -12,7 +14,8 @@ _C: Any = torch._C
 _Key = _C.DispatchKey
 _Tensor: Any = torch.Tensor
 
-Operator = Any  # a torch.ops overload
+Operator = torch._ops.OpOverload
+HigherOrderOperator = torch._ops.HigherOrderOperator
 
 no_torch_function = _C._disabled_torch_function_impl
 make_hollow = _Tensor._make_wrapper_subclass
@@ -35,7 +38,7 @@ _symbolize = _C._profiler.symbolize_tracebacks
 _is_registered, _has_kernel = _C._dispatch_has_kernel, _C._dispatch_has_kernel_for_dispatch_key
 _SchemaInfo, _without_dispatch = _C._SchemaInfo, _C._DisableTorchDispatch
 _storage_id, _has_storage = _C._storage_id, _C._has_storage
-_OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 tree_leaves = torch.utils._pytree.tree_leaves
 tree_map_only = torch.utils._pytree.tree_map_only
 
@@ -50,10 +53,12 @@ _OFF = functools.reduce(
     _C.DispatchKeySet(_Key.ADInplaceOrView),
 )
 as_in_a_kernel = functools.partial(_C._ForceDispatchKeyGuard, _ON, _OFF)
-_idle_guards: list[Any] = []
+_idle_guards: list[AbstractContextManager[None]] = []
 
 
-def call_kernel(kernel: Any, args: Any, kwargs: Any) -> Any:
+def call_kernel(
+    kernel: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+) -> object:
     """The call under `as_in_a_kernel`. Making a guard costs more than entering it."""
     try:
         guard = _idle_guards.pop()
@@ -65,11 +70,11 @@ def call_kernel(kernel: Any, args: Any, kwargs: Any) -> Any:
     return result
 
 
-def schema(operator: Operator) -> Any:
+def schema(operator: Operator) -> torch.FunctionSchema:
     return operator._schema
 
 
-def kernel_of(operator: Operator) -> Any:
+def kernel_of(operator: Operator) -> Callable[..., Any]:
     """The operator without its Python shell."""
     return operator._op
 
@@ -78,17 +83,16 @@ def operator_that_raised(error: Exception) -> str | None:
     """The `torch.ops` operator whose call the error came out of, if it was called that way."""
     *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
     called = frame.f_locals.get("self")
-    is_operator = isinstance(called, _OPERATOR_TYPES)
+    is_operator = isinstance(called, OPERATOR_TYPES)
     return str(called) if is_operator else None
 
 
-def subclass_rules(higher_order_operator: Any) -> dict[type, Any]:
-    rules: dict[type, Any] = higher_order_operator.python_key_table
-    return rules
+def subclass_rules(operator: HigherOrderOperator) -> dict[type, Callable[..., object]]:
+    return operator.python_key_table
 
 
-def python_kernel(higher_order_operator: Any) -> Any:
-    return higher_order_operator.py_kernels[_Key.CompositeExplicitAutograd]
+def python_kernel(operator: HigherOrderOperator) -> Callable[..., object]:
+    return operator.py_kernels[_Key.CompositeExplicitAutograd]
 
 
 def is_composite(operator: Operator) -> bool:
@@ -104,7 +108,7 @@ def has_device_kernel(operator: Operator) -> bool:
     return bool(_has_kernel(operator.name(), "CPU"))
 
 
-def decompose(operator: Operator, args: Any, kwargs: Any) -> Any:
+def decompose(operator: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
     with as_in_a_kernel():
         return operator._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
 
@@ -140,7 +144,7 @@ def node_creation_stack(node: Any) -> list[str]:
     return list(node.metadata.get("traceback_", ()))
 
 
-def cpp_function_names(stack: Any) -> list[str]:
+def cpp_function_names(stack: object) -> list[str]:
     """The functions of a captured stack, innermost first."""
     # torch reads this once. Its default mode needs addr2line and takes far longer.
     variable = "TORCH_SYMBOLIZE_MODE"

@@ -3,15 +3,13 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 
-from subclasses.operators import OperatorInfo, tensors_in
+from subclasses.operators import Bound, OperatorInfo, tensors_in
 from subclasses.private import as_in_a_kernel
 from subclasses.recorder import Recorder
 
-Bound = dict[str, Any]  # a call's arguments by name
 Origins = Callable[[torch.Tensor], int]
 _MASK_DTYPES = (torch.bool, torch.uint8)
 

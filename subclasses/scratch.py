@@ -1,6 +1,6 @@
 """Sees resizes of plain scratch tensors, which never meet a wrapper."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 
@@ -32,8 +32,12 @@ class ScratchMode:
         private.pop_mode()
 
     def __torch_dispatch__(
-        self, operator: Operator, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        self,
+        operator: Operator,
+        types: Sequence[type],
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         if not _KNOWN_TYPES.issuperset(types):
             return NotImplemented
         if Wrapper in types:
@@ -54,7 +58,7 @@ class ScratchMode:
             return info.kernel(*args, **kwargs)
 
 
-def _rebuilds_a_constant(args: Any) -> bool:
+def _rebuilds_a_constant(args: Sequence[object]) -> bool:
     """torch itself copies and unpickles a plain tensor by calling `set_` with a storage."""
     has_storage = any(isinstance(arg, torch.UntypedStorage | torch.TypedStorage) for arg in args)
     return has_storage and location.here().in_torch is not None

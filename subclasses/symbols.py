@@ -1,7 +1,6 @@
 """Names the C++ function that made a call."""
 
 import re
-from typing import Any
 
 from subclasses import private
 
@@ -18,7 +17,7 @@ _CALL = re.compile(r"at::_ops::\w+::call")
 _INTERPRETER = re.compile(r"_?PyEval|torch::autograd::Engine")
 
 
-def cpp_caller(stack: Any) -> str | None:
+def cpp_caller(stack: object) -> str | None:
     """The C++ function that called the operator, or None if Python did or symbols are missing."""
     try:
         names = [_bare(name) for name in private.cpp_function_names(stack)]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import is_inference_mode_enabled
 
 from subclasses import private
-from subclasses.operators import OperatorInfo, info_of, known_operators, tensors_in
+from subclasses.operators import Bound, OperatorInfo, info_of, known_operators, tensors_in
 from subclasses.private import Operator, call_kernel, forbid_data_ptr, is_zero_tensor, make_hollow
 from subclasses.recorder import Recorder
 from subclasses.rules import inspect_call
@@ -21,7 +21,7 @@ _STRIDED = torch.strided
 def _reading(rule: str, method: str) -> Callable[..., Any]:
     """A method that records the read and then answers from the wrapped tensor."""
 
-    def read(self: Wrapper, *args: Any, **kwargs: Any) -> Any:
+    def read(self: Wrapper, *args: object, **kwargs: object) -> object:
         answer = getattr(self.plain.detach(), method)(*args, **kwargs)
         self.recorder.note(rule, f"Tensor.{method}")
         return answer
@@ -42,8 +42,12 @@ class Wrapper(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
-        cls, operator: Operator, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        cls,
+        operator: Operator,
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         info = known_operators.get(id(operator)) or info_of(operator)
         if info.is_view and (log := args[0].recorder.log) is not None and not kwargs:
             # Nearly half of all calls. They read no values, so they need none of the care below.
@@ -52,11 +56,11 @@ class Wrapper(torch.Tensor):
             if base.recorder.is_surveying:
                 base.recorder.survey(info.name, [base.origins])
             return wrap(info.kernel(base.plain, *sizes), base.origins, base.recorder)
-        if info.is_elementwise and not kwargs and (result := _elementwise(info, args)) is not None:
-            return result
+        if info.is_elementwise and not kwargs and (quick := _elementwise(info, args)) is not None:
+            return quick
         if info.compares_sizes:  # forward AD asks twice for every tangent
             return info.kernel(unwrap(args[0]), unwrap(args[1]))
-        operands: list[Any] = []
+        operands: list[torch.Tensor] = []
         plain_args = _unwrap_all(args, operands)
         kwargs = kwargs or {}
         named = kwargs and dict(zip(kwargs, _unwrap_all(kwargs.values(), operands), strict=True))
@@ -104,7 +108,7 @@ class Wrapper(torch.Tensor):
     __complex__ = _reading("item", "__complex__")
 
     @property
-    def __cuda_array_interface__(self) -> Any:
+    def __cuda_array_interface__(self) -> object:
         interface = self.plain.detach().__cuda_array_interface__
         self.recorder.note("data-access", "Tensor.__cuda_array_interface__")
         return interface
@@ -120,7 +124,7 @@ class Wrapper(torch.Tensor):
     def __copy__(self) -> torch.Tensor:
         return self.detach().requires_grad_(self.requires_grad)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+    def __deepcopy__(self, memo: dict[int, object]) -> torch.Tensor:
         copy = self.detach().clone().requires_grad_(self.requires_grad)
         vars(copy).update(vars(self))
         return copy
@@ -154,7 +158,7 @@ def can_wrap(tensor: torch.Tensor) -> bool:
     return type(tensor) in (_Tensor, torch.nn.Parameter) and not tensor.is_nested
 
 
-def unwrap(value: Any) -> Any:
+def unwrap(value: torch.Tensor) -> torch.Tensor:
     return value.plain if type(value) is Wrapper else value
 
 
@@ -168,7 +172,7 @@ def catch_up(wrapper: Wrapper) -> None:
     private.replace_contents(wrapper, wrap(wrapper.plain, wrapper.origins, wrapper.recorder))
 
 
-def _elementwise(info: OperatorInfo, args: Any) -> torch.Tensor | None:
+def _elementwise(info: OperatorInfo, args: Sequence[Any]) -> torch.Tensor | None:
     """A quarter of all calls. Their arguments are flat, and their kernels call no other operator.
 
     None means that the call needs the general path.
@@ -192,7 +196,7 @@ def _elementwise(info: OperatorInfo, args: Any) -> torch.Tensor | None:
     return wrap(info.kernel(*plain_args), origins, recorder)
 
 
-def _unwrap_all(values: Any, tensors: list[Any]) -> list[Any]:
+def _unwrap_all(values: Iterable[Any], tensors: list[torch.Tensor]) -> list[object]:
     """The values with no wrapper among them. Every tensor on the way is added to `tensors`."""
     unwrapped = []
     for value in values:
@@ -212,7 +216,9 @@ def _unwrap_all(values: Any, tensors: list[Any]) -> list[Any]:
     return unwrapped
 
 
-def _wrap_all(result: Any, origins: int, recorder: Recorder, written: dict[int, Any]) -> Any:
+def _wrap_all(
+    result: object, origins: int, recorder: Recorder, written: dict[int, torch.Tensor]
+) -> object:
     if isinstance(result, _Tensor):
         return written[id(result)] if id(result) in written else wrap(result, origins, recorder)
     if isinstance(result, list | tuple):
@@ -220,7 +226,7 @@ def _wrap_all(result: Any, origins: int, recorder: Recorder, written: dict[int, 
     return result
 
 
-def _catch_up_written(info: OperatorInfo, bound: dict[str, Any]) -> dict[int, torch.Tensor]:
+def _catch_up_written(info: OperatorInfo, bound: Bound) -> dict[int, torch.Tensor]:
     """Updates the written wrappers. Maps the id of what the kernel wrote to what was passed."""
     passed = {}
     for argument in info.written:

@@ -108,7 +108,7 @@ def _span(*tensors: Tensor) -> range:
     for tensor in tensors:
         last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
         starts.append(tensor.storage_offset() * tensor.itemsize)
-        stops.append(starts[-1] + (last + 1) * tensor.itemsize * bool(tensor.numel()))
+        stops.append(starts[-1] + ((last + 1) * tensor.itemsize if tensor.numel() else 0))
     return range(min(starts), max(stops))
 
 

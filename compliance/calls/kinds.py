@@ -8,13 +8,14 @@ import operator
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from compliance import private
 
@@ -25,10 +26,10 @@ _MACHINERY = (
     *("asyncio.", "concurrent.", "logging.", "multiprocessing.", "threading.", "unittest."),
 )
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # of CPython's type flags
-_Items = Sequence[Any]
+_Items = Sequence[object]
 
 
-def _empty(cls: Any, extra: Any, items: _Items) -> Any:
+def _empty(cls: type[object], extra: object, items: _Items) -> object:
     return (cls if cls in _KINDS else _native(cls)).__new__(cls)
 
 
@@ -41,8 +42,8 @@ class Kind:
 
     items: Callable[[Any], _Items] = lambda value: ()
     label: Callable[[Any, int], str] = lambda value, index: f"[{index}]"
-    extra: Callable[[Any], Any] = lambda value: None
-    make: Callable[[Any, Any, _Items], Any] = _empty
+    extra: Callable[[Any], object] = lambda value: None
+    make: Callable[[Any, Any, _Items], object] = _empty
     put: Callable[[Any, _Items], object] | None = lambda target, items: None
     is_data: bool = False  # each run gets its own, even if it holds no tensor
 
@@ -54,7 +55,7 @@ def _collection(base: Any, add: Callable[[Any, _Items], object], **more: Any) ->
 
 
 def _mapping(base: Any) -> Kind:
-    def add(target: Any, items: _Items) -> None:
+    def add(target: object, items: _Items) -> None:
         for key, value in zip(items, items[len(items) // 2 :], strict=False):
             base.__setitem__(target, key, value)
 
@@ -67,7 +68,7 @@ def _made_of(items: Callable[[Any], _Items], *labels: str) -> Kind:
     return Kind(items, lambda it, at: labels[at], make=lambda cls, _, items: cls(*items), put=None)
 
 
-def _entry_label(mapping: Any, index: int) -> str:
+def _entry_label(mapping: Iterable[object], index: int) -> str:
     keys = list(mapping)
     if index < len(keys):
         return f".keys()[{index}]"
@@ -79,15 +80,15 @@ def key_label(key: object) -> str | None:
     return f"[{key!r}]" if type(key) in ATOMS or isinstance(key, tuple | enum.Enum) else None
 
 
-def _field_label(value: Any, index: int) -> str:
+def _field_label(value: object, index: int) -> str:
     return f".{value._fields[index]}" if hasattr(value, "_fields") else f"[{index}]"
 
 
-def _tuple(cls: Any, extra: None, items: _Items) -> Any:
+def _tuple(cls: type[tuple[object, ...]], extra: None, items: _Items) -> object:
     return cls(items) if hasattr(cls, "n_fields") else tuple.__new__(cls, items)
 
 
-def _put_grad(tensor: Any, items: _Items) -> None:
+def _put_grad(tensor: torch.Tensor, items: Sequence[Any]) -> None:
     if items[0] is not None or _grad_of(tensor)[0] is not None:
         tensor.grad = items[0]
 
@@ -96,13 +97,13 @@ def _grad_of(tensor: torch.Tensor) -> _Items:
     return (tensor.grad if tensor.is_leaf or tensor.retains_grad else None,)
 
 
-def _module(cls: type, extra: None, items: _Items) -> Any:
-    module: Any = object.__new__(cls)
+def _module(cls: type[torch.nn.Module], extra: None, items: _Items) -> object:
+    module = object.__new__(cls)
     vars(module).update({name: table() for name, table in private.MODULE_TABLES.items()})
     return module
 
 
-def _defaults(function: types.FunctionType) -> dict[str, Any]:
+def _defaults(function: types.FunctionType) -> dict[str, object]:
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     last = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
     return dict(reversed(list(last))) | (function.__kwdefaults__ or {})
@@ -112,7 +113,7 @@ def _function_items(function: types.FunctionType) -> _Items:
     return [*_defaults(function).values(), *(function.__closure__ or ())]
 
 
-def _function(cls: type, like: types.FunctionType, items: _Items) -> types.FunctionType:
+def _function(cls: type, like: types.FunctionType, items: Sequence[Any]) -> types.FunctionType:
     """`like`, with other defaults and cells."""
     keywords, code = like.__kwdefaults__ or {}, like.__code__
     cells = len(items) - len(code.co_freevars)
@@ -143,16 +144,16 @@ def _put_contents(cell: types.CellType, items: _Items) -> None:
         cell.cell_contents = items[0]
 
 
-def _elements(array: Any) -> _Items:
+def _elements(array: NDArray[np.object_]) -> _Items:
     return [*array.flat] if array.dtype == object else ()
 
 
-def _put_elements(array: Any, items: _Items) -> None:
+def _put_elements(array: NDArray[np.object_], items: _Items) -> None:
     for index, item in enumerate(items):
         array[np.unravel_index(index, array.shape)] = item
 
 
-def _copied(duplicate: Callable[[Any], Any], **more: Any) -> Kind:
+def _copied(duplicate: Callable[[Any], object], **more: Any) -> Kind:
     return Kind(extra=duplicate, make=lambda cls, kept, _: duplicate(kept), is_data=True, **more)
 
 
@@ -160,7 +161,7 @@ def _default_label(function: types.FunctionType, index: int) -> str:
     return "".join(f".{name}" for name in [*_defaults(function)][index:][:1])
 
 
-def _deque(cls: Any, most: int | None, items: _Items) -> Any:
+def _deque(cls: type[deque[object]], most: int | None, items: _Items) -> object:
     deque.__init__(queue := deque.__new__(cls), (), most)
     return queue
 
@@ -170,7 +171,7 @@ MODULE = Kind(make=_module)
 TENSOR = Kind(_grad_of, lambda tensor, index: ".grad", put=_put_grad)
 FUNCTION = Kind(_function_items, _default_label, _hollow, _function, put=None)
 METHOD = _made_of(operator.attrgetter("__func__", "__self__"), "", "")
-_KINDS: dict[Any, Kind] = {
+_KINDS: dict[type, Kind] = {
     **dict.fromkeys([object, types.SimpleNamespace], OBJECT),
     **dict.fromkeys([dict, defaultdict], _mapping(dict)),
     OrderedDict: _mapping(OrderedDict),
@@ -186,7 +187,7 @@ _KINDS: dict[Any, Kind] = {
     types.FunctionType: FUNCTION,
     types.MethodType: METHOD,
     types.BuiltinMethodType: Kind(  # such as `tensor.add_`
-        lambda method: [method.__self__] * isinstance(method.__self__, torch.Tensor),
+        lambda method: [method.__self__] if isinstance(method.__self__, torch.Tensor) else [],
         lambda method, index: ".self",
         lambda method: method.__name__,
         lambda cls, name, items: getattr(items[0], name),
@@ -224,7 +225,7 @@ def _kind_of(cls: type) -> Kind | None:
 kind_of: Callable[[type], Kind | None] = functools.lru_cache(maxsize=1024)(_kind_of)
 
 
-def _native(cls: type) -> Any:
+def _native(cls: type) -> type[object]:
     """The first of its bases that is in the table, or that keeps state of its own in C."""
     for base in cls.__mro__:
         is_python = base.__flags__ & _HEAP_TYPE and not base.__flags__ & _IMMUTABLE_TYPE
@@ -232,19 +233,21 @@ def _native(cls: type) -> Any:
         has_state = base.__basicsize__ > object.__basicsize__ and not issubclass(base, tuple)
         if base in _KINDS or (is_native and has_state):
             return base
+    return object
 
 
-def attributes(value: Any) -> dict[str, Any]:
+def attributes(value: object) -> dict[str, object]:
     """What an object keeps in its `__dict__` and its slots. Do not change the result."""
-    has_dict, slots = _places_of(type(value))
-    found: dict[str, Any] = value.__dict__ if has_dict else {}
+    cls: type = type(value)
+    has_dict, slots = _places_of(cls)
+    found = value.__dict__ if has_dict else {}
     for name, slot in slots.items():
         with contextlib.suppress(AttributeError):
             found = found | {name: slot.__get__(value)}
     return found
 
 
-def fill(target: Any, cls: type, parts: _Items, names: Sequence[str]) -> None:
+def fill(target: object, cls: type, parts: _Items, names: Sequence[str]) -> None:
     """Gives `target` the items and attributes of a `cls`. `names` are those of the last parts."""
     kind, count = kind_of(cls), len(parts) - len(names)
     assert kind is not None
@@ -261,7 +264,8 @@ def fill(target: Any, cls: type, parts: _Items, names: Sequence[str]) -> None:
                 target.__dict__[name] = part
 
 
-def _find_places(cls: Any) -> tuple[bool, dict[str, Any]]:
+@functools.lru_cache(1024)
+def _places_of(cls: type) -> tuple[bool, dict[str, types.MemberDescriptorType]]:
     """Whether it has a `__dict__`, and its slots."""
     if issubclass(cls, torch.Tensor) and private.handles_dispatch(cls):
         return False, {}  # they are its memory, which its own `clone` copies
@@ -269,6 +273,3 @@ def _find_places(cls: Any) -> tuple[bool, dict[str, Any]]:
     members = (member for base in bases for member in vars(base).items())
     slots = {name: slot for name, slot in members if isinstance(slot, types.MemberDescriptorType)}
     return bool(cls.__dictoffset__), slots
-
-
-_places_of: Callable[[Any], tuple[bool, dict[str, Any]]] = functools.lru_cache(1024)(_find_places)

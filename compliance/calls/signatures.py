@@ -7,15 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import Function
 
 from compliance import private
-from subclasses.location import Owner, Site
+from subclasses.location import Owner, Site, owner_of
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _SHELLS = ("torch.nn.functional", "torch.functional", "torch.masked._ops", "torch._ops.aten")
 
 
-def body_of(function: Any, method: str = "forward") -> Any:
+def body_of(function: object, method: str = "forward") -> Any:
     """The Python function that does the work of a module or of `Function.apply`."""
     function = private.before_compiling(function)
     owner = _function_class(function)
@@ -39,7 +40,7 @@ def signature_of(function: Callable[..., object]) -> inspect.Signature:
         raise
 
 
-def positional_names(function: Callable[..., Any], count: int) -> list[str]:
+def positional_names(function: object, count: int) -> list[str]:
     """A name for each of the first `count` positional arguments."""
     names, rest = _declared_names(function, count)
     first_extra = len(names) if rest else 0
@@ -47,7 +48,7 @@ def positional_names(function: Callable[..., Any], count: int) -> list[str]:
     return [*names[:count], *extra]
 
 
-def declared_writes(function: Callable[..., Any]) -> set[int | str]:
+def declared_writes(function: object) -> set[int | str]:
     """The positions and names that an operator's schemas all mark as written."""
     positional: list[set[int | str]] = []
     outs: set[int | str] = set()
@@ -62,7 +63,7 @@ def declared_writes(function: Callable[..., Any]) -> set[int | str]:
     return outs | (set.intersection(*positional) if positional else set())
 
 
-def definition_of(function: Any) -> Site | None:
+def definition_of(function: object) -> Site | None:
     """The first line of a Python function."""
     while isinstance(function, functools.partial):
         function = function.func
@@ -75,24 +76,23 @@ def definition_of(function: Any) -> Site | None:
     return site
 
 
-def is_torch_builtin(function: Any) -> bool:
+def is_torch_builtin(function: object) -> bool:
     """Whether it is C++ of torch's, or one of the Python shells around that."""
     home = str(getattr(function, "__module__", None))
     return home in _SHELLS or (inspect.isbuiltin(function) and home.partition(".")[0] == "torch")
 
 
-def is_torchs(function: Any) -> bool:
+def is_torchs(function: object) -> bool:
     """Whether it is a function that torch defines, in C++ or in Python."""
-    is_python = inspect.isfunction(function) and not function.__closure__
-    if is_python and Site(function.__code__.co_filename, 0, "").owner is Owner.TORCH:
-        return True
+    if inspect.isfunction(function) and not function.__closure__:
+        return is_torch_builtin(function) or owner_of(function.__code__.co_filename) is Owner.TORCH
     return (
         is_torch_builtin(function)
         or getattr(function, "__objclass__", None) is torch.Tensor.__base__
     )
 
 
-def name_of(function: Any) -> str:
+def name_of(function: object) -> str:
     """A name for an op that has no descriptor."""
     if isinstance(function, functools.partial):
         return name_of(function.func)
@@ -103,18 +103,18 @@ def name_of(function: Any) -> str:
     return name if isinstance(name, str) else type(function).__name__
 
 
-def takes_ctx(function_class: Any) -> bool:
+def takes_ctx(function_class: type[Function]) -> bool:
     """Whether a Function's `forward` is in the old style, with no `setup_context`."""
-    return function_class.setup_context is torch.autograd.Function.setup_context
+    return function_class.setup_context is Function.setup_context
 
 
-def _function_class(function: Any) -> Any:
+def _function_class(function: object) -> type[Function] | None:
     owner = getattr(function, "__self__", None)
-    is_function = isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
-    return owner if is_function and function.__name__ == "apply" else None
+    is_apply = getattr(function, "__name__", None) == "apply"
+    return owner if is_apply and isinstance(owner, type) and issubclass(owner, Function) else None
 
 
-def _declared_names(function: Callable[..., Any], count: int) -> tuple[list[str], str | None]:
+def _declared_names(function: object, count: int) -> tuple[list[str], str | None]:
     """The names of the positional parameters, and of `*args`."""
     overloads = [
         [argument.name for argument in schema.arguments if not argument.kwarg_only]

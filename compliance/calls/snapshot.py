@@ -41,7 +41,7 @@ class Snapshot:
             copies[index].requires_grad = True
         return copies
 
-    def bind(self, tensors: Sequence[Any]) -> tuple[Any, list[Any], dict[str, Any]]:
+    def bind(self, tensors: Sequence[object]) -> tuple[Any, list[Any], dict[str, Any]]:
         """The callee, args and kwargs, built around `tensors`."""
         *values, callee = self.template.build(tensors)
         if not self._keywords:
@@ -61,7 +61,7 @@ class Before:
         self.snapshot = Snapshot(walk, keywords, functools.partial(Copier, on_host=True))
         self._nodes, self._versions = walk.tensor_nodes, [*map(private.version, walk.tensors)]
 
-    def written(self, result: Any, *, in_place: bool) -> tuple[int | str, ...]:
+    def written(self, result: object, *, in_place: bool) -> tuple[int | str, ...]:
         """The arguments that the call has changed. Unless `in_place`, only those it returns."""
         returned, places = set(map(id, Walk([result]).tensors)), self.snapshot.places
         given = [(i, node) for i, node in enumerate(self._nodes) if node.root < len(places)]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from compliance.calls import kinds
-from compliance.calls.kinds import TENSOR, kind_of
+from compliance.calls.kinds import TENSOR, Kind
 from compliance.calls.tensor_sets import TensorSet
 from compliance.calls.walk import Node, Walk
 
@@ -15,12 +15,13 @@ class _Step(NamedTuple):
 
     slot: int
     cls: type
-    extra: Any
-    parts: list[Any]
+    kind: Kind
+    extra: object
+    parts: list[object]
     names: Sequence[str]
     links: list[tuple[int, int]]  # a place in `parts`, and the slot of what goes there
 
-    def parts_from(self, built: Sequence[Any]) -> list[Any]:
+    def parts_from(self, built: Sequence[object]) -> list[object]:
         parts = self.parts.copy()
         for place, slot in self.links:
             parts[place] = built[slot]
@@ -44,7 +45,7 @@ class Template:
             for place, _ in links:
                 parts[place] = None
             extra = node.kind.extra(node.value)
-            return _Step(slots[node], type(node.value), extra, parts, node.names, links)
+            return _Step(slots[node], type(node.value), node.kind, extra, parts, node.names, links)
 
         self._count = len(tensors)
         self._top, *steps = map(step_for, others)
@@ -52,15 +53,16 @@ class Template:
         # Inner ones first, since a key must be whole before it is hashed.
         self._filled = [step_for(n) for n in tensors if n.links or n.names] + steps[::-1]
 
-    def build(self, tensors: Sequence[Any]) -> list[Any]:
+    def build(self, tensors: Sequence[object]) -> list[Any]:
         """The walk's values, around these tensors, which get the originals' attributes."""
         if not self._filled:
             return self._top.parts_from(tensors)
         built = [*tensors, *[None] * (len(self._made) + 1)]
         for step in self._made:
-            kind: Any = kind_of(step.cls)
-            items = () if kind.put else step.parts_from(built)[: len(step.parts) - len(step.names)]
-            built[step.slot] = kind.make(step.cls, step.extra, items)
+            items = (
+                () if step.kind.put else step.parts_from(built)[: len(step.parts) - len(step.names)]
+            )
+            built[step.slot] = step.kind.make(step.cls, step.extra, items)
         for step in self._filled:
             kinds.fill(built[step.slot], step.cls, step.parts_from(built), step.names)
         return self._top.parts_from(built)
@@ -76,7 +78,7 @@ class Template:
 
 def _in_making_order(steps: list[_Step]) -> list[_Step]:
     """Those that start empty, then each of the others after its items."""
-    whole = {step.slot: step for step in steps if not getattr(kind_of(step.cls), "put", None)}
+    whole = {step.slot: step for step in steps if not step.kind.put}
     if len(whole) > 1:
         counts = {slot: len(step.parts) - len(step.names) for slot, step in whole.items()}
         needs = {s: [i for at, i in whole[s].links if i in whole and at < counts[s]] for s in whole}

@@ -32,7 +32,7 @@ class Node:
     depth: int = 0
     root: int = 0  # which of the walk's values leads here first
     owner: Kind | None = None  # MODULE if that way leads through a module, or else maybe OBJECT
-    parts: Sequence[Any] = ()  # its items, then its attributes
+    parts: Sequence[object] = ()  # its items, then its attributes
     names: Sequence[str] = ()  # of the attributes
 
 
@@ -42,7 +42,7 @@ class Walk:
     What a closure or a weak reference points to counts only if the walk gets there anyway.
     """
 
-    def __init__(self, values: Iterable[Any], apart: Collection[int] = (), deepest: float = inf):
+    def __init__(self, values: Iterable[object], apart: Collection[int] = (), deepest: float = inf):
         self.nodes = [Node(tuple(values), kind_of(tuple), [], {})]
         self._known: dict[tuple[int, ...], int] = {}
         self._apart = apart
@@ -91,7 +91,7 @@ class Walk:
                 reached += nodes[index].links.values()
         return copied
 
-    def shared(self) -> list[Any]:
+    def shared(self) -> list[object]:
         """The objects that copies hold as they are, apart from tuples of numbers and the like."""
         inside = {i for index in self.copied for i in self.nodes[index].links.values()}
         nodes = (self.nodes[index] for index in sorted(inside - self.copied))
@@ -167,14 +167,14 @@ class Walk:
         if found:
             node.parts, node.names = [*node.parts, *found.values()], [*found]
 
-    def _module_attributes(self, module: Any) -> dict[str, Any]:
+    def _module_attributes(self, module: torch.nn.Module) -> dict[str, object]:
         """Nearly all of its tables are empty, and a copy gets new ones."""
         tables, items = private.MODULE_TABLES, kinds.attributes(module).items()
         found = {name: part for name, part in items if name not in tables or part}
         found.pop(private.MODULE_COMPILED_CALL, None)
         return found
 
-    def _link(self, index: int, place: int, value: Any) -> None:
+    def _link(self, index: int, place: int, value: object) -> None:
         nodes, kind = self.nodes, kind_of(type(value))
         if kind is None or kind is FUNCTION:
             # Compiled code is tied to the original module, and would run eagerly anyway.
@@ -205,7 +205,7 @@ class Walk:
                 return True
         return False
 
-    def _leads_back(self, value: Any) -> bool:
+    def _leads_back(self, value: object) -> bool:
         if isinstance(value, types.MethodType):
             return self._leads_back(value.__self__)
         if isinstance(value, functools.partial):

@@ -1,13 +1,12 @@
 """Gives each check the same conditions, and the caller its own back afterwards."""
 
 import contextlib
-import functools
 import os
 import random
 import sys
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from subclasses.assignment import watching_data_assignment
 from subclasses.higher_order import passing_higher_order_operators
 
 _CPU = torch.device("cpu")
-_cuda: Any = torch.backends.cuda
+_cuda = torch.backends.cuda
 
 
 def _set_environment(variables: dict[str, str]) -> None:
@@ -49,14 +48,12 @@ _SETTINGS: list[Setting] = [
         for kernel in ("flash", "mem_efficient", "math", "cudnn")
     ),
     *(
-        (functools.partial(read, device), functools.partial(write, device))
+        (partial(torch.is_autocast_enabled, device), partial(torch.set_autocast_enabled, device))
         for device in ("cpu", "cuda")
-        for read, write in list[tuple[Any, Any]](
-            [
-                (torch.is_autocast_enabled, torch.set_autocast_enabled),
-                (torch.get_autocast_dtype, torch.set_autocast_dtype),
-            ]
-        )
+    ),
+    *(
+        (partial(torch.get_autocast_dtype, device), partial(torch.set_autocast_dtype, device))
+        for device in ("cpu", "cuda")
     ),
 ]
 
@@ -122,16 +119,14 @@ def _use_full_precision() -> None:
             write("ieee")
 
 
-def _read(setting: Setting) -> Any:
+def _read(setting: Setting) -> object:
     try:
         return setting[0]()
-    except RuntimeError:  # an older TF32 switch, once a newer one disagrees with it
-        return None
-    except FileNotFoundError:  # the working directory has been removed
+    except (RuntimeError, FileNotFoundError):  # TF32 switches that disagree; a removed folder
         return None
 
 
-def _put_back(values: list[Any]) -> None:
+def _put_back(values: list[object]) -> None:
     for setting, value in zip(_SETTINGS, values, strict=True):
         if value is not None and _read(setting) != value:
             with contextlib.suppress(FileNotFoundError):

@@ -5,12 +5,11 @@ import pkgutil
 from collections.abc import Container, Iterable, Sequence
 from fnmatch import fnmatchcase
 from types import FunctionType, ModuleType
-from typing import Any
 
 from compliance.diagnostics.wording import plural
 from compliance.engine.wording import first_line
 from compliance.project.importing import NOT_LIBRARY
-from compliance.watch.journal import Journal
+from compliance.watch.journal import Content, Journal
 
 _NAMES_SHOWN = 8
 
@@ -49,7 +48,7 @@ def public_functions(modules: Iterable[ModuleType], glob: str) -> dict[FunctionT
     return found
 
 
-def what_was_missed(specs: Sequence[str], journal: Journal[Any]) -> tuple[list[str], list[str]]:
+def what_was_missed(specs: Sequence[str], journal: Journal[Content]) -> tuple[list[str], list[str]]:
     """Remarks on the functions that went unchecked, and a problem for each idle spec."""
     remarks, problems = sorted(journal.unimported), []
     called = {heading.op for heading in journal.pages} | journal.unread.keys()
@@ -60,7 +59,7 @@ def what_was_missed(specs: Sequence[str], journal: Journal[Any]) -> tuple[list[s
         if names and is_glob(spec):
             remarks.append(f"No test called {count} of {spec}: {', '.join(names)}")
         elif names:
-            shown = ", ".join([*names[:_NAMES_SHOWN], *["..."] * (len(names) > _NAMES_SHOWN)])
+            shown = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if names[_NAMES_SHOWN:] else "")
             remarks.append(f"Not watched: {count} ({shown}); {hint}.")
         matches = is_glob(spec) and journal.functions.get(spec)
         if spec in journal.answered or (matches and journal.answered):
@@ -71,6 +70,6 @@ def what_was_missed(specs: Sequence[str], journal: Journal[Any]) -> tuple[list[s
             why = "the tests made no call to it that can be checked"
         else:
             why = "the tests made no call that can be checked to a Function, operator or module "
-            why += "that it defines" + f"; {hint}" * bool(names)
+            why += f"that it defines; {hint}" if names else "that it defines"
         problems.append(f"--compliance-watch {spec} watched nothing: {why}")
     return remarks, problems

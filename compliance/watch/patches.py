@@ -20,6 +20,7 @@ from compliance.watch import private
 from compliance.watch.recorder import Recorder
 from compliance.watch.scope import Scope
 
+_Call = Callable[..., object]
 _MISSING = object()
 _WATCHER = "__watcher__"
 
@@ -31,14 +32,14 @@ class Patches(contextlib.ExitStack):
         super().__init__()
         self._scope = scope
 
-        def record(*call: Any) -> Any:  # torch 2.6 cannot trace a closure over a bound method
+        def record(*call: Any) -> object:  # torch 2.6 cannot trace a closure over a bound method
             __tracebackhide__ = True
             return recorder.call(*call)
 
         private.never_compile(record)
         self._record, self._if_new = record, recorder.if_new
-        self._forwards: dict[type, Any] = {}  # of the Functions patched, as they were
-        self._module_calls: set[Any] = set()  # our own
+        self._forwards: dict[type, object] = {}  # of the Functions patched, as they were
+        self._module_calls: set[object] = set()  # our own
         self._patch_subclasses(torch.nn.Module, self._patch_module)
         self._patch_subclasses(Function, self._patch_autograd_function)
         name_of = functools.cache(private.uncompiled(scope.name_of_operator))
@@ -48,7 +49,7 @@ class Patches(contextlib.ExitStack):
         for function, name in scope.functions.items():
             self._patch_function(function, name)
 
-    def _set(self, owner: Any, name: str, value: Any) -> None:
+    def _set(self, owner: object, name: str, value: object) -> None:
         before = vars(owner).get(name, _MISSING)
         setattr(owner, name, value)
 
@@ -57,11 +58,11 @@ class Patches(contextlib.ExitStack):
             if vars(owner).get(name) is value:  # or else the project has put its own there
                 delattr(owner, name) if before is _MISSING else setattr(owner, name, before)
 
-    def _patch_subclasses(self, base: Any, patch: Callable[[Any], None]) -> None:
+    def _patch_subclasses(self, base: Any, patch: Callable[..., None]) -> None:
         """Those that exist, and those of modules that a test imports later."""
         original, patch_later = vars(base).get("__init_subclass__"), private.uncompiled(patch)
 
-        def on_subclass(kind: Any, /, **keywords: Any) -> None:
+        def on_subclass(kind: Any, /, **keywords: object) -> None:
             inherited = super(base, kind).__init_subclass__
             (original.__get__(None, kind) if original else inherited)(**keywords)
             patch_later(kind)
@@ -71,7 +72,7 @@ class Patches(contextlib.ExitStack):
         private.never_compile(on_subclass)
         self._set(base, "__init_subclass__", classmethod(on_subclass))
 
-    def _patch_module(self, kind: Any) -> None:
+    def _patch_module(self, kind: type[torch.nn.Module]) -> None:
         entry = _entry_of(kind)
         original = getattr(kind, entry)
         if original in self._module_calls or self._scope.name_of_class(kind) is None:
@@ -79,7 +80,7 @@ class Patches(contextlib.ExitStack):
 
         @functools.lru_cache(1024)
         @private.uncompiled
-        def name_of(called: Any) -> str | None:
+        def name_of(called: type) -> str | None:
             """None if the call has come through a subclass's `__call__`, and was seen there."""
             is_first = getattr(called, _entry_of(called)) is watched
             return self._scope.name_of_class(called) if is_first else None
@@ -88,11 +89,13 @@ class Patches(contextlib.ExitStack):
         self._module_calls.add(watched)
         self._set(kind, entry, watched)
 
-    def _method_watcher(self, original: Any, name_of: Any, *, is_module: bool) -> Any:
+    def _method_watcher(
+        self, original: _Call, name_of: Callable[..., str | None], *, is_module: bool
+    ) -> _Call:
         record, if_new = self._record, self._if_new
 
         @functools.wraps(original)
-        def watched(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def watched(callee: Any, /, *args: object, **kwargs: object) -> object:
             __tracebackhide__ = True
             if (
                 is_dynamo_compiling()
@@ -106,19 +109,18 @@ class Patches(contextlib.ExitStack):
         private.never_compile(watched)
         return watched
 
-    def _patch_autograd_function(self, kind: Any) -> None:
+    def _patch_autograd_function(self, kind: type[Function]) -> None:
         """`apply` looks `forward` up on each call, and in newer torch cannot itself be patched."""
         if kind in self._forwards or (name := self._scope.name_of_class(kind)) is None:
             return
-        home = next(base for base in kind.__mro__ if "forward" in vars(base))
         self._forwards[kind] = vars(kind).get("forward", _MISSING)
         unpatched = (self._forwards.get(b, vars(b).get("forward", _MISSING)) for b in kind.__mro__)
-        declared = next((found for found in unpatched if found is not _MISSING), home.forward)
+        declared: Any = next(found for found in unpatched if found is not _MISSING)
         is_bound = isinstance(declared, classmethod)
         original, takes_ctx = getattr(declared, "__func__", declared), signatures.takes_ctx(kind)
 
         @private.uncompiled
-        def callee_of(args: tuple[Any, ...]) -> Any:
+        def callee_of(args: tuple[object, ...]) -> object:
             """None if another Function borrows this `forward`."""
             applied = function_class_of(args[is_bound]) if takes_ctx and args[is_bound:] else kind
             forward = getattr(applied, "forward", None)
@@ -144,11 +146,11 @@ class Patches(contextlib.ExitStack):
         watcher = self._watcher(name, twin, 0, private.uncompiled(lambda _: function))
         function.__kwdefaults__ = {_WATCHER: watcher}
 
-    def _watcher(self, name: str, original: Any, skipped: int, callee_of: Any) -> Any:
+    def _watcher(self, name: str, original: _Call, skipped: int, callee_of: _Call) -> _Call:
         """torch 2.6 can trace this only because it closes over plain functions and constants."""
         record, if_new = self._record, self._if_new
 
-        def watched(*args: Any, **kwargs: Any) -> Any:
+        def watched(*args: object, **kwargs: object) -> object:
             __tracebackhide__ = True
             if (
                 is_dynamo_compiling()
@@ -163,7 +165,7 @@ class Patches(contextlib.ExitStack):
         return watched
 
 
-def _entry_of(module_class: Any) -> str:
+def _entry_of(module_class: type) -> str:
     """The method to patch. A class's own `__call__` may change the arguments, or bypass torch's."""
     home = next(base for base in module_class.__mro__ if "__call__" in vars(base))
     return private.MODULE_CALL if home is torch.nn.Module else "__call__"
@@ -180,12 +182,12 @@ def _forwarder(like: CodeType) -> CodeType:
         f"        return {_WATCHER}(*__args, **__kwargs)\n"
         f"    return inner\n"
     )
-    names: dict[str, Callable[..., Any]] = {}
+    names: dict[str, Callable[..., FunctionType]] = {}
     exec(compile(source, "<compliance watch>", "exec"), names)
-    return names["outer"](*like.co_freevars).__code__.replace(co_name=like.co_name)  # type: ignore[no-any-return]
+    return names["outer"](*like.co_freevars).__code__.replace(co_name=like.co_name)
 
 
-def _subclasses(kind: Any) -> Iterator[Any]:
+def _subclasses(kind: type[object]) -> Iterator[type]:
     for child in kind.__subclasses__():
         yield child
         yield from _subclasses(child)

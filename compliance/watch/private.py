@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch._library import custom_ops
 
 from compliance.private import MODULE_INTERNALS, OPERATOR_TYPES
 from subclasses.private import is_transforming, mode_count
 
 _Returned = TypeVar("_Returned")
-_torch: Any = torch
 _C: Any = torch._C
 _frames: Any = _C._dynamo.eval_frame
 
@@ -22,10 +22,10 @@ _TORCHS_OWN = slice(1, len(MODULE_INTERNALS))  # `Module.__init__` sets `trainin
 has_function_mode: Callable[[], bool] = _C._is_torch_function_mode_enabled
 _is_tracing = _C._is_tracing
 _compiler, _set_compiler = _frames.get_eval_frame_callback, _frames.set_eval_frame
-_CustomOp, _custom_ops = _torch._library.custom_ops.CustomOpDef, _torch._library.custom_ops.OPDEFS
+_custom_ops = custom_ops.OPDEFS
 
 
-def own_values(module: torch.nn.Module) -> list[Any]:
+def own_values(module: torch.nn.Module) -> list[object]:
     """`training`, and the attributes that are neither torch's nor in one of its registries."""
     state = module.__dict__
     if next(iter(state)) != "training":  # something was set before `Module.__init__`
@@ -46,7 +46,7 @@ def what_is_tracing() -> str | None:
     return "torch.jit.trace" if _is_tracing() else None
 
 
-def never_compile(*functions: Callable[..., Any]) -> None:
+def never_compile(*functions: Callable[..., object]) -> None:
     """Keeps torch.compile from starting at these frames, minus the import of the compiler.
 
     One code object serves every watched op, and would soon reach the limit on recompiles.
@@ -63,7 +63,7 @@ def never_compile(*functions: Callable[..., Any]) -> None:
 def uncompiled(function: Callable[..., _Returned]) -> Callable[..., _Returned]:
     """`torch.compiler.disable`, minus the import of the compiler."""
 
-    def call(*arguments: Any) -> _Returned:
+    def call(*arguments: object) -> _Returned:
         compiler = _set_compiler(None)
         try:
             return function(*arguments)
@@ -74,18 +74,18 @@ def uncompiled(function: Callable[..., _Returned]) -> Callable[..., _Returned]:
     return call
 
 
-def operator_name(value: Any) -> str | None:
+def operator_name(value: object) -> str | None:
     """Such as "mylib::add" or "mylib::add.out", for a `torch.ops` operator or a custom op."""
-    if isinstance(value, _CustomOp):
+    if isinstance(value, custom_ops.CustomOpDef):
         value = value._opoverload
     if isinstance(value, OPERATOR_TYPES[0]):
         return str(value._name)
-    return str(value._qualified_op_name) if isinstance(value, OPERATOR_TYPES) else None
+    return str(value._qualified_op_name) if isinstance(value, OPERATOR_TYPES[1]) else None
 
 
 def module_of_custom_op(name: str) -> str | None:
     definition = _custom_ops.get(name)
-    return definition and definition._init_fn.__module__  # type: ignore[no-any-return]
+    return str(definition._init_fn.__module__) if definition else None
 
 
 never_compile(own_values, what_is_tracing)

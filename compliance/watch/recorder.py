@@ -5,9 +5,10 @@ import pickle
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Container
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Container
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch.nn import Module
@@ -37,23 +38,25 @@ class Limits(NamedTuple):
     tensors: int  # of a module whose parts are watched too
 
 
+_Done = TypeVar("_Done")
 _Reading = tuple[Heading, Key, Before | None]
 
 
 class _WalkWithoutProbes(Walk):
     """It leaves out the hooks that `test_modules` define, as a test's probes are not the op's."""
 
-    def __init__(self, values: list[Any], test_modules: Container[str | None]) -> None:
+    def __init__(self, values: list[object], test_modules: Container[str | None]) -> None:
         self._test_modules = test_modules
         super().__init__(values)
 
-    def _module_attributes(self, module: Module) -> dict[str, Any]:
+    def _module_attributes(self, module: Module) -> dict[str, object]:
         found = super()._module_attributes(module)
         for name in private.MODULE_HOOKS & found.keys():
-            hooks = found[name] = found[name].copy()
-            for key, hook in list(hooks.items()):
-                if getattr(hook, "__module__", None) in self._test_modules:
-                    del hooks[key]
+            found[name] = OrderedDict(
+                (key, hook)
+                for key, hook in vars(module)[name].items()
+                if getattr(hook, "__module__", None) not in self._test_modules
+            )
         return found
 
 
@@ -84,7 +87,14 @@ class Recorder:
         shutil.rmtree(self._from_forks, ignore_errors=True)
         return journal
 
-    def call(self, op: str, call: list[Any], keywords: Any, run: Any, new: Fingerprint) -> Any:
+    def call(
+        self,
+        op: str,
+        call: list[object],
+        keywords: Collection[str],
+        run: Callable[[], object],
+        new: Fingerprint,
+    ) -> object:
         """Returns `run()`. `call` holds the arguments, the keywords' values, and the callee."""
         __tracebackhide__ = True
         if self._test is None:
@@ -98,23 +108,26 @@ class Recorder:
         finally:
             if is_outermost:
                 self._places.clear()
-        if not isinstance(reading, str):
-            reading = _unnoticed(self._keep, *reading, call[-1], result)
-        if reading:
-            self.journal.unread.setdefault(op, set()).add(reading)
+        why_not = (
+            reading
+            if isinstance(reading, str)
+            else _unnoticed(self._keep, *reading, call[-1], result)
+        )
+        if why_not:
+            self.journal.unread.setdefault(op, set()).add(why_not)
         if self._writer != self._process:  # a fork may end at any moment, and without a word
             _unnoticed(self._hand_to_parent)
         if not tracer and reading is not LAZY:  # after that, it looks the same but has parameters
             self._known.add(new)
         return result
 
-    def _read(self, op: str, call: list[Any], keywords: Any) -> _Reading | str:
+    def _read(self, op: str, call: list[object], keywords: Collection[str]) -> _Reading | str:
         """What there is to keep of a call that is about to run, or else why there is nothing."""
         *values, callee = call
         if len(reads := self._reads.setdefault(op, set())) >= _MOST_READ_IN_A_TEST:
             return _TOO_MANY
-        is_module, is_part = isinstance(callee, Module), bool(self._places)
-        own = self._traits_of_module(callee) if is_module else Traits()
+        is_part = bool(self._places)
+        own = self._traits_of_module(callee) if isinstance(callee, Module) else Traits()
         given = traits_of(Walk(values), keywords)
         reads.add((given, own) if is_part else object())  # a model's layers are often alike
         if isinstance(given, str) or isinstance(own, str):
@@ -146,7 +159,9 @@ class Recorder:
             self._places.update({fingerprint_of(part): (traits, index) for index, part in parts})
         return traits
 
-    def _keep(self, heading: Heading, key: Key, before: Any, callee: Any, result: Any) -> None:
+    def _keep(
+        self, heading: Heading, key: Key, before: Before | None, callee: object, result: object
+    ) -> None:
         page = self.journal.pages.setdefault(heading, Page(self._limits.calls))
         page.seen.add(key)
         if key.size > self._limits.size:
@@ -164,7 +179,7 @@ class Recorder:
         write_atomically(self._from_forks / f"{uuid.uuid4()}.calls", pickle.dumps(journal))
 
 
-def _unnoticed(work: Callable[..., Any], *arguments: Any) -> Any:
+def _unnoticed(work: Callable[..., _Done], *arguments: object) -> _Done | str:
     """Whatever a call holds, reading it must not change the test."""
     try:
         with without_function_modes():

@@ -1,17 +1,14 @@
 """Which ops are watched, and what they are called."""
 
 import fnmatch
-import functools
 import importlib
 import importlib.util
 import inspect
-import itertools
 import linecache
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from types import FunctionType
-from typing import Any
+from types import FunctionType, ModuleType
 
 import torch
 
@@ -55,7 +52,7 @@ class Scope:
                 self._add(spec)
         self._parts = {s: Scope([s], ignored, tests) if specs[1:] else self for s in specs}
 
-    def specs_of(self, callee: Any) -> set[str]:
+    def specs_of(self, callee: object) -> set[str]:
         """Those that ask for it, and a package that defines it."""
         home = callee.__module__ if inspect.isfunction(callee) else None
         return {s for s, it in self._parts.items() if it.name_of(callee) or it.holds_module(home)}
@@ -78,28 +75,28 @@ class Scope:
         inside = any(f"{name}.".startswith(f"{package}.") for package in self._packages)
         return inside and name not in self.test_modules
 
-    def name_of(self, callee: Any) -> str | None:
+    def name_of(self, callee: object) -> str | None:
         if inspect.isfunction(callee):
             return self.functions.get(callee)
         if private.operator_name(callee):
             return self.name_of_operator(callee)
         return self.name_of_class(callee if isinstance(callee, type) else type(callee))
 
-    def name_of_class(self, kind: type[Any]) -> str | None:
+    def name_of_class(self, kind: type) -> str | None:
         """A subclass from elsewhere counts as its base, unless it has a `forward` of its own."""
         for base in kind.__mro__:
             if base in self._classes or self.holds_module(base.__module__):
                 name = f"{base.__module__}.{base.__qualname__}"
                 is_local = "<" in base.__qualname__  # so it can be named only by its module
-                self.specs[name] = base.__module__ + f":{base.__qualname__}" * (not is_local)
+                self.specs[name] = base.__module__ + ("" if is_local else f":{base.__qualname__}")
                 return self._unless_ignored(name) if base not in _BASES else None
             if "forward" in vars(base):
                 break
         return None
 
-    def may_leave_to_parts(self, module: torch.nn.Module) -> bool:
+    def may_leave_to_parts(self, module: object) -> bool:
         """Whether it holds a watched module, and was not itself asked for by name."""
-        parts = itertools.islice(module.modules(), 1, None)
+        parts = list(module.modules())[1:] if isinstance(module, torch.nn.Module) else []
         is_named = not self._classes.isdisjoint(type(module).__mro__)
         return not is_named and any(self.name_of_class(type(part)) for part in parts)
 
@@ -147,11 +144,13 @@ class Scope:
             _require_module(module)
             self._packages.append(module)
         else:
-            value = functools.reduce(_attribute, path.split("."), _imported(module))
+            value: object = _imported(module)
+            for attribute in path.split("."):
+                value = _attribute(value, attribute)
             self._add_object(value, f"{module}.{path}")
             self.specs[f"{module}.{path}"] = spec
 
-    def _add_object(self, value: Any, typed: str) -> None:
+    def _add_object(self, value: object, typed: str) -> None:
         owner = getattr(value, "__self__", value)  # of `Function.apply`
         if name := private.operator_name(value):
             self._operators.add(name.partition(".")[0])
@@ -182,13 +181,13 @@ def _require_module(name: str) -> None:
         raise UsageError(unknown("package", name, loaded))
 
 
-def _imported(name: str) -> Any:
+def _imported(name: str) -> ModuleType:
     _require_module(name)
     with failure_explained(name):
         return importlib.import_module(name)
 
 
-def _attribute(owner: Any, name: str) -> Any:
+def _attribute(owner: object, name: str) -> object:
     if not hasattr(owner, name):
         raise UsageError(unknown("name", name, (n for n in dir(owner) if not n.startswith("__"))))
     return getattr(owner, name)

@@ -5,7 +5,7 @@ import functools
 import types
 import zlib
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch.fx import Proxy
@@ -39,9 +39,9 @@ def key_of(given: Traits, own: Traits) -> Key:
 
 def traits_of(walk: Walk, keywords: Iterable[str] = ()) -> Traits | str:
     """Or else why the call cannot be checked, to follow the word "calls"."""
-    options: list[Any] = [*keywords]
-    numbers: list[Any] = []
-    shapes, size, kinds = [], 0, dict[Any, None]()
+    options: list[object] = [*keywords]
+    numbers: list[object] = []
+    shapes, size, kinds = [], 0, dict[tuple[torch.device, torch.dtype], None]()
     for node in walk.nodes:
         value, parts = node.value, node.parts
         if node.kind is TENSOR:
@@ -77,6 +77,6 @@ def traits_of(walk: Walk, keywords: Iterable[str] = ()) -> Traits | str:
 
 
 @functools.lru_cache(maxsize=512, typed=True)  # tests build the same modules over and over
-def _digest(*values: Any) -> int:
+def _digest(*values: object) -> int:
     """`hash` differs between processes for strings, and is the same for -1 and -2."""
     return zlib.crc32(repr(values).encode(errors="replace"))

@@ -15,7 +15,7 @@ from opinfo.samples import Make
 aten = torch.ops.aten
 
 
-def _activation(name: str, *options: dict[str, Any], **fields: Any) -> OpInfo:
+def _activation(name: str, *options: dict[str, object], **fields: Any) -> OpInfo:
     fields.setdefault("sample_inputs", elementwise(*options))
     fields.setdefault("strategy", searching())
     ref = references.in_double(getattr(references, name))
@@ -44,7 +44,7 @@ def _hardtanh_errors(make: Make) -> Iterator[ErrorInput]:
 
 
 def _rrelu_samples(make: Make) -> Iterator[SampleInput]:
-    options = [{"lower": 0.25, "upper": 0.75}]
+    options: list[dict[str, object]] = [{"lower": 0.25, "upper": 0.75}]
     if trains_rrelu(make):
         options += [{"training": True}, {"lower": 0.25, "upper": 0.25, "training": True}]
     return elementwise(*options)(make)

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
@@ -42,7 +41,7 @@ def _subgradients(make: Make) -> Iterator[Subgradient]:
     yield Subgradient(SampleInput(*map(make.tensor, zip(*pairs, strict=True))), slopes, 0)
 
 
-def _strategy(make: Make) -> Any:
+def _strategy(make: Make) -> object:
     from opinfo.strategies import broadcastable_shapes, samples, tensors
 
     return broadcastable_shapes(2).flatmap(lambda shapes: samples(*map(tensors, shapes)))

@@ -1,7 +1,6 @@
 """Samples and strategies that the catalog's ops share."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 
@@ -22,7 +21,7 @@ def spread(make: Make, layout: str = "contiguous") -> torch.Tensor:
 
 
 def elementwise(
-    *options: dict[str, Any], **required: Any
+    *options: dict[str, object], **required: object
 ) -> Callable[[Make], Iterator[SampleInput]]:
     """Samples of a one-tensor op: its defaults, each set of options, 0-dim and empty."""
 
@@ -41,10 +40,10 @@ def trains_rrelu(make: Make) -> bool:
     return (make.device.type, make.dtype) != ("cpu", torch.float16)
 
 
-def searching(**bounds: tuple[float, float]) -> Callable[[Make], Any]:
+def searching(**bounds: tuple[float, float]) -> Callable[[Make], object]:
     """The strategy of a one-tensor op whose scalar arguments lie within `bounds`."""
 
-    def strategy(make: Make) -> Any:
+    def strategy(make: Make) -> object:
         from opinfo.strategies import samples, scalars, tensors
 
         options = {name: scalars(*limits) for name, limits in bounds.items()}
@@ -53,7 +52,7 @@ def searching(**bounds: tuple[float, float]) -> Callable[[Make], Any]:
     return strategy
 
 
-def slopes(at: dict[float, float], **options: Any) -> Callable[[Make], Iterator[Subgradient]]:
+def slopes(at: dict[float, float], **options: object) -> Callable[[Make], Iterator[Subgradient]]:
     """Pins a one-tensor op's slope at each point."""
 
     def subgradients(make: Make) -> Iterator[Subgradient]:

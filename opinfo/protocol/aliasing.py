@@ -6,8 +6,8 @@ import operator
 import torch
 from torch import Tensor
 
+from opinfo import private
 from opinfo.probe import Broken, Kit, NotOffered, probe, require
-from opinfo.protocol import private
 
 _ONE_OF_SEVERAL = ("x.split(8)[1]", "x.split([4, 12])[1]", "x.unbind()[1]")
 
@@ -89,12 +89,10 @@ def out(kit: Kit, tensor: Tensor, code: str) -> None:
     _require_write(kit, tensor, code)
 
 
-_WRITES: tuple[str, ...] = (
-    "aten.add_.Tensor(x, y)",
-    "aten.mul_.Tensor(x, y)",
-    "aten.copy_.default(x, y)",
+_WRITES = (
+    *("aten.add_.Tensor(x, y)", "aten.mul_.Tensor(x, y)", "aten.copy_.default(x, y)"),
+    *("aten.add.out(y, y, out=x)", "aten.mul.out(y, y, out=x)"),
 )
-_WRITES += ("aten.add.out(y, y, out=x)", "aten.mul.out(y, y, out=x)")
 
 
 @probe("broken-write", *_WRITES)
@@ -117,6 +115,3 @@ def returns_target(kit: Kit, tensor: Tensor, code: str) -> None:
         message = f"`{code}` returns another tensor than `x`"
         require(type(result) is type(x) and not is_offered, message)
         raise outer_aliasing_fault(kit, tensor, message)
-
-
-OPS = [views, inplace, out, returns_target]

@@ -1,7 +1,6 @@
 """clone, detach, contiguous, to, and copying to and from plain tensors."""
 
 import contextlib
-from typing import Any
 
 from torch import Tensor
 
@@ -9,18 +8,18 @@ from opinfo.probe import Kit, probe, require
 from opinfo.protocol.aliasing import require_alias
 
 
-def require_class(what: str, result: Any, x: Any, at: str | None = None) -> None:
+def require_class(what: str, result: Tensor, x: Tensor, at: str | None = None) -> None:
     names = type(result).__name__, type(x).__name__
     require(type(result) is type(x), "{} gives a {}, not a {}".format(what, *names), at)
 
 
-def require_own_memory(kit: Kit, what: str, copy: Any, x: Any, at: str | None = None) -> None:
+def require_own_memory(kit: Kit, what: str, copy: Tensor, x: Tensor, at: str | None = None) -> None:
     before = kit.unwrap(x).clone()
     kit.write(copy.detach(), -kit.unwrap(copy))
     kit.same(f"after a write to {what}, the original", x, before, at)
 
 
-def _require_copy(kit: Kit, tensor: Tensor, code: str) -> tuple[Any, Tensor]:
+def _require_copy(kit: Kit, tensor: Tensor, code: str) -> tuple[Tensor, Tensor]:
     x, plain = kit.pair(tensor)
     copy, expected = kit.run(code, x=x), kit.run(code, x=plain)
     kit.same(f"`{code}`", copy, expected)
@@ -31,7 +30,7 @@ def _require_copy(kit: Kit, tensor: Tensor, code: str) -> tuple[Any, Tensor]:
     return copy, expected
 
 
-def _stays_wrapped(x: Any) -> bool:
+def _stays_wrapped(x: Tensor) -> bool:
     with contextlib.suppress(Exception):
         return type(x.t().neg()) is type(x)
     return False
@@ -96,6 +95,3 @@ def copy_(kit: Kit, tensor: Tensor, code: str) -> None:
     for name in sorted(ours.keys() - {target}):  # it must not have taken its source's memory
         kit.write(ours[name], -theirs[name])
     kit.same(f"after `{code}` and a write to the source, `{target}`", ours[target], theirs[target])
-
-
-OPS = [clone, detach, contiguous, to, copy_]

@@ -1,12 +1,12 @@
 """What a handler must expect: whole composites, other subclasses, and random operators."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from opinfo import private
 from opinfo.probe import Kit, NotOffered, must_not_raise, probe, require
-from opinfo.protocol import private
 
 _VIEW_OF_A_NORMAL_TENSOR = "Cannot set version_counter for inference tensor"
 
@@ -21,14 +21,13 @@ _VIEW_OF_A_NORMAL_TENSOR = "Cannot set version_counter for inference tensor"
 def composites(kit: Kit, tensor: Tensor, code: str) -> None:
     """With tensors made under inference_mode, and then with older ones, as a model's are."""
 
-    def operands() -> dict[str, Any]:
+    def operands() -> dict[str, Tensor]:
         return {"x": kit.wrap(tensor.clone()), "y": kit.wrap(tensor.flip(0)), "plain": tensor}
 
-    def kind(result: Any, x: Any) -> str:
+    def kind(result: Tensor, x: Tensor) -> str:
         is_view = private.share_storage(kit.unwrap(result), kit.unwrap(x))
-        return f"a {type(result).__name__}" + " that is a view of `x`" * (
-            is_view and "F." not in code
-        )
+        name = f"a {type(result).__name__}"
+        return f"{name} that is a view of `x`" if is_view and "F." not in code else name
 
     older = operands()
     expected = kit.run(code, **{name: kit.unwrap(it) for name, it in older.items()})
@@ -52,10 +51,16 @@ def composites(kit: Kit, tensor: Tensor, code: str) -> None:
             require(found == usual, f"{what} gives {found}, but otherwise {usual}")
 
 
-def _stranger(tensor: Tensor, like: Any, asked: list[bool]) -> Any:
+def _stranger(tensor: Tensor, like: Tensor, asked: list[bool]) -> Tensor:
     """Of a class that has the same kind of handler. It notes whether its turn comes in time."""
 
-    def handle(cls: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def handle(
+        cls: type,
+        func: Callable[..., object],
+        types: Sequence[type],
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         if type(like) in types:
             asked.append(True)
             return args[0] if isinstance(args[0], Tensor) else like
@@ -91,6 +96,3 @@ def random(kit: Kit, tensor: Tensor, code: str) -> None:
         kit.run(code, x=x)
         draws.append(torch.rand(4, device=tensor.device).tolist())
     require(draws[0] == draws[1], f"after `{code}`, the next random numbers are not the usual ones")
-
-
-OPS = [composites, unknown_subclass, random]

@@ -1,19 +1,17 @@
 """A subclass reports the sizes, strides, offset, dtype, device and bits of what it wraps."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from opinfo.probe import Kit, probe, require
-from opinfo.protocol import private
+from opinfo import private
+from opinfo.probe import Broken, Kit, probe
 from opinfo.protocol.aliasing import outer_aliasing_fault
 
 _KIND = ("shape", "dtype", "device")
 _LAYOUT = ("stride()", "storage_offset()", "is_conj()", "is_neg()")
 
 
-def disagreement(kit: Kit, what: str, x: Any, plain: Tensor) -> str | None:
+def disagreement(kit: Kit, what: str, x: Tensor, plain: Tensor) -> str | None:
     """`plain` is what plain tensors give in its place."""
     inner = kit.unwrap(x)
     # An `unwrap` that computes its result, as a quantized tensor's does, may lay it out anew.
@@ -27,15 +25,15 @@ def disagreement(kit: Kit, what: str, x: Any, plain: Tensor) -> str | None:
     return None
 
 
-def _read(tensor: Any, name: str) -> Any:
+def _read(tensor: Tensor, name: str) -> object:
     value = getattr(tensor, name.removesuffix("()"))
     value = value() if name.endswith("()") else value
     return list(value) if isinstance(value, tuple) else value
 
 
-def _require_agreement(kit: Kit, what: str, x: Any, plain: Tensor, at: str | None = None) -> None:
-    problem = disagreement(kit, what, x, plain)
-    require(not problem, problem or "", at)
+def require_agreement(kit: Kit, what: str, x: Tensor, plain: Tensor, at: str | None = None) -> None:
+    if problem := disagreement(kit, what, x, plain):
+        raise Broken(problem, at)
 
 
 @probe(
@@ -46,7 +44,7 @@ def _require_agreement(kit: Kit, what: str, x: Any, plain: Tensor, at: str | Non
 )
 def metadata(kit: Kit, tensor: Tensor, code: str) -> None:
     plain = kit.run(code, t=tensor)
-    _require_agreement(kit, f"`wrap({code})`", kit.wrap(plain), plain, "__new__")
+    require_agreement(kit, f"`wrap({code})`", kit.wrap(plain), plain, "__new__")
 
 
 @probe(
@@ -59,7 +57,7 @@ def metadata(kit: Kit, tensor: Tensor, code: str) -> None:
 def result_metadata(kit: Kit, tensor: Tensor, code: str) -> None:
     x, plain = kit.pair(tensor)
     result, expected = kit.run(code, x=x), kit.run(code, x=plain)
-    _require_agreement(kit, f"`{code}`", result, expected)
+    require_agreement(kit, f"`{code}`", result, expected)
     kit.same(f"`{code}`", result, expected)
     kit.same(f"after `{code}`, `x`", x, plain)
 
@@ -80,10 +78,7 @@ def lazy_bits(kit: Kit, tensor: Tensor, code: str) -> None:
     """Inside `__torch_dispatch__`, torch ignores the bits of the inner tensor."""
     z, plain = kit.pair(torch.complex(tensor.float(), tensor.float().flip(0)))
     expected = kit.run(code, z=plain)
-    _require_agreement(kit, f"`wrap({code})`", kit.wrap(expected), expected, "__new__")
+    require_agreement(kit, f"`wrap({code})`", kit.wrap(expected), expected, "__new__")
     result = kit.run(code, z=z)
-    _require_agreement(kit, f"`{code}`", result, expected)
+    require_agreement(kit, f"`{code}`", result, expected)
     kit.same(f"`{code} * 2`", kit.run("x * 2", x=result), expected * 2)
-
-
-OPS = [metadata, result_metadata, reshaped_in_place, lazy_bits]

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
@@ -10,12 +11,12 @@ from torch import Tensor, nn
 
 from opinfo.probe import Kit, NotOffered, must_not_raise, probe, require
 from opinfo.protocol.copies import require_class, require_own_memory
-from opinfo.protocol.metadata import disagreement
+from opinfo.protocol.metadata import disagreement, require_agreement
 
 _NEEDS_NEW_EMPTY = "__deepcopy__() for non-wrapper subclasses"
 
 
-def _modules(kit: Kit, tensor: Tensor) -> tuple[Any, Any]:
+def _modules(kit: Kit, tensor: Tensor) -> tuple[nn.ParameterDict, nn.ParameterDict]:
     """One whose `weight` is the subclass, and a plain one."""
     weights = (nn.Parameter(it, not kit.inference_only) for it in kit.pair(tensor))
     first, second = (nn.ParameterDict({"weight": weight}) for weight in weights)
@@ -27,13 +28,12 @@ def _require_training(kit: Kit) -> None:
         kit.skip("the subclass is for inference only")
 
 
-def require_twin(kit: Kit, what: str, twin: Any, x: Any, other: Any, at: str) -> None:
+def require_twin(kit: Kit, what: str, twin: Tensor, x: Tensor, other: Tensor, at: str) -> None:
     """`other` is wrapped from the same values: an attribute that differs there may differ."""
     require_class(what, twin, x, at)
     kit.same(what, twin, kit.unwrap(x), at)
     if not disagreement(kit, what, x, kit.unwrap(x)):
-        problem = disagreement(kit, what, twin, kit.unwrap(x))
-        require(not problem, problem or "", at)
+        require_agreement(kit, what, twin, kit.unwrap(x), at)
     for name, value in vars(x).items():
         if isinstance(value, str | int | float) and vars(other).get(name) == value:
             found = getattr(twin, name, None)
@@ -43,7 +43,7 @@ def require_twin(kit: Kit, what: str, twin: Any, x: Any, other: Any, at: str) ->
 @probe("broken-parameter", "torch.nn.Parameter(x, requires_grad)")
 def requires_grad(kit: Kit, tensor: Tensor, code: str) -> None:
     x, plain = kit.pair(tensor)
-    for wanted in (False, *[True] * (not kit.inference_only)):
+    for wanted in [False] if kit.inference_only else [False, True]:
         weight = kit.run(code, x=x, requires_grad=wanted)
         what = f"`Parameter(x, requires_grad={wanted})`"
         require(isinstance(weight, nn.Parameter) and weight.is_leaf, f"{what} is no leaf Parameter")
@@ -63,8 +63,10 @@ def gradients(kit: Kit, tensor: Tensor, code: str) -> None:
     ours, theirs = _modules(kit, tensor)
     for passes in ("one backward pass", "two backward passes"):
         for module in (ours, theirs):
-            kit.run(f"({code}).sum().backward()", weight=module.weight, plain=tensor.flip(0))
-        kit.same(f"after {passes} of `{code}`, `weight.grad`", ours.weight.grad, theirs.weight.grad)
+            kit.run(f"({code}).sum().backward()", weight=module["weight"], plain=tensor.flip(0))
+        kit.same(
+            f"after {passes} of `{code}`, `weight.grad`", ours["weight"].grad, theirs["weight"].grad
+        )
 
 
 @probe(
@@ -78,9 +80,9 @@ def optimizer(kit: Kit, tensor: Tensor, code: str) -> None:
         stepper = kit.run(f"torch.optim.{code}", weights=module.parameters())
         for _ in range(2):
             stepper.zero_grad()
-            (module.weight * slopes).sum().backward()
+            (module["weight"] * slopes).sum().backward()
             kit.run("optimizer.step()", optimizer=stepper)
-    kit.same(f"after two steps of `{code}`, `weight`", modules[0].weight, modules[1].weight)
+    kit.same(f"after two steps of `{code}`, `weight`", modules[0]["weight"], modules[1]["weight"])
 
 
 @probe(
@@ -90,25 +92,27 @@ def optimizer(kit: Kit, tensor: Tensor, code: str) -> None:
 def state_dict(kit: Kit, tensor: Tensor, code: str) -> None:
     (source, plain), (target, _) = _modules(kit, tensor), _modules(kit, tensor.flip(0))
     states = {"state": source.state_dict(), "plain": plain.state_dict()}
-    require_class("`state_dict()`", states["state"]["weight"], source.weight)
+    require_class("`state_dict()`", states["state"]["weight"], source["weight"])
     kit.run(f"module.{code}", module=target, **states)
-    require_class(f"`{code}`", target.weight, source.weight)
-    kit.same(f"after `{code}`, `weight`", target.weight, plain.weight)
+    require_class(f"`{code}`", target["weight"], source["weight"])
+    kit.same(f"after `{code}`, `weight`", target["weight"], plain["weight"])
 
 
-def _require_module_copy(kit: Kit, tensor: Tensor, what: str, copied: Any, at: str) -> None:
+def _require_module_copy(
+    kit: Kit, tensor: Tensor, what: str, copied: Callable[[nn.Module], Any], at: str
+) -> None:
     (module, _), (other, _) = _modules(kit, tensor), _modules(kit, tensor)
-    weight = copied(module).weight
-    require_twin(kit, what, weight, module.weight, other.weight, at)
+    weight = copied(module)["weight"]
+    require_twin(kit, what, weight, module["weight"], other["weight"], at)
     require(isinstance(weight, nn.Parameter), f"{what} is no Parameter", at)
-    is_alike = weight.requires_grad == module.weight.requires_grad
+    is_alike = weight.requires_grad == module["weight"].requires_grad
     require(is_alike, f"{what} has requires_grad={weight.requires_grad}", at)
-    require_own_memory(kit, what, weight, module.weight, at)
+    require_own_memory(kit, what, weight, module["weight"], at)
 
 
 @probe("broken-parameter", "copy.deepcopy(module)")
 def deepcopy(kit: Kit, tensor: Tensor, code: str) -> None:
-    def copied(module: Any) -> Any:
+    def copied(module: nn.Module) -> object:
         try:
             return kit.run(code, module=module)
         except RuntimeError as error:
@@ -122,30 +126,27 @@ def deepcopy(kit: Kit, tensor: Tensor, code: str) -> None:
 
 @probe("broken-parameter", "pickle")
 def pickling(kit: Kit, tensor: Tensor, code: str) -> None:
-    def copied(module: Any) -> Any:
+    def copied(module: nn.Module) -> object:
         with must_not_raise("pickling `weight`", "__reduce_ex__"):
             return _pickled(module)
 
     _require_module_copy(kit, tensor, "an unpickled `weight`", copied, "__reduce_ex__")
 
 
-def _pickled(value: Any) -> Any:
+def _pickled(value: object) -> object:
     """Classes and named functions go by identity, since a test may define them in a function."""
-    file, kept = io.BytesIO(), list[Any]()
+    file, kept = io.BytesIO(), list[object]()
 
     class Writer(pickle.Pickler):
-        def persistent_id(self, obj: Any) -> int | None:
+        def persistent_id(self, obj: object) -> int | None:
             if not isinstance(obj, type | FunctionType) or obj.__name__ == "<lambda>":
                 return None
             kept.append(obj)
             return len(kept) - 1
 
     class Reader(pickle.Unpickler):
-        def persistent_load(self, pid: int) -> Any:
+        def persistent_load(self, pid: int) -> object:
             return kept[pid]
 
     Writer(file).dump(value)
     return Reader(io.BytesIO(file.getvalue())).load()
-
-
-OPS = [requires_grad, gradients, optimizer, state_dict, deepcopy, pickling]

@@ -1,18 +1,18 @@
 """`__tensor_flatten__` round-trips, and the subclass works under compile."""
 
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from opinfo import private
 from opinfo.probe import Kit, NotOffered, must_not_raise, probe, require
-from opinfo.protocol import private
 from opinfo.protocol.parameters import require_twin
 
 _FLATTEN, _UNFLATTEN = "__tensor_flatten__", "__tensor_unflatten__"
 
 
-def _require_offer(kit: Kit, x: Any) -> None:
+def _require_offer(kit: Kit, x: Tensor) -> None:
     offered = [name for name in (_FLATTEN, _UNFLATTEN) if hasattr(x, name)]
     if not offered:
         kit.skip(f"the subclass has no {_FLATTEN}, which is optional")
@@ -24,13 +24,13 @@ def flatten(kit: Kit, tensor: Tensor, code: str) -> None:
     x, other = (kit.wrap(kit.run(code, t=tensor.clone())) for _ in range(2))
     _require_offer(kit, x)
     with must_not_raise(f"`{_FLATTEN}`", _FLATTEN):
-        names, context = x.__tensor_flatten__()
+        names, context = getattr(x, _FLATTEN)()
         inner = {name: getattr(x, name) for name in names}
     for name, value in inner.items():
         is_traceable = isinstance(value, Tensor) or private.is_opaque(value)
         require(is_traceable, f"it names `{name}`, which is no tensor", _FLATTEN)
     with must_not_raise(f"`{_UNFLATTEN}`", _UNFLATTEN):
-        rebuilt = type(x).__tensor_unflatten__(dict(inner), context, x.shape, x.stride())
+        rebuilt = getattr(type(x), _UNFLATTEN)(dict(inner), context, x.shape, x.stride())
     what = f"`wrap({code})`, flattened and unflattened,"
     require_twin(kit, what, rebuilt, x, other, _UNFLATTEN)
     for name, value in inner.items():
@@ -41,7 +41,9 @@ def flatten(kit: Kit, tensor: Tensor, code: str) -> None:
         require(is_shared, f"{what} does not hold the `{name}` that it was given", _UNFLATTEN)
 
 
-def _call(function: Any, x: Any, plain: Tensor) -> Any:
+def _call(
+    function: Callable[[Tensor, Tensor], Tensor], x: Tensor, plain: Tensor
+) -> tuple[Tensor, bool]:
     return function(x, plain), torch.compiler.is_compiling()
 
 
@@ -60,7 +62,7 @@ _COMPILED = {
 
 @probe("broken-flatten", *_COMPILED)
 def compiled(kit: Kit, tensor: Tensor, code: str) -> None:
-    def outcome(x: Any, result: Any) -> dict[str, Any]:
+    def outcome(x: Tensor, result: Tensor) -> dict[str, Tensor]:
         if kit.inference_only:
             return {f"`{code}`": result}
         return {f"`{code}`": result, "the gradient": torch.autograd.grad(result.sum(), x)[0]}
@@ -87,6 +89,3 @@ def compiled(kit: Kit, tensor: Tensor, code: str) -> None:
     for name, value in found.items():
         kit.same(f"without compile, {name}", eager[name], expected[name])
         kit.same(f"under compile, {name}", value, expected[name], _UNFLATTEN)
-
-
-OPS = [flatten, compiled]
