@@ -31,13 +31,14 @@ Detail = Literal[
     "function-with-jvp",  # Dynamo refuses a Function that defines `jvp`
     "num-classes",  # `one_hot` has to count the classes
 ]
+Role = Literal["made-at", "reached-from", "defined-at", "cpp-caller"]
 
 
 @dataclass(frozen=True)
 class Anchor:
     """Another place that has a part in a finding. A C++ caller has only a `function`."""
 
-    role: Literal["made-at", "reached-from", "defined-at", "cpp-caller"]
+    role: Role
     file: str | None = None
     line: int | None = None
     function: str | None = None
@@ -94,6 +95,13 @@ class Result:
     def ok(self) -> bool:
         return self.status in PASSING
 
+    @property
+    def why_skipped(self) -> str | None:
+        """A skip's `reason`, without what `noting` has added."""
+        if self.status != "skipped":
+            return None
+        return (self.reason or "").removesuffix("; ".join(self.notes)).removesuffix("; ") or None
+
     def noting(self, *notes: str) -> "Result":
         """With more that was not checked."""
         reason = "; ".join(filter(None, [self.reason, *notes])) or None
@@ -123,13 +131,13 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON data."""
-        return {"format": FORMAT, **_as_data(self)}
+        return {"format": FORMAT, **_as_record(self)}
 
 
 def called_nothing(run: Run) -> bool:
     """Whether it is a scan that found no call. A shard may well, so `merge` decides."""
-    reasons = (r.reason or "" if r.status == "skipped" else "" for r in run.results)
-    return not run.shard and all(reason.startswith(NOT_CALLED) for reason in reasons)
+    is_uncalled = (it.status == "skipped" and it.skip_kind in UNCALLED for it in run.results)
+    return not run.shard and all(is_uncalled)
 
 
 def case_key(result: Result) -> tuple[str, str, str, str]:
@@ -137,9 +145,11 @@ def case_key(result: Result) -> tuple[str, str, str, str]:
     return result.op, result.check, result.device, result.dtype
 
 
-def _as_data(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return {f.name: _as_data(getattr(value, f.name)) for f in dataclasses.fields(value)}
+def _as_record(record: Run | Result | Finding | Anchor) -> dict[str, object]:
+    return {it.name: _as_data(getattr(record, it.name)) for it in dataclasses.fields(record)}
+
+
+def _as_data(value: object) -> object:
     if isinstance(value, tuple):
         return [_as_data(item) for item in value]
-    return value
+    return _as_record(value) if isinstance(value, Result | Finding | Anchor) else value

@@ -16,6 +16,10 @@ class Group:
     members: list[tuple[Result, Finding]]
 
     @property
+    def finding(self) -> Finding:
+        return self.members[0][1]
+
+    @property
     def ops(self) -> list[str]:
         return list(dict.fromkeys(result.op for result, _ in self.members))
 
@@ -39,13 +43,17 @@ class Group:
         )
 
 
+def findings_in(results: Iterable[Result]) -> list[tuple[Result, Finding]]:
+    return [(result, finding) for result in results for finding in result.findings]
+
+
 def by_cause(found: Iterable[tuple[Result, Finding]]) -> list[Group]:
     """Those that break the most ops come first."""
     groups: dict[Hashable, Group] = {}
     seen: Counter[Hashable] = Counter()
     for result, finding in found:
         place = (finding.file, finding.line) if finding.line else (finding.operator or result.op,)
-        in_cpp = (note for note in finding.notes if "the C++ function" in note)  # a place too
+        in_cpp = (it for it in finding.related if it.role == "cpp-caller")  # a place too
         operator = finding.operator if finding.rule == MISSING else None  # one line refuses many
         key = wording.level(finding), finding.rule, place, operator, *in_cpp
         seen[key, id(result)] += 1  # two findings of one result are two faults

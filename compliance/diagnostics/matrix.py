@@ -39,6 +39,6 @@ def matrix_of(results: Sequence[Result]) -> Matrix | None:
         "no failure under any system that applies": len(rows) - len(shown) - len(unchecked),
         "skipped under every system": len(unchecked),
     }
-    more = "more " * bool(shown)
+    more = "more " if shown else ""
     folded = [f"{wording.plural(n, f'{more}op')}: {what}" for what, n in counts.items() if n]
     return Matrix(systems, {name: rows[name] for name in shown}, folded)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from compliance.diagnostics.escaping import visible
 from compliance.model import Result
-from compliance.rules.of_subclasses import DECOMPOSABLE, MISSING
+from compliance.rules.of_subclasses import MISSING
 
 Row = tuple[str, str, str, str]
 HEADINGS: Row = ("missing operator", "ops blocked", "torch can decompose it", "such as")
@@ -20,7 +20,7 @@ def rankings(results: Iterable[Result]) -> dict[str, list[Row]]:
         for finding in (it for it in result.findings if it.rule == MISSING):
             operator = finding.operator or "?"
             blocked[result.check, operator].add(result.op)
-            if any(note.startswith(DECOMPOSABLE) for note in finding.notes):
+            if finding.detail == "decomposable":
                 decomposable.add(operator)
     rows: dict[str, list[Row]] = defaultdict(list)
     for (check, operator), ops in sorted(blocked.items(), key=lambda it: (-len(it[1]), it[0])):

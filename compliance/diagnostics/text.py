@@ -7,7 +7,7 @@ from rich.text import Text
 
 from compliance.diagnostics import wording
 from compliance.diagnostics.escaping import split_source, visible, visible_lines
-from compliance.diagnostics.grouping import by_cause
+from compliance.diagnostics.grouping import by_cause, findings_in
 from compliance.diagnostics.matrix import CELLS, matrix_of
 from compliance.diagnostics.ranking import HEADINGS, rankings
 from compliance.model import Finding, Result, Run, Status
@@ -39,6 +39,11 @@ def render_finding(result: Result, finding: Finding) -> str:
     return _diagnostic(result, finding).plain
 
 
+def render_verdict(result: Result) -> str:
+    """The status and the reason, without the findings."""
+    return _verdict(result).plain
+
+
 def summary(report: Run) -> str:
     """One line with the counts."""
     line = f"{wording.tally(report)} ({wording.scope(report)})"
@@ -51,14 +56,14 @@ def styled(report: Run) -> Text:
         _lines(_group(status, *group) for group in wording.by_reason(report.results, status))
         for status in _QUIET
     ]
-    found = [(result, finding) for result in report.results for finding in result.findings]
+    found = findings_in(report.results)
     blocks += [_brief(r, f) for r, f in found if f.expected and f.rule != MISSING]
     groups = by_cause(pair for pair in found if not pair[1].expected)
-    missing = [group for group in groups if group.members[0][1].rule == MISSING]
-    missing.sort(key=lambda group: group.members[0][1].severity != "error")
-    groups = [group for group in groups if group.members[0][1].rule != MISSING]
+    missing = [group for group in groups if group.finding.rule == MISSING]
+    missing.sort(key=lambda group: group.finding.severity != "error")
+    groups = [group for group in groups if group.finding.rule != MISSING]
     groups += missing[:_MISSING_SHOWN]
-    groups.sort(key=lambda group: group.members[0][1].severity == "error")
+    groups.sort(key=lambda group: group.finding.severity == "error")
     blocks += [_diagnostic(*group.as_one()) for group in groups]
     blocks += [
         _verdict(result)
@@ -87,7 +92,7 @@ def table(results: Sequence[Result]) -> Text:
         text.rstrip()
         return text
 
-    lines = [line("op", ((system, "bold") for system in matrix.systems))] * bool(matrix.rows)
+    lines = [line("op", ((system, "bold") for system in matrix.systems))] if matrix.rows else []
     for name, row in matrix.rows.items():
         lines.append(
             line(name, ((CELLS[it.status], _style(it.status)) if it else ("", "") for it in row))

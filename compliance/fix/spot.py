@@ -15,6 +15,7 @@ from compliance.fix.syntax.edits import Refusal
 from compliance.fix.syntax.nodes import Node, code, walk
 from compliance.fix.syntax.scope import Scope
 from compliance.fix.syntax.source import Source
+from compliance.model import Role
 
 
 def _complains(node: cst.CSTNode) -> bool:
@@ -25,7 +26,7 @@ def _complains(node: cst.CSTNode) -> bool:
 class Spot:
     def __init__(self, files: Files, state: State, fault: Fault) -> None:
         self.files, self.finding, self._texts = files, fault.finding, state.copy.texts
-        self._notes = [note for _, finding in fault.members for note in finding.notes]
+        self._anchors = [it for _, finding in fault.members for it in finding.related]
         self._footprints = [state.footprints[op] for op in fault.ops if op in state.footprints]
 
     @property
@@ -56,10 +57,11 @@ class Spot:
         seen = (it.tensors.get((source.path, name), {}) for it in self._footprints)
         return Scope(source, function, {k: dtype for each in seen for k, dtype in each.items()})
 
-    def noted(self, words: str) -> Iterator[tuple[Source, int]]:
-        """The project's lines that a note gives after these words."""
-        matches = (re.search(rf"{words} (.+):(\d+) in ", note) for note in self._notes)
-        for path, line in dict.fromkeys((Path(m[1]).resolve(), int(m[2])) for m in matches if m):
+    def related(self, role: Role) -> Iterator[tuple[Source, int]]:
+        """The project's lines that have this part in the fault."""
+        anchors = (it for it in self._anchors if it.role == role)
+        places = ((Path(it.file).resolve(), it.line) for it in anchors if it.file and it.line)
+        for path, line in dict.fromkeys(places):
             if is_own(path, self.files.root):
                 yield self.files.source(path, self._texts), line
 

@@ -5,26 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
+from compliance.diagnostics.grouping import Group, findings_in
 from compliance.fix.lines import LineMap
 from compliance.fix.trial.copy import Copy
 from compliance.fix.trial.footprints import Footprints
-from compliance.model import Finding, Result
+from compliance.model import Anchor, Finding, Result
+
+_Placed = TypeVar("_Placed", Finding, Anchor)
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(Group):
     """The findings of one rule at one line, in whichever ops and checks."""
-
-    members: tuple[tuple[Result, Finding], ...]
-
-    @property
-    def finding(self) -> Finding:
-        return self.members[0][1]
-
-    @property
-    def ops(self) -> list[str]:
-        return list(dict.fromkeys(result.op for result, _ in self.members))
 
     @property
     def cases(self) -> set[tuple[str, str]]:
@@ -34,21 +27,16 @@ class Fault:
     def key(self) -> tuple[object, ...]:
         """It survives the moving of lines."""
         it = self.finding
-        return it.rule, it.file, it.function, (it.source or "").strip(), _subject(it)
+        return it.rule, it.file, it.function, (it.source or "").strip(), it.function_class
 
 
 def faults_in(results: Iterable[Result]) -> list[Fault]:
     groups: dict[object, list[tuple[Result, Finding]]] = {}
-    for result in results:
-        for it in result.findings:
-            place = (it.file, it.line) if it.line else result.op
-            groups.setdefault((it.rule, place, _subject(it)), []).append((result, it))
-    return [Fault(tuple(members)) for members in groups.values()]
-
-
-def _subject(finding: Finding) -> str | None:
-    """One line may apply several Functions."""
-    return finding.message if finding.rule in ("no-setup-context", "no-vmap-rule") else None
+    for result, it in findings_in(results):
+        place = (it.file, it.line) if it.line else result.op
+        # One line may apply several Functions.
+        groups.setdefault((it.rule, place, it.function_class), []).append((result, it))
+    return [Fault(members) for members in groups.values()]
 
 
 @dataclass(frozen=True)
@@ -73,10 +61,12 @@ class State:
     def edited(self, file: Path, text: bytes, lines: LineMap) -> State:
         """What was known, at its new lines."""
 
+        def moved(it: _Placed) -> _Placed:
+            is_there = it.file and Path(it.file).resolve() == file
+            return replace(it, line=lines.moved(it.line)) if is_there and it.line else it
+
         def finding(it: Finding) -> Finding:
-            return (
-                replace(it, line=lines.moved(it.line)) if it.file == str(file) and it.line else it
-            )
+            return replace(moved(it), related=tuple(map(moved, it.related)))
 
         def footprints(it: Footprints) -> Footprints:
             return replace(it, lines={(f, lines.moved(n) if f == file else n) for f, n in it.lines})

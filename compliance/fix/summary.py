@@ -1,13 +1,11 @@
 """What `fix` did and what it left, in words."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from compliance.diagnostics import text
 from compliance.diagnostics.escaping import visible
-from compliance.diagnostics.grouping import Group
 from compliance.diagnostics.wording import location, plural
 from compliance.engine.wording import listed
 from compliance.fix.search import Outcome
@@ -17,7 +15,6 @@ from compliance.model import Finding
 from compliance.project.paths import shown
 
 _COMPARED = "values, dtypes, shapes, gradients, errors, aliasing and the arguments' contents"
-_STALE = re.compile(r".* (?:no longer happens|is down to) ?.*")
 
 
 def render(outcome: Outcome, *, is_written: bool) -> str:
@@ -28,7 +25,7 @@ def render(outcome: Outcome, *, is_written: bool) -> str:
     stale = (
         f"stale: {visible(result.op)}, {result.check}: {visible(line)}"
         for result in state.results
-        for line in _STALE.findall(result.reason or "")
+        for line in result.stale_entries
     )
     return "\n\n".join(filter(None, [*blocks, "\n".join(stale), _counts(outcome, is_written)]))
 
@@ -42,21 +39,19 @@ def is_clean(outcome: Outcome) -> bool:
 
 def _patch(patch: Patch, verb: str) -> str:
     finding = _shown(patch.fault.finding)
-    return "\n".join(
-        [
-            f"{verb}[{finding.rule}]: {visible(patch.summary)}",
-            f"  --> {location(finding)}",
-            *[f"   = edited: {visible(shown(patch.file))}"] * (shown(patch.file) != finding.file),
-            f"   = compared: {_COMPARED}",
-            f"   = on: {plural(patch.calls, 'call')} of {visible(listed(patch.ops))}",
-            *[f"   = passes: {', '.join(patch.passing)}"] * bool(patch.passing),
-        ]
-    )
+    lines = [f"{verb}[{finding.rule}]: {visible(patch.summary)}", f"  --> {location(finding)}"]
+    if shown(patch.file) != finding.file:
+        lines.append(f"   = edited: {visible(shown(patch.file))}")
+    lines.append(f"   = compared: {_COMPARED}")
+    lines.append(f"   = on: {plural(patch.calls, 'call')} of {visible(listed(patch.ops))}")
+    if patch.passing:
+        lines.append(f"   = passes: {', '.join(patch.passing)}")
+    return "\n".join(lines)
 
 
 def _left(outcome: Outcome) -> Iterator[str]:
     for fault in faults_in(outcome.state.results):
-        result, finding = Group(list(fault.members)).as_one()
+        result, finding = fault.as_one()
         reason = outcome.reasons.get(fault.key, "there is no repair for this rule")
         notes = (*finding.notes, f"not repaired: {reason}")
         yield text.render_finding(result, replace(_shown(finding), notes=notes))
@@ -72,8 +67,8 @@ def _counts(outcome: Outcome, is_written: bool) -> str:
     found, left = faults_in(outcome.found), faults_in(state.results)
     remaining = {fault.key for fault in left}
     gone = sum(fault.key not in remaining for fault in found)
-    patches = f"{len(state.patches):,} patch{'es' * (len(state.patches) != 1)}"
+    patches = "1 patch" if len(state.patches) == 1 else f"{len(state.patches):,} patches"
     files = plural(len(state.copy.texts), "file")
     verb = "repaired" if is_written else "would be repaired"
-    by = f" by {patches} to {files}" * bool(state.patches)
+    by = f" by {patches} to {files}" if state.patches else ""
     return f"{plural(len(found), 'finding')}: {gone:,} {verb}{by}; {len(left):,} left"

@@ -16,9 +16,8 @@ class Repair:
     rules: tuple[str, ...]
 
 
-_WRITES = ("mixed-inplace", "mixed-out", "out-call")
 REPAIRS = (
-    Repair("out_argument", (*_WRITES, "resize")),
+    Repair("out_argument", ("mixed-inplace", "mixed-out", "out-call", "resize")),
     Repair("out_of_place", ("mixed-inplace", "inplace-random")),
     Repair("masks", ("mixed-inplace", "data-dependent", "item")),
     Repair("masked_sums", ("data-dependent",)),
@@ -46,6 +45,6 @@ def repairs_for(rule: str) -> list[Repair]:
 def count_repairable(report: Run) -> tuple[int, int]:
     """How many of the findings that a report shows in full have a repair, and of how many."""
     found = ((r, f) for r in report.results for f in r.findings if not f.expected)
-    firsts = [group.members[0][1] for group in by_cause(found)]
+    firsts = [group.finding for group in by_cause(found)]
     files = [Path(it.file) for it in firsts if it.file and repairs_for(it.rule)]
     return sum(is_own(file, project_root()) for file in files), len(firsts)

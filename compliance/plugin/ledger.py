@@ -5,13 +5,16 @@ from __future__ import annotations
 import pickle
 from collections.abc import Generator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pytest
 
 from compliance.model import Result, Status
 
-CASE: pytest.StashKey[Any] = pytest.StashKey()
+if TYPE_CHECKING:
+    from compliance.plugin.cases import Case
+
+CASE: pytest.StashKey[Case] = pytest.StashKey()
 _ATTRIBUTE = "compliance_record"
 _NEVER_RAN = "the test did not call case.run(), so nothing was checked"
 
@@ -21,7 +24,7 @@ class Record:
     position: int  # among all cases, in the order of collection
     selected: int  # how many cases the session means to run
     found: Result  # by the engine
-    declared: list[dict[str, Any]]  # the descriptor's expected failures
+    declared: list[dict[str, object]]  # the descriptor's expected failures
 
     def cut_short(self, status: Status, reason: str) -> Record:
         """The record of a test that ended without a result."""
@@ -80,10 +83,11 @@ class Ledger:
             self._finished[crashitem] = self._started[crashitem].cut_short("crashed", reason)
 
 
-def case_of(item: pytest.Item) -> Any:
+def case_of(item: pytest.Item) -> Case | None:
     marker = item.get_closest_marker("compliance")
     if marker is not None and "ops" in marker.kwargs and hasattr(item, "callspec"):
-        return item.callspec.params.get("case")
+        case: Case | None = item.callspec.params.get("case")
+        return case
     return item.stash.get(CASE, None)
 
 

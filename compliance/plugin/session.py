@@ -46,7 +46,7 @@ class Session:
         from compliance.running.settings import Settings
 
         config, flags, here = self._config, self._config.option, self._config.invocation_params.dir
-        require_supported_torch(*["compliance.watch.private"] * bool(flags.compliance_watch))
+        require_supported_torch(*(["compliance.watch.private"] if flags.compliance_watch else []))
         # pytest may take a flag's value for a test path, and then picks a rootdir from it.
         start = config.rootpath if config.inipath and flags.file_or_dir else here
         given = {flag.key: config.getoption(f"compliance_{flag.key}") for flag in FLAGS}

@@ -10,7 +10,6 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import pytest
 
@@ -29,6 +28,7 @@ from compliance.running.settings import Settings
 from compliance.watch.checking import check_journal, replays
 from compliance.watch.globs import what_was_missed
 from compliance.watch.journal import Journal, Test
+from compliance.watch.packing import Parcel
 from compliance.watch.patches import Patches
 from compliance.watch.recorder import MIB, Limits, Recorder
 from compliance.watch.scope import Scope, split_specs
@@ -49,7 +49,7 @@ class Watching:
         self._specs = split_specs(given.compliance_watch)
         self._recorder: Recorder | None = None
         self._positions: dict[str, int] = {}
-        self._journal: Journal[Any] = Journal()
+        self._journal: Journal[Parcel] = Journal()
         self._tests = Tests()
         self._workers_lost = 0
 
@@ -96,7 +96,7 @@ class Watching:
             output[_OUTPUT] = pickle.dumps(self._journal)
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any) -> None:
+    def pytest_testnodedown(self, node: object) -> None:
         if data := getattr(node, "workeroutput", {}).get(_OUTPUT):
             self._journal.merge(pickle.loads(data))
         else:
@@ -135,11 +135,11 @@ class Watching:
 
     def _modules(self, session: pytest.Session) -> list[str]:
         """The names of the test files and conftests."""
-        modules: set[Any] = {getattr(item, "module", None) for item in session.items}
+        modules = {module for item in session.items if (module := getattr(item, "module", None))}
         for plugin in self._config.pluginmanager.get_plugins():
             if isinstance(plugin, ModuleType) and plugin.__name__.endswith("conftest"):
                 modules.add(plugin)
-        return [module.__name__ for module in modules - {None} if module.__name__ in sys.modules]
+        return [module.__name__ for module in modules if module.__name__ in sys.modules]
 
     def _selects_every_test(self) -> bool:
         config = self._config

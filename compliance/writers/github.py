@@ -1,6 +1,5 @@
 """Annotations and the step summary of GitHub Actions."""
 
-import dataclasses
 import os
 import sys
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import visible
+from compliance.diagnostics.grouping import by_cause, findings_in
 from compliance.model import Finding, Result, Run
 from compliance.project import paths
 from compliance.writers import markdown
@@ -35,14 +35,11 @@ def _annotations(report: Run) -> Iterator[str]:
     commands: dict[str, list[str]] = {"error": [], "warning": []}
     if caveat := wording.caveat(report):
         commands["error"].append(_command("error", caveat, title="compliance"))
-    for result in report.results:
-        for finding in result.findings:
-            if not finding.expected:
-                commands[finding.severity].append(_annotation(result, finding))
-        if wording.needs_reason(result):
-            verdict = text.render_result(dataclasses.replace(result, findings=()))
-            title = f"{result.status}: {wording.case_name(result)}"
-            commands["error"].append(_command("error", verdict, title=title))
+    for group in by_cause(pair for pair in findings_in(report.results) if not pair[1].expected):
+        commands[group.finding.severity].append(_annotation(*group.as_one()))
+    for result in filter(wording.needs_reason, report.results):
+        title = f"{result.status}: {wording.case_name(result)}"
+        commands["error"].append(_command("error", text.render_verdict(result), title=title))
     for level, lines in commands.items():
         if len(lines) > _SHOWN:
             rest = f"{len(lines) - _SHOWN + 1:,} more {level}s are in the log and the summary"

@@ -6,12 +6,11 @@ import html
 import json
 from importlib import resources
 from string import Template
-from typing import Any
 
 from compliance.checklist import CHECKS
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import split_source, visible, visible_block
-from compliance.diagnostics.grouping import by_cause
+from compliance.diagnostics.grouping import by_cause, findings_in
 from compliance.model import Finding, Result, Run
 from compliance.rules import RULES
 
@@ -41,12 +40,12 @@ def render(report: Run) -> str:
 def _causes(report: Run) -> list[list[tuple[int, int]]]:
     """Each is a list of findings, given by the place of their result and their place in it."""
     places = {id(result): index for index, result in enumerate(report.results)}
-    groups = by_cause((r, finding) for r in report.results for finding in r.findings)
-    groups.sort(key=lambda group: wording.level(group.members[0][1]) != "error")
+    groups = by_cause(findings_in(report.results))
+    groups.sort(key=lambda group: wording.level(group.finding) != "error")
     return [[(places[id(r)], r.findings.index(f)) for r, f in it.members] for it in groups]
 
 
-def _result(result: Result) -> dict[str, Any]:
+def _result(result: Result) -> dict[str, object]:
     return {
         "op": visible(result.op),
         "check": visible(result.check),
@@ -59,7 +58,7 @@ def _result(result: Result) -> dict[str, Any]:
     }
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def _finding(finding: Finding) -> dict[str, object]:
     rule = RULES.get(finding.rule)
     return {
         "rule": visible(finding.rule),

@@ -6,14 +6,17 @@ import json
 import os
 import reprlib
 import types
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from compliance.errors import UsageError
-from compliance.model import FORMAT
+from compliance.model import FORMAT, Anchor, Finding, Result
 from compliance.report import Report
 
-_KINDS = {str: "a string", int: "a whole number", bool: "true or false", float: "a number"}
+_KINDS = {str: "a string", int: "a whole number", bool: "true or false"}
+_Record = TypeVar("_Record", bound=Report | Result | Finding | Anchor)
 
 
 def render(report: Report) -> str:
@@ -37,13 +40,30 @@ def load(path: str | os.PathLike[str]) -> Report:
             "upgrade composite-compliance"
         )
     try:
-        report: Report = _convert(Report, data, "report")
+        report = _convert_record(Report, data, "report")
     except UsageError as error:
         raise UsageError(f"{path} is not a valid compliance report: {error}") from None
-    return report
+    pairs = zip(report.results, data["results"], strict=True)
+    results = (result if "skip_kind" in keys else _upgraded(result) for result, keys in pairs)
+    return replace(report, results=tuple(results))
 
 
-def _convert(kind: Any, value: object, where: str) -> Any:
+def _upgraded(result: Result) -> Result:
+    """A report from before `skip_kind` has only words for what the writers read from fields."""
+    findings = []
+    for finding in result.findings:
+        for note in finding.notes:
+            if note.startswith("torch can decompose it"):
+                finding = replace(finding, detail="decomposable")
+            elif (caller := note.removeprefix("called from the C++ function ")) != note:
+                finding = replace(finding, related=(Anchor("cpp-caller", function=caller),))
+        findings.append(finding)
+    if (result.reason or "").startswith("not called: "):
+        result = replace(result, skip_kind="not-called")
+    return replace(result, findings=tuple(findings))
+
+
+def _convert(kind: Any, value: object, where: str) -> object:
     """`value` as the annotation `kind` describes it."""
     origin, parts = get_origin(kind), get_args(kind)
     if origin in (Union, types.UnionType):
@@ -55,14 +75,14 @@ def _convert(kind: Any, value: object, where: str) -> Any:
         return value
     if origin is tuple:
         return _convert_tuple(parts, value, where)
-    if dataclasses.is_dataclass(kind):
+    if kind in (Result, Finding, Anchor):
         return _convert_record(kind, value, where)
-    if type(value) is not kind and (kind, type(value)) != (float, int):
+    if type(value) is not kind:
         raise _wrong(where, _KINDS[kind], value)
     return value
 
 
-def _convert_tuple(kinds: tuple[Any, ...], value: object, where: str) -> tuple[Any, ...]:
+def _convert_tuple(kinds: tuple[object, ...], value: object, where: str) -> tuple[object, ...]:
     if not isinstance(value, list):
         raise _wrong(where, "a list", value)
     if kinds[-1] is Ellipsis:
@@ -72,20 +92,22 @@ def _convert_tuple(kinds: tuple[Any, ...], value: object, where: str) -> tuple[A
     return tuple(_convert(kinds[i], item, f"{where}[{i}]") for i, item in enumerate(value))
 
 
-def _convert_record(record: Any, value: object, where: str) -> Any:
+def _convert_record(record: type[_Record], value: object, where: str) -> _Record:
     if not isinstance(value, dict):
         raise _wrong(where, "an object", value)
-    fields = {}
+    fields: dict[str, Any] = {}
+    kinds = _annotations(record)
     for field in dataclasses.fields(record):
         if field.name in value:
-            kind = _annotations(record)[field.name]
-            fields[field.name] = _convert(kind, value[field.name], f"{where}.{field.name}")
+            fields[field.name] = _convert(
+                kinds[field.name], value[field.name], f"{where}.{field.name}"
+            )
         elif field.default is field.default_factory is dataclasses.MISSING:
             raise UsageError(f'{where} has no "{field.name}"')
     return record(**fields)
 
 
-_annotations = functools.cache(get_type_hints)
+_annotations: Callable[[type], dict[str, object]] = functools.cache(get_type_hints)
 
 
 def _wrong(where: str, wanted: str, value: object) -> UsageError:

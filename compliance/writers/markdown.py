@@ -74,7 +74,8 @@ def _matrix(matrix: Matrix) -> Iterator[str]:
             "" if not it else CELLS[it.status] if it.ok else f"**{CELLS[it.status]}**" for it in row
         )
         rows.append([_prose(name), *cells])
-    yield from [_table(rows)] * bool(matrix.rows)
+    if matrix.rows:
+        yield _table(rows)
     yield from (f"{line}." for line in matrix.folded)
 
 

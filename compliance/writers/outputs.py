@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from compliance.errors import UsageError
 from compliance.model import Run
@@ -23,9 +22,11 @@ FORMATS = {
 _SOURCES = re.compile(r"(?i)\.(py[iwx]?|ipynb|c|cc|cpp|cuh?|h|hpp|sh|toml|cfg|ini|ya?ml)")
 
 
-def requested(flags: Mapping[str, Any], here: Path, inputs: Sequence[Path] = ()) -> dict[str, Path]:
+def requested(
+    flags: Mapping[str, str | None], here: Path, inputs: Sequence[Path] = ()
+) -> dict[str, Path]:
     """The files that the flags name, by format. None may replace code, settings or `inputs`."""
-    typed = {name: flags[name] for name in FORMATS if flags.get(name) is not None}
+    typed = {name: path for name in FORMATS if (path := flags.get(name)) is not None}
     for name, path in typed.items():
         if path == "-":
             raise UsageError("a report needs a file name, not '-'")

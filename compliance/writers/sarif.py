@@ -6,7 +6,6 @@ import os
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from compliance.diagnostics import wording
@@ -51,7 +50,7 @@ def render(report: Run) -> str:
     return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 
 
-def _rule(finding: Finding) -> dict[str, Any]:
+def _rule(finding: Finding) -> dict[str, object]:
     name = visible(finding.rule)
     # A report from a newer version may name a rule that this one lacks.
     rule = RULES.get(finding.rule)
@@ -64,7 +63,7 @@ def _rule(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _invocation(report: Run) -> dict[str, Any]:
+def _invocation(report: Run) -> dict[str, object]:
     """What fails the gate without being a finding."""
     problems = [
         f"{result.status}: {wording.case_name(result)}: {result.reason or wording.NO_REASON}"
@@ -88,12 +87,12 @@ def _message(text: str) -> dict[str, str]:
     return {"text": re.sub(r"\[([^\[\]]*)\](?=\()", r"\\[\1\\]", visible_block(text))}
 
 
-def _location(finding: Finding) -> dict[str, Any]:
+def _location(finding: Finding) -> dict[str, object]:
     region = dict.fromkeys(("startLine", "endLine"), finding.line or 1)
     if finding.line and finding.columns:
         region.update(startColumn=finding.columns[0] + 1, endColumn=finding.columns[1] + 1)
     physical = {"artifactLocation": {"uri": _uri(finding.file)}, "region": region}
-    location: dict[str, Any] = {"physicalLocation": physical}
+    location: dict[str, object] = {"physicalLocation": physical}
     if finding.function:
         name = visible(finding.function)
         location["logicalLocations"] = [{"fullyQualifiedName": name, "kind": "function"}]

@@ -59,10 +59,20 @@ def test_users_text_adds_no_command_or_property(publish, hostile):
 
 @pytest.mark.parametrize(("count", "last"), [(10, "op9"), (25, "16 more errors")])
 def test_annotations_past_the_limit_are_counted(publish, build, count, last):
-    results = (build.result("failed", build.finding(), op=f"op{i}") for i in range(count))
+    results = (build.result("failed", build.finding(line=i + 1), op=f"op{i}") for i in range(count))
     lines = publish(build.report(*results)).out.splitlines()
     assert len(lines) == 10
     assert last in lines[-1]
+
+
+def test_a_line_that_breaks_many_ops_takes_one_annotation(publish, build):
+    lines = [2] * 12 + [14]
+    results = (
+        build.result("failed", build.finding(line=n), op=f"op{i}") for i, n in enumerate(lines)
+    )
+    out = publish(build.report(*results)).out
+    assert re.findall(r"(?m)^::error file=losses.py,line=(\d+)", out) == ["2", "14"]
+    assert "it shows in 12 ops" in out
 
 
 def test_annotations_survive_a_narrow_encoding(publish, build):

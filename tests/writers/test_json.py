@@ -39,6 +39,27 @@ def test_optional_keys_may_be_missing_and_new_ones_are_ignored(build):
     assert load(FILE) == build.report()
 
 
+def test_a_report_from_before_the_fields_gets_them_from_its_words(build):
+    notes = ["torch can decompose it into other operators", "called from the C++ function at::f"]
+    case = {"op": "f", "check": "vmap", "device": "cpu", "dtype": "float32"}
+    failed = {
+        **case,
+        "status": "failed",
+        "findings": [{"rule": "a", "message": "b", "notes": notes}],
+    }
+    skipped = {**case, "status": "skipped", "reason": "not called: it takes no tensor"}
+
+    def loaded(result):
+        FILE.write_text(json.dumps(build.report().to_dict() | {"results": [result]}))
+        return load(FILE)
+
+    (finding,) = loaded(failed).findings
+    assert finding.detail == "decomposable"
+    assert finding.related == (model.Anchor("cpp-caller", function="at::f"),)
+    assert not loaded(skipped).ok
+    assert loaded({**skipped, "skip_kind": "inapplicable"}).ok
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import libcst as cst
 
@@ -43,12 +42,13 @@ def _run_around(write: ItemAssignment, lines: Sequence[cst.CSTNode]) -> list[Ite
     return next((run for run in found if write.node in [it.node for it in run]), [])
 
 
-def _joiner(indices: Sequence[Any], size: str | None) -> str | None:
+def _joiner(indices: Sequence[cst.CSTNode], size: str | None) -> str | None:
     """None unless they cover the dimension in order, whatever its size."""
     if [literal(it) for it in indices] == list(range(len(indices))):
         return "stack" if size == str(len(indices)) else None
-    if not all(isinstance(it, cst.Slice) and it.step is None for it in indices):
+    slices = [it for it in indices if isinstance(it, cst.Slice) and it.step is None]
+    if len(slices) < len(indices):
         return None
-    starts = [code(it.lower) if it.lower else "0" for it in indices]
-    *ends, last = (it.upper and code(it.upper) for it in indices)
+    starts = [code(it.lower) if it.lower else "0" for it in slices]
+    *ends, last = (it.upper and code(it.upper) for it in slices)
     return "cat" if starts == ["0", *ends] and last in (None, size) else None

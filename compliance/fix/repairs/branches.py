@@ -1,8 +1,7 @@
 """An `if` on a tensor's value, whose sides only compute values, becomes `torch.where`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
@@ -10,7 +9,7 @@ from compliance.fix.spot import Spot
 from compliance.fix.syntax import nodes
 from compliance.fix.syntax.aliasing import require_temporary
 from compliance.fix.syntax.edits import Edit, Refusal
-from compliance.fix.syntax.nodes import Small, atom, code, expression, statement, within
+from compliance.fix.syntax.nodes import Changes, Small, atom, code, expression, statement, within
 from compliance.fix.syntax.scope import Scope
 from compliance.fix.syntax.selecting import guarded, is_boolean, is_elementwise, name_called, where
 from compliance.fix.syntax.writes import operator_of
@@ -39,7 +38,7 @@ def edits(spot: Spot) -> Iterator[Edit]:
             yield Edit(spot.source, _SUMMARY, changes, needs_like_tensors=True)
 
 
-def _changes(scope: Scope, branch: cst.If) -> Mapping[Any, Any]:
+def _changes(scope: Scope, branch: cst.If) -> Changes:
     source, test = scope.source, branch.test
     flag = None  # `if training and x.max() > 1` goes on asking `training` first
     if (
@@ -48,7 +47,7 @@ def _changes(scope: Scope, branch: cst.If) -> Mapping[Any, Any]:
         and not (branch.orelse or _reads_a_tensor(scope, test.left))
     ):
         flag, test = test.left, test.right
-    block, after = source.parent(branch), list[Any]()
+    block, after = source.parent(branch), list[cst.CSTNode]()
     if within(branch, cst.Return) and isinstance(block, cst.IndentedBlock):
         after = list(block.body[block.body.index(branch) + 1 :])
     if sum(len(within(it, Small)) for it in (branch, *after)) > _MOST_STATEMENTS:
@@ -77,7 +76,11 @@ def _is_read_later(scope: Scope, name: str, branch: cst.If) -> bool:
 
 
 def _merged(
-    scope: Scope, branch: cst.If, test: cst.BaseExpression, after: Sequence[Any], before: Values
+    scope: Scope,
+    branch: cst.If,
+    test: cst.BaseExpression,
+    after: Sequence[cst.CSTNode],
+    before: Values,
 ) -> Values:
     other = branch.orelse.body.body if isinstance(branch.orelse, cst.Else) else [branch.orelse]
     sides = [_run(scope, [*it, *after], before) for it in (branch.body.body, filter(None, other))]
@@ -88,7 +91,7 @@ def _merged(
     return {k: _chosen(scope, condition, sides[0].get(k, k), sides[1].get(k, k)) for k in names}
 
 
-def _run(scope: Scope, statements: Sequence[Any], before: Values) -> Values:
+def _run(scope: Scope, statements: Sequence[cst.CSTNode], before: Values) -> Values:
     values = dict(before)
     for place, line in enumerate(statements):
         if isinstance(line, cst.If):

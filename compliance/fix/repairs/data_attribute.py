@@ -6,7 +6,7 @@ import libcst as cst
 
 from compliance.fix.spot import Spot
 from compliance.fix.syntax.edits import Edit
-from compliance.fix.syntax.nodes import code, expression
+from compliance.fix.syntax.nodes import Changes, code, expression
 
 
 def edits(spot: Spot) -> Iterator[Edit]:
@@ -19,5 +19,5 @@ def edits(spot: Spot) -> Iterator[Edit]:
         and not isinstance(source.parent(node), cst.AssignTarget)
         and node is not getattr(source.parent(node), "target", None)
     ]
-    changes = {it: expression(f"{code(it.value)}.detach()") for it in reads}
+    changes: Changes = {it: expression(f"{code(it.value)}.detach()") for it in reads}
     yield Edit(source, "`detach()` stands for `.data`", changes)

@@ -6,7 +6,7 @@ import libcst as cst
 
 from compliance.fix.spot import Spot
 from compliance.fix.syntax.edits import Edit
-from compliance.fix.syntax.nodes import Small, keyword, keywords, with_arguments
+from compliance.fix.syntax.nodes import Changes, Small, keyword, keywords, with_arguments
 
 _FACTORIES = {
     *("zeros", "ones", "empty", "full", "eye", "arange", "linspace", "logspace", "tensor"),
@@ -19,7 +19,7 @@ _MOST_OPERANDS = 2
 
 def edits(spot: Spot) -> Iterator[Edit]:
     meeting = spot.nodes(Small)
-    for source, line in [*spot.noted("was made at"), (spot.source, spot.finding.line or 0)]:
+    for source, line in [*spot.related("made-at"), (spot.source, spot.finding.line or 0)]:
         calls = [it for it in source.on_line(line, cst.Call) if "device" not in keywords(it)]
         calls = [it for it in calls if source.torch_function(it) in _FACTORIES]
         if not calls:
@@ -30,5 +30,5 @@ def edits(spot: Spot) -> Iterator[Edit]:
         given = sorted(names, key=lambda name: name.partition(".")[0] not in scope.parameters)
         for name in given[:_MOST_OPERANDS]:
             device = keyword("device", f"{name}.device")
-            changes = {it: with_arguments(it, [*it.args, device]) for it in calls}
+            changes: Changes = {it: with_arguments(it, [*it.args, device]) for it in calls}
             yield Edit(source, f"the tensor is made on the device of `{name}`", changes)

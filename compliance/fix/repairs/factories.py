@@ -28,7 +28,7 @@ def edits(spot: Spot) -> Iterator[Edit]:
         others = writes_sharing(scope, write.target)
         operands = [operand for it in (write, *others) for operand in it.operands]
         yield from _behind(scope, write.target, operands, [it.node for it in others])
-    for source, line in spot.noted("reached from"):  # the tensor may be the caller's
+    for source, line in spot.related("reached-from"):  # the tensor may be the caller's
         for call in source.on_line(line, cst.Call):
             for arg in call.args:
                 rest = [it for it in call.args if it is not arg]
@@ -52,7 +52,7 @@ def _behind(
 
 def _made_from(factory: Factory, name: str) -> cst.Call:
     call, given, has_dtype = factory.call, keywords(factory.call), factory.dtype == f"{name}.dtype"
-    dropped = [given.get("dtype")] * has_dtype
+    dropped = [given.get("dtype")] if has_dtype else []
     dropped += [it for key, it in given.items() if key == "device" and code(it).endswith(".device")]
     args = [it for it in call.args if it.value not in dropped]
     if factory.like:

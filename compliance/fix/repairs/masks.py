@@ -1,14 +1,23 @@
 """`y[mask] = value` becomes `masked_fill` or `where`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import libcst as cst
 
 from compliance.fix.spot import Spot
 from compliance.fix.syntax.aliasing import require_temporary
 from compliance.fix.syntax.edits import Edit, Refusal
-from compliance.fix.syntax.nodes import Small, atom, bare, code, expression, only, small, within
+from compliance.fix.syntax.nodes import (
+    Changes,
+    Small,
+    atom,
+    bare,
+    code,
+    expression,
+    only,
+    small,
+    within,
+)
 from compliance.fix.syntax.scope import Scope
 from compliance.fix.syntax.selecting import (
     aligned,
@@ -27,10 +36,10 @@ def edits(spot: Spot) -> Iterator[Edit]:
         if not (along and is_boolean(scope, along[1])):
             continue
         require_temporary(scope, write.target, write.node, write.name)
-        (dim, index), lines = along, dict[str, Any]()
+        (dim, index), lines = along, dict[str, cst.CSTNode]()
         value = expression(_inlined(scope, write.value, write.node, code(index), lines))
         users = {scope.source.line_of(write.node), *lines.values()}
-        dropped: dict[Any, Any] = {
+        dropped: Changes = {
             line: []
             for name, line in lines.items()
             if users.issuperset(map(scope.source.line_of, scope.reads(name)))
@@ -42,7 +51,11 @@ def edits(spot: Spot) -> Iterator[Edit]:
 
 
 def _inlined(
-    scope: Scope, value: cst.BaseExpression, at: cst.CSTNode, index: str, lines: dict[str, Any]
+    scope: Scope,
+    value: cst.BaseExpression,
+    at: cst.CSTNode,
+    index: str,
+    lines: dict[str, cst.CSTNode],
 ) -> str:
     """With `x[mask]` for a variable that was bound to that. `lines` gets where each was."""
     changes = {}
@@ -50,7 +63,7 @@ def _inlined(
         held, on_entry = scope.reaching(name.value, at)
         if len(held) == 1 and not on_entry and name.value in scope.dtypes:
             line = scope.source.line_of(held[0].node)
-            if only(line) and code(line.body[0]).startswith(f"{name.value} = "):
+            if (alone := only(line)) and code(alone).startswith(f"{name.value} = "):
                 text = _inlined(scope, held[0].value, held[0].node, index, lines)
                 if _reads(expression(text), index):
                     changes[name], lines[name.value] = atom(text), line

@@ -8,6 +8,7 @@ from compliance.fix.spot import Spot
 from compliance.fix.syntax.aliasing import own_bindings, require_temporary
 from compliance.fix.syntax.edits import Edit, Refusal
 from compliance.fix.syntax.nodes import (
+    Changes,
     assigned,
     atom,
     code,
@@ -51,12 +52,12 @@ def _rebound(
         require_temporary(scope, target, call, code(target) * is_rebound)
     names = [it.value for it in targets if isinstance(it, cst.Name)]
     unused = [unused_factory(scope, it, call) for it in names if it not in names_in(value)]
-    dropped = {it[1]: list[object]() for it in unused if it}
+    dropped: Changes = {it[1]: [] for it in unused if it}
     factory = unused[0][0] if unused and unused[0] else Factory.of(scope, out)
     dtype = factory.dtype if factory else f"{atom(code(out))}.dtype"
     for text in [code(value), f"{code(value)}.to({dtype})"][: 1 + (len(targets) == 1)]:
         bound = f"{', '.join(names)} = {text}"
-        change = {parent: small(bound)} if is_statement else {call: expression(text)}
+        change: Changes = {parent: small(bound)} if is_statement else {call: expression(text)}
         yield Edit(scope.source, _SUMMARY, {**dropped, **change})
 
 

@@ -9,6 +9,7 @@ from compliance.fix.spot import Spot
 from compliance.fix.syntax.aliasing import is_in_place, own_bindings, require_temporary
 from compliance.fix.syntax.edits import Edit
 from compliance.fix.syntax.nodes import (
+    Changes,
     arguments,
     assigned,
     atom,
@@ -59,7 +60,7 @@ def _of_chain(scope: Scope, last: cst.Call) -> Iterator[Edit]:
         if isinstance(root, cst.Subscript):  # the repairs of item assignments take it from here
             is_copy = _receiver(last) is root and name_called(last) in ("copy_", "fill_")
             value = code(last.args[0].value) if is_copy else _converted(scope, last)
-            change = {parent: small(f"{code(root)} = {value}")}
+            change: Changes = {parent: small(f"{code(root)} = {value}")}
             yield Edit(scope.source, "the write is an item assignment", change)
         return
     is_rebound = is_statement or [code(target) for target, _ in assigned(parent)] == [name]

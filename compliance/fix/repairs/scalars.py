@@ -8,6 +8,7 @@ import torch
 from compliance.fix.spot import Spot
 from compliance.fix.syntax.edits import Edit, Refusal
 from compliance.fix.syntax.nodes import (
+    Changes,
     assigned,
     atom,
     code,
@@ -39,7 +40,9 @@ def edits(spot: Spot) -> Iterator[Edit]:
     casts = [f".to({name}.dtype)" for name in scope.visible(outermost[0])[:2]]
     for end in ("", ".detach()", ".detach().squeeze()"):
         for cast in ("", *casts):
-            changes = {it: expression(_in_tensors(scope, it, end + cast)) for it in outermost}
+            changes: Changes = {
+                it: expression(_in_tensors(scope, it, end + cast)) for it in outermost
+            }
             yield Edit(scope.source, "the value stays in a tensor", changes)
 
 

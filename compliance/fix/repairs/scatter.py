@@ -1,14 +1,13 @@
 """`y[index] = value` becomes `select_scatter`, `slice_scatter`, `cat` or `index_put`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import libcst as cst
 
 from compliance.fix.spot import Spot
 from compliance.fix.syntax.aliasing import require_temporary
 from compliance.fix.syntax.edits import Edit
-from compliance.fix.syntax.nodes import Small, atom, bare, code, literal, small
+from compliance.fix.syntax.nodes import Changes, Small, atom, bare, code, literal, small
 from compliance.fix.syntax.scope import Scope
 from compliance.fix.syntax.selecting import is_boolean
 from compliance.fix.syntax.writes import ItemAssignment
@@ -24,7 +23,7 @@ def edits(spot: Spot) -> Iterator[Edit]:
             require_temporary(scope, write.target, write.node, write.name)
             is_advanced = any(scope.is_tensor(it) for it in write.indices)
             for text in (_by_tensors if is_advanced else _by_positions)(scope, write):
-                change = {write.node: small(f"{write.name} = {text}")}
+                change: Changes = {write.node: small(f"{write.name} = {text}")}
                 summary, is_long = "the item assignment is out of place", len(text) > _LONGEST
                 yield Edit(scope.source, summary, change, is_last_resort=is_long)
 
@@ -90,7 +89,7 @@ def _joined(scope: Scope, write: ItemAssignment, place: int, value: str) -> str 
     return f"{scope.source.torch}.cat({scope.source.list_of(parts)}, dim={dim})"
 
 
-def _counts_up(scope: Scope, index: Any) -> bool:
+def _counts_up(scope: Scope, index: cst.CSTNode) -> bool:
     """Whether it is a loop's counter, and so never -1."""
     held = scope.reaching(index.value, index)[0] if isinstance(index, cst.Name) else []
     return bool(held) and all(code(it.value).startswith(("range(", "enumerate(")) for it in held)

@@ -13,7 +13,7 @@ from compliance.fix.splitting.preparing import prepared
 from compliance.fix.splitting.slicing import Split, split
 from compliance.fix.spot import Spot
 from compliance.fix.syntax.edits import Edit, Refusal
-from compliance.fix.syntax.nodes import replaced
+from compliance.fix.syntax.nodes import Changes, replaced
 from compliance.project.paths import shown
 
 
@@ -64,6 +64,6 @@ def _splits(
     elif hazard:
         raise Refusal(hazard)
     if not hazard:
-        changes = {cls: rewritten(cls, splits.get(cls)) for cls in family}
+        changes: Changes = {cls: rewritten(cls, splits.get(cls)) for cls in family}
         told = summary + f", which computes {costly} again" * bool(costly)
         yield Edit(source, told, changes, originals, is_last_resort=bool(costly))

@@ -1,14 +1,13 @@
 """What a split asks of `backward`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import libcst as cst
 
 from compliance.fix.splitting.classes import delegations, method
 from compliance.fix.splitting.forward import Forward, is_classmethod
 from compliance.fix.syntax import nodes
-from compliance.fix.syntax.nodes import code, only, replaced, statement, within
+from compliance.fix.syntax.nodes import Changes, code, only, replaced, statement, within
 
 
 def savable_attributes(
@@ -34,9 +33,7 @@ def savable_attributes(
     ]
 
 
-def changes(
-    cls: cst.ClassDef, saved: Sequence[str], forward: Forward, has_extras: bool
-) -> dict[Any, Any]:
+def changes(cls: cst.ClassDef, saved: Sequence[str], forward: Forward, has_extras: bool) -> Changes:
     if not (old := method(cls, "backward")):
         return {}
     new = replaced(old, _padded(old, forward.inputs))
@@ -48,9 +45,9 @@ def changes(
     return {old: new}
 
 
-def _padded(backward: cst.FunctionDef, inputs: Sequence[cst.Param]) -> dict[Any, Any]:
+def _padded(backward: cst.FunctionDef, inputs: Sequence[cst.Param]) -> Changes:
     """`apply` now fills in default arguments, and autograd wants a gradient for each."""
-    required, changes = sum(it.default is None for it in inputs), {}
+    required, changes = sum(it.default is None for it in inputs), Changes()
     for node in within(backward, cst.Return):
         values = node.value and (nodes.elements(node.value) or [node.value] * (required == 1))
         is_open = within(node, cst.StarredElement) or "(None,)" in code(node)
@@ -60,7 +57,7 @@ def _padded(backward: cst.FunctionDef, inputs: Sequence[cst.Param]) -> dict[Any,
     return changes
 
 
-def _reading_saved(backward: cst.FunctionDef, saved: Sequence[str]) -> dict[Any, Any]:
+def _reading_saved(backward: cst.FunctionDef, saved: Sequence[str]) -> Changes:
     """It unpacks these too, and no longer reads them from ctx."""
     ctx, body = backward.params.params[is_classmethod(backward)].name.value, backward.body.body
     reads = {it: it.attr.value for it in within(backward, cst.Attribute) if code(it.value) == ctx}
@@ -69,7 +66,7 @@ def _reading_saved(backward: cst.FunctionDef, saved: Sequence[str]) -> dict[Any,
     taken = {name for line in body if line not in copies for name in nodes.names_in(line)}
     taken -= {name for line in copies for name in nodes.names_in(line)}
     names = {it: f"saved_{it}" if it in taken else it for it in saved}
-    changes: dict[Any, Any] = {node: cst.Name(names[name]) for node, name in reads.items()}
+    changes: Changes = {node: cst.Name(names[name]) for node, name in reads.items()}
     changes |= {line: [] for line in copies}
     for line in body:
         for target, value in nodes.assigned(only(line) or line):

@@ -1,6 +1,5 @@
 """Finds a Function, and the classes that share its `forward`."""
 
-import re
 from collections.abc import Sequence
 
 import libcst as cst
@@ -11,9 +10,9 @@ from compliance.fix.syntax.source import Refusal, Source
 
 
 def function_at(spot: Spot) -> tuple[Source, cst.ClassDef]:
-    if not (named := re.search(r"the Function `(\w+)`", spot.finding.message)):
+    if not spot.finding.function_class:
         raise Refusal("the Function is not one that the project defines")
-    return spot.reached_class(named[1])
+    return spot.reached_class(spot.finding.function_class)
 
 
 def method(cls: cst.ClassDef, name: str) -> cst.FunctionDef | None:

@@ -7,7 +7,6 @@ Overriding `apply` would not do: torch.func calls it again, and torch.compile ig
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import libcst as cst
 
@@ -72,7 +71,7 @@ def _outputs(forward: Forward) -> list[cst.BaseExpression]:
     return elements(value) or [value]
 
 
-def around(function: cst.ClassDef, old: Forward) -> list[Any]:
+def around(function: cst.ClassDef, old: Forward) -> list[cst.CSTNode]:
     name, outputs = function.name.value, len(_outputs(old))
     applies = {it.value for it in within(function, cst.Attribute) if it.attr.value == "apply"}
     own = (it for it in within(function, cst.Name) if it.value == name and it not in applies)

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import libcst as cst
 
 from compliance.fix.syntax import nodes
-from compliance.fix.syntax.nodes import assigned, code, names_in, only, replaced, statement, within
+from compliance.fix.syntax.nodes import (
+    Changes,
+    assigned,
+    code,
+    names_in,
+    only,
+    replaced,
+    statement,
+    within,
+)
 from compliance.fix.syntax.scope import Scope, bindings_in
 
 OUTPUT = "_compliance_output"  # stands for setup_context's last parameter, until that has a name
@@ -23,7 +31,7 @@ class Forward:
     ctx: str
     inputs: list[cst.Param]
 
-    def changed(self, changes: dict[Any, Any]) -> Forward:
+    def changed(self, changes: Changes) -> Forward:
         return replace(self, function=replaced(self.function, changes))
 
     def is_about_ctx(self, line: cst.CSTNode) -> bool:
@@ -57,13 +65,13 @@ class Forward:
         return count + (name in self.scope.parameters) == 1
 
     @property
-    def save_lines(self) -> list[Any]:
+    def save_lines(self) -> list[cst.CSTNode]:
         """Those with `ctx.save_for_backward` that always run."""
         lines = (it for it in self.function.body.body if only(it))
         return [it for it in lines if self.calls("save_for_backward", it)]
 
     @property
-    def stores(self) -> dict[str, tuple[Any, cst.BaseExpression]]:
+    def stores(self) -> dict[str, tuple[cst.CSTNode, cst.BaseExpression]]:
         """The line and the value of each `ctx.name = value` that always runs."""
         pairs = ((line, assigned(only(line) or line)) for line in self.function.body.body)
         alone = ((line, *each[0]) for line, each in pairs if len(each) == 1)
@@ -82,7 +90,7 @@ class Forward:
 
     def remembering(self, names: Sequence[str]) -> tuple[Forward, list[str]]:
         """With a second name for each variable that is bound again after ctx has read it."""
-        body, changes = self.function.body.body, dict[Any, Any]()
+        body, changes = self.function.body.body, Changes()
         aliases = {name: name for name in names}
         for place, line in ((i, it) for i, it in enumerate(body) if self.is_about_ctx(it)):
             rebound = {it.name.value for later in body[place:] for it in bindings_in(later)}

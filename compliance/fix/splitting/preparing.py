@@ -1,18 +1,24 @@
 """Brings a `forward` into a form in which each use of ctx is a line that does nothing else."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import libcst as cst
 
 from compliance.fix.splitting.classes import delegations, method, parent_of
 from compliance.fix.splitting.forward import OUTPUT, Forward, is_classmethod, targets_of
 from compliance.fix.syntax import nodes
-from compliance.fix.syntax.nodes import assigned, code, names_in, only, replaced, statement, within
+from compliance.fix.syntax.nodes import (
+    Changes,
+    assigned,
+    code,
+    names_in,
+    only,
+    replaced,
+    statement,
+    within,
+)
 from compliance.fix.syntax.scope import Scope
 from compliance.fix.syntax.source import Refusal
-
-Changes = dict[Any, Any]
 
 
 def prepared(scope: Scope, function: cst.FunctionDef, family: Sequence[cst.ClassDef]) -> Forward:
@@ -63,7 +69,7 @@ def _by_position(call: cst.Call, params: Sequence[cst.Param]) -> list[str]:
 def _on_lines(forward: Forward) -> Changes:
     """`a; b` and `if c: a` get a line for each statement."""
 
-    def lines(node: Any) -> list[Any]:
+    def lines(node: cst.SimpleStatementLine | cst.SimpleStatementSuite) -> list[nodes.Line]:
         return [statement(code(it).rstrip("; ")) for it in node.body]
 
     joined = within(forward.function, cst.SimpleStatementLine)
@@ -96,7 +102,7 @@ def _with_locals(forward: Forward) -> Changes:
     changes |= {it: cst.Name(names[attribute(it)]) for it in reads}
     for line in {stored[it] for it in stored if it in changes}:
         moved = (it for it in stored if stored[it] is line and it in changes)
-        after = [statement(f"{code(it)} = {code(changes[it])}") for it in moved]
+        after = [statement(f"{code(it)} = {names[attribute(it)]}") for it in moved]
         changes[line] = [replaced(line, changes).with_changes(leading_lines=()), *after]
     return changes
 

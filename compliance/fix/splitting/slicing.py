@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import libcst as cst
 
@@ -60,7 +59,7 @@ def split(forward: Forward) -> Split:
     )
 
 
-def _hazard(forward: Forward, body: Sequence[Any], new: cst.FunctionDef) -> str | None:
+def _hazard(forward: Forward, body: Sequence[cst.CSTNode], new: cst.FunctionDef) -> str | None:
     """The samples may not take the branch in which it shows."""
     calls = [
         it for line in body for it in within(line, cst.Call) if forward.ctx not in names_in(it)
@@ -86,11 +85,11 @@ class _Slicer:
         self.read: dict[str, None] = {}
         self.costly: list[str] = []
 
-    def block(self, statements: Sequence[Any], flow: _Flow) -> list[Any]:
+    def block(self, statements: Sequence[cst.CSTNode], flow: _Flow) -> list[cst.CSTNode]:
         kept = [self._statement(it, flow) for it in reversed(statements)]
         return [it for it in reversed(kept) if it is not None]
 
-    def _statement(self, line: Any, flow: _Flow) -> Any:
+    def _statement(self, line: cst.CSTNode, flow: _Flow) -> cst.CSTNode | None:
         forward, node = self._forward, only(line)
         if isinstance(line, cst.If):
             return self._branch(line, flow)
@@ -121,7 +120,7 @@ class _Slicer:
         )
         return self._reading(line, flow, reads)
 
-    def _branch(self, line: cst.If, flow: _Flow) -> Any:
+    def _branch(self, line: cst.If, flow: _Flow) -> cst.If | None:
         first, second, other = flow.copy(), flow.copy(), line.orelse
         body = self.block(line.body.body, first)
         if isinstance(other, cst.Else):
@@ -135,7 +134,7 @@ class _Slicer:
             return None
         return with_body(self._reading(line, flow, [line.test]), body).with_changes(orelse=other)
 
-    def _reading(self, line: Any, flow: _Flow, parts: Sequence[cst.CSTNode]) -> Any:
+    def _reading(self, line: nodes.Node, flow: _Flow, parts: Sequence[cst.CSTNode]) -> nodes.Node:
         """The line, with `output` for the variables that it stands for."""
         names = [it for part in parts for it in within(part, cst.Name)]
         flow.needed |= {it.value for it in names if it.value not in flow.final}

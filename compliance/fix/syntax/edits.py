@@ -5,10 +5,10 @@ import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import libcst as cst
 
+from compliance.fix.syntax import nodes
 from compliance.fix.syntax.nodes import Small, code, is_docstring, only, replaced, statement, within
 from compliance.fix.syntax.source import Refusal, Source
 
@@ -19,7 +19,7 @@ __all__ = ["Edit", "Refusal"]
 class Edit:
     source: Source
     summary: str
-    changes: Mapping[Any, Any]  # a node for a node, or a list of statements for a statement
+    changes: Mapping[cst.CSTNode, nodes.Replacement]
     settles: Sequence[cst.CSTNode] = ()  # beside what it changes: no fault may be left in these
     is_last_resort: bool = False  # it is tried after the others, however small it is
     needs_like_tensors: bool = False  # it holds only if dtypes and shapes go together as sampled
@@ -32,7 +32,7 @@ class Edit:
             body = [it for it in body if "__future__" not in code(only(it) or cst.Pass())]
             first = next((it for it in body if only(it) and "torch" in code(it)), body[0])
             # Where that statement is itself edited, the edit is made first.
-            edited = changes.pop(first, None) or [replaced(first, changes)]
+            edited = _listed(changes.pop(first, ()) or replaced(first, changes))
             changes[first] = [
                 statement("import torch"),
                 *(it.with_changes(leading_lines=()) for it in edited),
@@ -83,5 +83,8 @@ class Edit:
 
     @functools.cached_property
     def new_code(self) -> str:
-        news = (it if isinstance(it, list) else [it] for it in self.changes.values())
-        return "".join(code(node) for nodes in news for node in nodes)
+        return "".join(code(node) for new in self.changes.values() for node in _listed(new))
+
+
+def _listed(new: nodes.Replacement) -> Sequence[cst.CSTNode]:
+    return [new] if isinstance(new, cst.CSTNode) else new

@@ -6,19 +6,27 @@ from typing import Any, TypeVar
 import libcst as cst
 
 Node = TypeVar("Node", bound=cst.CSTNode)
+Replacement = cst.CSTNode | Sequence[cst.CSTNode]  # a statement may become several, or none
+Changes = dict[cst.CSTNode, Replacement]
+Line = cst.SimpleStatementLine | cst.BaseCompoundStatement
+_Old = TypeVar("_Old", bound=cst.CSTNode)
 Small: Any = cst.BaseSmallStatement  # mypy takes no abstract class for a `type[Node]`
+_Block = cst.IndentedBlock | cst.Module
 _EMPTY = cst.Module([])
 _ATOMS = (cst.Name, cst.Call, cst.Attribute, cst.Subscript, cst.BaseNumber, cst.List)
 _TIGHTNESS = {"|": 1, "^": 2, "&": 3, "<<": 4, ">>": 4, "+": 5, "-": 5, "**": 7}
 
 
-def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-    """It leaves out the names of attributes and keywords, which are no variables."""
-    yield node
+def parts_of(node: cst.CSTNode) -> list[cst.CSTNode]:
+    """Its children, less the names of attributes and keywords, which are no variables."""
     skipped = getattr(node, "attr", None) or getattr(node, "keyword", None)
-    for child in node.children:
-        if child is not skipped:
-            yield from walk(child)
+    return [child for child in node.children if child is not skipped]
+
+
+def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+    yield node
+    for child in parts_of(node):
+        yield from walk(child)
 
 
 def within(node: cst.CSTNode, kind: type[Node]) -> list[Node]:
@@ -29,7 +37,7 @@ def names_in(node: cst.CSTNode) -> set[str]:
     return {name.value for name in within(node, cst.Name)}
 
 
-def code(node: cst.CSTNode, changes: Mapping[Any, str] | None = None) -> str:
+def code(node: cst.CSTNode, changes: Mapping[_Old, str] | None = None) -> str:
     """Its text, with other text for the expressions in `changes`."""
     if changes:
         node = replaced(node, {old: expression(new) for old, new in changes.items()})
@@ -42,7 +50,7 @@ def code(node: cst.CSTNode, changes: Mapping[Any, str] | None = None) -> str:
     return text
 
 
-def bare(node: cst.BaseExpression) -> str:
+def bare(node: cst.CSTNode) -> str:
     """Without the brackets around it."""
     return code(node if isinstance(node, cst.Tuple) else node.with_changes(lpar=(), rpar=()))
 
@@ -51,14 +59,14 @@ def expression(text: str) -> cst.BaseExpression:
     return cst.parse_expression(text)
 
 
-def statement(text: str) -> Any:
+def statement(text: str) -> Line:
     """A whole line, or a compound statement."""
     return cst.parse_statement(f"{text}\n")
 
 
-def small(text: str) -> Any:
+def small(text: str) -> cst.BaseSmallStatement:
     """What stands on a line, without its comment."""
-    return statement(text).body[0]
+    return cst.ensure_type(statement(text), cst.SimpleStatementLine).body[0]
 
 
 def atom(text: str) -> str:
@@ -170,26 +178,31 @@ def only(line: cst.CSTNode) -> cst.CSTNode | None:
     return line.body[0] if isinstance(line, cst.SimpleStatementLine) and not line.body[1:] else None
 
 
-def replaced(root: Node, changes: Mapping[Any, Any]) -> Node:
+def lines_above(line: cst.CSTNode) -> Sequence[cst.EmptyLine]:
+    """The comments and blank lines before a statement."""
+    return getattr(line, "leading_lines", ())
+
+
+def replaced(root: Node, changes: Mapping[_Old, Replacement]) -> Node:
     """A statement may become a list of them. Its comments and blank lines stay."""
-    result: Any = root.visit(_Replacer(changes))
-    return result  # type: ignore[no-any-return]
+    result: Node = root.visit(_Replacer(dict(changes.items())))  # type: ignore[assignment]
+    return result
 
 
 class _Replacer(cst.CSTTransformer):
-    def __init__(self, changes: Mapping[Any, Any]) -> None:
+    def __init__(self, changes: Changes) -> None:
         self._changes = changes
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
-        if isinstance(original_node, cst.IndentedBlock | cst.Module):
+        if isinstance(original_node, _Block):
             updated_node = self._spliced(original_node, updated_node)
         new = self._changes.get(original_node, updated_node)
         if isinstance(new, cst.BaseSmallStatement):
             return new.with_changes(semicolon=original_node.semicolon)
         return updated_node if isinstance(new, list) else new
 
-    def _spliced(self, original: Any, updated: Any) -> Any:
-        body: list[Any] = []
+    def _spliced(self, original: _Block, updated: _Block) -> _Block:
+        body = []
         carried: list[cst.EmptyLine] = []
         for old, now in zip(original.body, updated.body, strict=True):
             new = self._changes.get(old)
@@ -197,10 +210,10 @@ class _Replacer(cst.CSTTransformer):
                 kept = {code(it) for each in new for it in within(each, cst.Comment)}
                 inside = within(old.with_changes(leading_lines=()), cst.Comment)
                 lost = [cst.EmptyLine(comment=it) for it in inside if code(it) not in kept]
-                carried += [*old.leading_lines, *lost]
+                carried += [*lines_above(old), *lost]
                 new = [it.with_changes(leading_lines=()) if it is old else it for it in new]
             for it in new if isinstance(new, list) else [now]:
-                body.append(it.with_changes(leading_lines=[*carried, *it.leading_lines]))
+                body.append(it.with_changes(leading_lines=[*carried, *lines_above(it)]))
                 carried = []
         comments = [line for line in carried if line.comment]
         return updated.with_changes(body=body, footer=[*comments, *updated.footer])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import libcst as cst
 import torch
 
+from compliance.fix.syntax import nodes
 from compliance.fix.syntax.nodes import assigned, code, elements, method_of, names_in, walk, within
 from compliance.fix.syntax.source import Function, Source
 
@@ -104,10 +105,10 @@ class Scope:
         names = self.tensors_in(node)
         return is_plain and all(it in self.parameters and f"{it}." not in text for it in names)
 
-    def feeding(self, nodes: Iterable[cst.CSTNode], at: cst.CSTNode) -> list[str]:
-        """The tensors at `at` that the nodes' values come from, the nearest first."""
+    def feeding(self, values: Iterable[cst.CSTNode], at: cst.CSTNode) -> list[str]:
+        """The tensors at `at` that the values come from, the nearest first."""
         found: dict[str, None] = {}
-        pending = list(nodes)
+        pending = list(values)
         for node in pending:
             for operand in self._operands(node):
                 if isinstance(operand, cst.Name | cst.Attribute) and code(operand) not in found:
@@ -158,10 +159,8 @@ class Scope:
         if name in _ABOUT_A_TENSOR or is_builtin:
             return
         yield node
-        skipped = getattr(node, "attr", None) or getattr(node, "keyword", None)
-        for child in node.children:
-            if child is not skipped:
-                yield from self._operands(child)
+        for child in nodes.parts_of(node):
+            yield from self._operands(child)
 
     @functools.cached_property
     def _names(self) -> list[cst.Name]:

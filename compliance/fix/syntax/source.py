@@ -55,7 +55,7 @@ class Source:
     def parent(self, node: cst.CSTNode) -> Any:
         return self._parents.get(node)
 
-    def ancestors(self, node: cst.CSTNode) -> Iterator[Any]:
+    def ancestors(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
         """From the node itself outwards."""
         while node is not None:
             yield node
@@ -68,7 +68,7 @@ class Source:
         outside = self.ancestors(self.parent(node))
         return next((it for it in outside if isinstance(it, Function)), None)
 
-    def line_of(self, node: cst.CSTNode) -> Any:
+    def line_of(self, node: cst.CSTNode) -> cst.CSTNode:
         """The statement that holds it, as one of a block's."""
         blocks = cst.IndentedBlock | cst.Module
         return next(it for it in self.ancestors(node) if isinstance(self.parent(it), blocks))

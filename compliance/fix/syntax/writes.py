@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import libcst as cst
 
@@ -69,7 +68,7 @@ class ItemAssignment:
         return None
 
     @property
-    def indices(self) -> list[Any]:
+    def indices(self) -> list[cst.CSTNode]:
         """Expressions and slices."""
         return [getattr(it.slice, "value", it.slice) for it in self.target.slice]
 
@@ -85,7 +84,7 @@ class ItemAssignment:
     def dim_at(self, place: int) -> int:
         return place - len(self.texts) * ("..." in self.texts[:place])
 
-    def along(self) -> tuple[int, Any] | None:
+    def along(self) -> tuple[int, cst.CSTNode] | None:
         """The dimension and the index, if it takes the whole of every other."""
         if len(self.partial) != 1 or "None" in self.texts:
             return None
@@ -128,7 +127,7 @@ class Factory:
         return code(sizes[dim]) if -len(sizes) <= dim < len(sizes) else None
 
 
-def unused_factory(scope: Scope, name: str, at: cst.CSTNode) -> tuple[Factory, Any] | None:
+def unused_factory(scope: Scope, name: str, at: cst.CSTNode) -> tuple[Factory, cst.CSTNode] | None:
     """The factory that `name` holds at `at`, with its line, if nothing has read it until then."""
     source, (held, on_entry) = scope.source, scope.reaching(name, at)
     if len(held) != 1 or on_entry or not (factory := Factory.of(scope, held[0].value)):
