@@ -35,22 +35,46 @@ def test_examples_run(page, tmp_path):
     assert finished.returncode == 0, finished.stderr
 
 
-@named([page for page in PAGES if "](" in page.read_text()])
+def links_in(text):
+    """Each is a path, which is empty within a page, and an anchor."""
+    prose = re.sub(r"^```.*?^```$", "", text, flags=re.MULTILINE | re.DOTALL)
+    return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose)
+
+
+def anchors_in(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@named([page for page in (*PAGES, *ROOT.glob("reports/*.md")) if links_in(page.read_text())])
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for path, anchor in links_in(page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_in(target), f"{path}#{anchor}"
+
+
+def figures_in(text):
+    without_targets = re.sub(r"\]\([^)]*\)", "]", text)
+    return set(re.findall(r"(?<![\w.])\d+(?:[.,]\d+)*%?", without_targets))
+
+
+def test_the_readmes_figures_stand_on_the_pages_that_they_link_to():
+    section = (ROOT / "README.md").read_text().split("\n## Figures\n")[1].split("\n## ")[0]
+    claims = [claim for claim in re.split(r"\n- |\n\n|\n(?=\|)", section) if figures_in(claim)]
+    assert claims
+    for claim in claims:
+        pages = " ".join((ROOT / path).read_text() for path, _ in links_in(claim) if path)
+        assert figures_in(claim) <= figures_in(pages), claim
 
 
 @pytest.fixture(scope="module")
 def repairs(tmp_path_factory):
     """The `before` and `after` of each section about a rule, and its system or op."""
     found = {}
-    for page, level, third in (
-        ("rules", "##", "under"),
-        ("causes", "##", "under"),
-        ("subclasses", "###", "op"),
-    ):
-        preamble, *sections = (ROOT / "docs" / f"{page}.md").read_text().split(f"\n{level} ")
+    for page, third in (("rules", "under"), ("causes", "under"), ("subclass-rules", "op")):
+        preamble, *sections = (ROOT / "docs" / f"{page}.md").read_text().split("\n## ")
+        page = page.replace("-", "_")
         module = sys.modules[f"manual_{page}"] = types.ModuleType(f"manual_{page}")  # for Dynamo
         names = vars(module)
         exec("".join(blocks(preamble, "python")), names)
@@ -76,7 +100,7 @@ def test_each_repair_of_a_subclass_works(rule, repairs):
     ops = ops or OpInfo("example", op, lambda make: [SampleInput(make(3))])
     faulty, repaired = (
         compliance.run(ops, checks="none", under=compliance.Subclass("mine", it, lambda t: t.inner))
-        for it in (before, after or sys.modules["manual_subclasses"].Boxed)
+        for it in (before, after or sys.modules["manual_subclass_rules"].Boxed)
     )
     assert rule in {finding.rule for finding in faulty.findings}, str(faulty)
     assert [result.status for result in repaired.results] == ["passed"], str(repaired)
