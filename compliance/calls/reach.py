@@ -79,7 +79,11 @@ class Reach(Walk):
                 yield from self._named_in(value.__globals__, names, [*imported, *held])
         elif isinstance(value, type):
             if is_restored_module(value.__module__):
-                yield from (*value.__bases__, *self._named_in(value, vars(value)))
+                # Python 3.14's leads to the class's own dict, which only Python may change.
+                own = [name for name in vars(value) if name != "__annotate_func__"]
+                yield from (*value.__bases__, *self._named_in(value, own))
+        elif isinstance(value, types.BuiltinMethodType) and isinstance(value.__self__, type):
+            yield value.__self__  # `Function.apply`, which is C++ in newer torch
         elif node.kind is not None:
             yield type(value)
         elif isinstance(value, torch.nn.Module):

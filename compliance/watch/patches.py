@@ -138,7 +138,8 @@ class Patches(contextlib.ExitStack):
             code, function.__globals__, None, function.__defaults__, function.__closure__
         )
         twin.__kwdefaults__ = keyword_defaults
-        self._set(function, "__signature__", signatures.signature_of(function))
+        with contextlib.suppress(TypeError):  # an annotation such as `"Tensor" | None`
+            self._set(function, "__signature__", signatures.signature_of(function))
         self._set(function, "__wrapped__", vars(function).get("__wrapped__", twin))
         self.callback(setattr, function, "__code__", code)
         self.callback(setattr, function, "__kwdefaults__", keyword_defaults)

@@ -137,6 +137,12 @@ def test_without_a_subclass_the_probes_are_skipped():
 
 def test_the_class_is_left_as_it_was():
     _, _, faulty = FAULTS["CopiesViewsCorrected"]
-    before = dict(vars(faulty)), vars(Naive)["__torch_dispatch__"]
+
+    def state():
+        """Python adds a class's annotations when they are first read."""
+        own = {name: value for name, value in vars(faulty).items() if "__annotat" not in name}
+        return own, vars(Naive)["__torch_dispatch__"]
+
+    before = state()
     assert not run(faulty, "views").ok
-    assert (dict(vars(faulty)), vars(Naive)["__torch_dispatch__"]) == before
+    assert state() == before
