@@ -17,7 +17,6 @@ from pathlib import Path
 from compliance.scan.session import scanning
 
 with scanning(sys.argv[1:], Path.cwd(), 300) as session:
-    session.ops(None)
     session.find_all()
 print(session.summary)
 """

@@ -24,7 +24,6 @@ def check(targets: tuple[str, ...], **given: Any) -> None:
     start_torch()  # only now, so that the mistakes above fail fast
 
     from compliance.project.targets import load_again, load_targets
-    from compliance.running.pool import Workers
     from compliance.running.runner import Runner
 
     loaded = load_targets(targets, config)
@@ -34,8 +33,8 @@ def check(targets: tuple[str, ...], **given: Any) -> None:
     tasks = run.tasks(runner, loaded.matching(given["keyword"]))
     if loaded.notice:
         click.echo(f"note: {loaded.notice}", err=True)
-    reload = functools.partial(load_again, targets, config)
-    found = run.run(runner, tasks, Workers(reload, run.timeout))
+    with run.workers(functools.partial(load_again, targets, config), tasks) as workers:
+        found = runner.run(tasks, workers)
     show(*run.conclude(runner, found), interrupted=not found.complete)
 
 

@@ -1,7 +1,6 @@
 """`compliance fix`."""
 
 import contextlib
-import signal
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -11,12 +10,14 @@ from typing import Any
 import click
 
 from compliance.cli.check import start_torch
-from compliance.cli.gating import GatedRun, keyword_option
+from compliance.cli.gating import GatedRun, keyword_option, take_sigterm_as_interrupt
 from compliance.cli.output import FAILED, PASSED, flag_options, terminal
-from compliance.cli.scan import write_descriptors
+from compliance.cli.scan import title, warn_of_caveats
 from compliance.diagnostics.escaping import visible
+from compliance.errors import UsageError
 from compliance.fix.ownership import project_root
 from compliance.project.config import find_config
+from compliance.project.files import write_atomically
 from compliance.running.flags import FLAGS, TIMEOUT
 
 _FLAGS = [it for it in FLAGS if it.name in ("checks", "under", "seed", "expected-failures")]
@@ -39,25 +40,29 @@ def fix(targets: Sequence[str], scan: Sequence[str], diff: bool, **given: Any) -
     if scan:
         config = config.for_scan()
     # Only to refuse mistakes. `under` is left to the workers, as it may import the project.
-    GatedRun.read({**given, "under": "all", "shard": None}, config)
+    run = GatedRun.read({**given, "under": "all", "shard": None}, config)
     start_torch()  # only now, so that the mistakes above fail fast
 
     from compliance.fix import search, summary
     from compliance.fix.files import Files
     from compliance.fix.syntax.source import Refusal
-    from compliance.fix.trial.copy import Copy, in_fresh_process
+    from compliance.fix.trial.copy import Copy
+    from compliance.scan.session import scanning
 
-    files, scratch = Files(project_root(targets)), None
+    take_sigterm_as_interrupt()
+    files, scanned = Files(project_root(targets)), None
     with contextlib.ExitStack() as stack:
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        stack.callback(signal.signal, signal.SIGTERM, before)
         if scan:
+            warn_of_caveats()
+            session = stack.enter_context(scanning(scan, config.root, run.timeout))
+            session.find_all(keyword)
+            if not session.called:
+                raise UsageError(f"{session.summary}; `compliance scan` says why")
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="compliance-")))
-            descriptors, scratch = folder / "scanned_ops.py", folder / "scratch"
-            scratch.mkdir()
-            in_fresh_process(write_descriptors, scan, keyword, config, descriptors)
-            targets = (*targets, str(descriptors))
-        outcome = search.repair(Copy(targets, given, config, scratch), files, _tell)
+            descriptors = folder / "scanned_ops.py"
+            write_atomically(descriptors, session.file_text(title(scan), folder))
+            targets, scanned = (*targets, str(descriptors)), session.workspace
+        outcome = search.repair(Copy(targets, given, config, scanned), files, _tell)
     try:
         if diff:
             click.echo(files.diff(outcome.state.copy.texts), nl=False)

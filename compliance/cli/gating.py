@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from compliance.cli.output import Command, flag_options
 from compliance.diagnostics.escaping import visible
 from compliance.errors import UsageError
 from compliance.project.config import Config
+from compliance.project.named_subclasses import Find
 from compliance.project.selection import Shard
 from compliance.report import Report
 from compliance.running.flags import FLAGS, TIMEOUT
@@ -46,6 +48,12 @@ def run_options(command: Command) -> Command:
     return command
 
 
+def take_sigterm_as_interrupt() -> None:
+    """Until the command ends. A cancelled CI job should leave its report, and no scratch folder."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+
+
 @dataclass
 class GatedRun:
     """Making one imports no torch, so that a mistake in the options fails fast."""
@@ -57,13 +65,13 @@ class GatedRun:
     selection: str | None = None
 
     @classmethod
-    def read(cls, given: Mapping[str, Any], config: Config) -> GatedRun:
+    def read(cls, given: Mapping[str, Any], config: Config, find: Find | None = None) -> GatedRun:
         jobs, timeout, shard = given["jobs"], given["timeout"], given["shard"]
         if jobs is not None and jobs < 1:
             raise UsageError(f"-j must be 1 or more, not {jobs}")
         if not timeout >= 0:
             raise UsageError(f"--timeout must be a number of seconds from 0 up, not {timeout:g}")
-        settings = Settings.read(given, config, "--", Path.cwd())
+        settings = Settings.read(given, config, "--", Path.cwd(), find)
         part = None if shard is None else Shard.parse(shard)
         outputs.ensure_writable(settings.reports)
         return cls(settings, timeout, jobs, part)
@@ -79,14 +87,15 @@ class GatedRun:
         self.selection = hashlib.sha256(whole.encode()).hexdigest()[:16]
         return runner.tasks(dict(self.part.share_of([*ops.items()])) if self.part else ops)
 
-    def run(self, runner: Runner, tasks: Sequence[Task], workers: Workers) -> Outcome:
+    @contextlib.contextmanager
+    def workers(self, load: Callable[[], object], tasks: Sequence[Task]) -> Iterator[Workers]:
+        """Those that the options ask for, with a progress bar."""
         from compliance.cli.progress import Bar
+        from compliance.running.pool import Workers
 
-        # A cancelled CI job gets SIGTERM, and should leave its report too.
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
-        with Bar(sum(len(task.checks) for task in tasks)) as bar:
-            return runner.run(tasks, replace(workers, jobs=self.jobs, on_tick=bar.show))
+        take_sigterm_as_interrupt()
+        with Bar(len(tasks)) as bar:
+            yield Workers(load, self.timeout, self.jobs, bar.show)
 
     def conclude(self, runner: Runner, found: Outcome) -> tuple[Report, list[str]]:
         """Gates the results and writes the files. Gives the report, and what went wrong."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from compliance.cli.check import start_torch
-from compliance.cli.scan import require_new_file, require_writable
+from compliance.cli.scan import require_new_file, require_writable, warn_of_caveats
 from compliance.diagnostics.escaping import visible
 from compliance.errors import UsageError
 from compliance.project.adding import with_target
@@ -32,20 +32,20 @@ def init(target: str, output: Path | None) -> None:
     config = find_config()
     start_torch()  # only now, so that the mistakes above fail fast
 
-    from compliance.scan import descriptors, listing
     from compliance.scan.callee import Call
+    from compliance.scan.listing import one_op
     from compliance.scan.session import scanning
 
-    callee = listing.one_op(target, config.root)
-    path = (output or Path(f"{callee.name.replace('.', '_').lower()}_opinfo.py")).absolute()
-    require_new_file(path, "--output")
-    require_writable(config.root / "pyproject.toml")
-    with scanning([callee.target], config.root, TIMEOUT.default) as session:
-        session.choose([callee])
+    warn_of_caveats()
+    with scanning([target], config.root, TIMEOUT.default, one_op) as session:
+        (name,) = session.listing.callees
+        path = (output or Path(f"{name.replace('.', '_').lower()}_opinfo.py")).absolute()
+        require_new_file(path, "--output")
+        require_writable(config.root / "pyproject.toml")
         (found,) = session.find_all()
-    title = f"Describes {callee.name} for `compliance check`."
-    guessed = replace(found, calls=found.calls or (Call((), ()),), problem=None)
-    write_atomically(path, descriptors.file_text(title, [guessed], path.parent, config.root, []))
+        guessed = replace(found, calls=found.calls or (Call((), ()),), problem=None)
+        title = f"Describes {name} for `compliance check`."
+        write_atomically(path, session.file_text(title, path.parent, [guessed]))
     click.echo(f"wrote {visible(shown(path))}")
     click.echo(visible(_list_in_project(path, config)))
     command = shlex.join(["compliance", "check", shown(path)])

@@ -31,7 +31,7 @@ class Bar:
             redirect_stderr=False,
         )
         self._bar = self._progress.add_task("", total=total)
-        self._drawn = 0.0
+        self._total, self._drawn = total, 0.0
 
     def __enter__(self) -> "Bar":
         self._progress.start()
@@ -41,8 +41,8 @@ class Bar:
         if not self._progress.disable:
             self._progress.stop()
 
-    def show(self, done: int, running: Sequence[str]) -> None:
+    def show(self, left: int, running: Sequence[str]) -> None:
         if time.monotonic() - self._drawn >= _SECONDS_PER_FRAME:
             self._drawn = time.monotonic()
-            names = visible(", ".join(running))
+            done, names = self._total - left, visible(", ".join(running))
             self._progress.update(self._bar, completed=done, description=names, refresh=True)

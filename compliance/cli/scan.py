@@ -1,5 +1,7 @@
 """`compliance scan`."""
 
+import functools
+import operator
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,17 +10,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from compliance.cli.check import start_torch
-from compliance.cli.gating import GatedRun, run_options
+from compliance.cli.gating import GatedRun, run_options, take_sigterm_as_interrupt
 from compliance.cli.output import show
 from compliance.diagnostics.escaping import visible
 from compliance.errors import UsageError
-from compliance.project.config import Config, find_config
+from compliance.options import Subclass
+from compliance.project import named_subclasses
+from compliance.project.config import find_config
 from compliance.project.files import probe, write_atomically
 from compliance.project.paths import shown
-from compliance.running.flags import TIMEOUT
 
 if TYPE_CHECKING:
     from compliance.running.runner import Outcome
+    from compliance.scan.session import Scan
 
 TITLE = "The calls that `compliance scan"
 
@@ -34,52 +38,65 @@ def scan(targets: tuple[str, ...], emit: Path | None, **given: Any) -> None:
     defaults to all. The code is run with made-up arguments, in workers and a scratch folder.
     """
     config = find_config()
-    run = GatedRun.read(given, config.for_scan())
+    take_sigterm_as_interrupt()
+    find = functools.partial(_subclass_in_worker, given["timeout"])
+    run = GatedRun.read(given, config.for_scan(), find)
     if emit is not None:
         emit = emit.absolute()
         if not (emit.is_file() and emit.read_bytes().startswith(f'"""{TITLE}'.encode())):
             require_new_file(emit, "--emit")
     start_torch()  # only now, so that the mistakes above fail fast
 
-    from compliance.running.pool import Workers
-    from compliance.running.runner import Runner
+    from compliance.running.pool import ask
+    from compliance.running.runner import Runner, require_round_trips
     from compliance.scan.session import scanning
 
     with scanning(targets, config.root, run.timeout) as session:
         ops = session.ops(given["keyword"])
-        scope = () if given["keyword"] or given["shard"] else session.scope
+        scope = () if given["keyword"] or given["shard"] else session.listing.scope
         runner = Runner(run.settings, ops, is_scan=True, scope=scope)
-        tasks = list(map(session.task_for, run.tasks(runner, ops)))
-        found = run.run(runner, tasks, Workers(session.reload, run.timeout, follow=session.follow))
-    found.results = list(session.with_remarks(found.results))
-    if emit and session.called and session.is_searched:
-        _emit(emit, session.file_text(_title(targets), emit.parent), found)
+        if run.settings.options.subclasses:
+            ask(session.workspace.open, functools.partial(require_round_trips, run.settings))
+        tasks = run.tasks(runner, ops)
+        with run.workers(session.workspace.open, tasks) as workers:
+            found = session.run(tasks, workers)
+        if emit and session.called and session.is_searched:
+            _emit(emit, session, title(targets), found)
     try:
         show(*run.conclude(runner, found), interrupted=not found.complete)
     finally:
         click.echo(visible(session.summary))
 
 
-def write_descriptors(
-    targets: Sequence[str], keyword: str | None, config: Config, path: Path
-) -> None:
-    """What `--emit` writes, without checking anything."""
-    from compliance.scan.session import scanning
+def _subclass_in_worker(timeout: float, source: Path | str, variable: str, root: Path) -> Subclass:
+    """A subclass's module may import the scanned code, so only its name is brought here."""
+    start_torch()
 
-    with scanning(targets, config.root, TIMEOUT.default) as session:
-        session.ops(keyword)
-        session.find_all()
-    if not session.called:
-        raise UsageError(f"{session.summary}; `compliance scan` says why")
-    write_atomically(path, session.file_text(_title(targets), path.parent))
+    from compliance.running.confinement import scratch_folder
+    from compliance.running.pool import ask
+    from compliance.running.workspace import Workspace
+
+    with scratch_folder() as scratch:
+        load = functools.partial(named_subclasses.imported, source, variable, root)
+        name = ask(Workspace(load, scratch).open, operator.attrgetter("name"), timeout)
+    return named_subclasses.stand_in(name, source, variable, root)
 
 
-def _title(targets: Sequence[str]) -> str:
+def warn_of_caveats() -> None:
+    """For a command that runs scanned code, and has no report to say it in."""
+    from compliance.running.confinement import caveats
+
+    for caveat in caveats():
+        click.echo(f"note: {caveat}", err=True)
+
+
+def title(targets: Sequence[str]) -> str:
     return f"{TITLE} {' '.join(targets)}` found."
 
 
-def _emit(path: Path, text: str, outcome: "Outcome") -> None:
+def _emit(path: Path, session: "Scan", heading: str, outcome: "Outcome") -> None:
     try:
+        text = session.file_text(heading, path.parent)
         if not path.exists():
             write_atomically(path, text)
             outcome.remarks.append(f"wrote {shown(path)}")
@@ -90,6 +107,8 @@ def _emit(path: Path, text: str, outcome: "Outcome") -> None:
             )
     except OSError as error:
         outcome.problems.append(f"cannot write {shown(path)}: {error.strerror}")
+    except UsageError as error:  # the results are still worth reporting
+        outcome.problems.append(f"cannot write {shown(path)}: {error}")
 
 
 def require_new_file(path: Path, option: str) -> None:

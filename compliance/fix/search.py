@@ -5,17 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from compliance.engine.wording import first_line
-from compliance.explaining.others import are_alike
 from compliance.fix.files import Files
 from compliance.fix.spot import Spot
 from compliance.fix.state import Fault, Patch, State, faults_in
 from compliance.fix.syntax.edits import Edit, Refusal
 from compliance.fix.table import repairs_for
 from compliance.fix.trial.behaviour import footprints_of
-from compliance.fix.trial.copy import Copy, warm_up
+from compliance.fix.trial.copy import Copy
 from compliance.fix.trial.footprints import Footprints
 from compliance.fix.verifying import CandidatePatch, Verifier, require_loud
 from compliance.model import Result
+from compliance.rules import RULES, are_alike
 
 _MOST_EDITS = 16  # tried for one fault
 _MOST_STEPS = 3  # of edits that are only of use together
@@ -37,9 +37,10 @@ def repair(copy: Copy, files: Files, tell: Callable[[str], None]) -> Outcome:
     outcome = Outcome(results, State(copy, results, {}))
     if not any(repairs_for(fault.finding.rule) for fault in faults_in(results)):
         return outcome
-    warm_up()
-    answers = copy.ask(footprints_of, ops).items()
-    footprints = {op: it for op, it in answers if isinstance(it, Footprints)}
+    footprints = {
+        op: it if isinstance(it, Footprints) else Footprints(is_unknown=True)
+        for op, it in copy.ask(footprints_of, ops).items()
+    }
     outcome.state = outcome.state.knowing((), footprints)
     search = _Search(files, Verifier(copy, ops))
     tried: dict[object, int] = {}  # how many patches had reached the fault's ops by then
@@ -149,7 +150,7 @@ def _left(candidate: CandidatePatch, fault: Fault) -> list[Fault]:
         is_there = it.file == file and it.line in settled
         is_same_case = not other.cases.isdisjoint(fault.cases)
         # Reads and writes break every subclass. The others count only where the fault showed.
-        is_in_the_way = any(are_alike(it.rule, kind) for kind in ("item", "mixed-inplace")) or (
+        is_in_the_way = RULES[it.rule].family is not None or (
             is_same_case and (repairs_for(it.rule) or it.rule in _UNBATCHABLE)
         )
         if other.key == fault.key and (is_there or not _has_twin(old, fault)):

@@ -14,16 +14,11 @@ from compliance.fix.trial.behaviour import Behaviour, behaviour_of
 from compliance.fix.trial.copy import Checks, Copy
 from compliance.fix.trial.variations import Kind
 from compliance.model import Finding, Result
+from compliance.rules import RULES
+from compliance.running.job import Failure
 
 # These slow ones judge only derivatives, which have been compared with the old ones by then.
 _IMPLIED = ("gradcheck", "gradgradcheck")
-_SILENT = (
-    "mismatch",
-    "wrong-vmap-rule",
-    "requires-grad-branch",
-    "dropped-tangent",
-    "stray-tangent",
-)
 
 
 @dataclass(frozen=True)
@@ -52,7 +47,7 @@ class Verifier:
         file, text = edit.source.path, edit.text
         lines = LineMap(edit.source.text, text)
         touched = {(file, line) for line in edit.lines_of_functions}
-        reaching = [op for op, it in state.footprints.items() if not touched.isdisjoint(it.lines)]
+        reaching = [op for op, it in state.footprints.items() if it.may_touch(touched)]
         ops = tuple(dict.fromkeys([first_op, *reaching]))
         candidate = CandidatePatch(edit, lines, state, state.edited(file, text, lines), ops)
         candidate = replace(self._compared(candidate, ops[1:], varied=False), calls=0)
@@ -92,12 +87,14 @@ class Verifier:
         question = functools.partial(behaviour_of, varied=varied)
         unknown = [op for op in ops if (op, varied) not in self._behaviours]
         for op, answer in self._original.ask(question, unknown).items():
-            if isinstance(answer, Result):
-                raise Refusal(f"{op} cannot be compared: {answer.reason}")
+            if isinstance(answer, Failure):
+                raise Refusal(
+                    f"{op} may run the edited code, and cannot be compared: {answer.reason}"
+                )
             self._behaviours[op, varied] = answer[0]
         calls, footprints = candidate.calls, {}
         for op, answer in candidate.after.copy.ask(question, ops).items():
-            if isinstance(answer, Result):
+            if isinstance(answer, Failure):
                 raise Refusal(f"{op} no longer runs: {answer.reason}")
             old: Behaviour = pickle.loads(self._behaviours[op, varied])
             if candidate.edit.needs_like_tensors:
@@ -142,7 +139,7 @@ def _require_run(candidate: CandidatePatch) -> None:
 
 def require_loud(finding: Finding) -> None:
     """An op that raises is better than one that gives a wrong answer."""
-    if finding.rule in _SILENT:
+    if RULES[finding.rule].is_silent:
         raise Refusal(f"the op would then give a wrong answer: {finding.message}")
 
 

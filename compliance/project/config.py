@@ -11,7 +11,7 @@ from compliance.errors import UsageError, located, unknown
 from compliance.model import Severity
 from compliance.options import Tolerance, check_names, dtype_name, rule_name, system_names
 from compliance.project import toml_files
-from compliance.project.named_subclasses import as_options
+from compliance.project.named_subclasses import Find, as_options
 from compliance.project.paths import shown
 
 Value = TypeVar("Value")
@@ -26,10 +26,10 @@ class Config:
     severity: Mapping[str, Severity] = field(default_factory=dict)
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
 
-    def systems(self) -> dict[str, Any]:
+    def systems(self, find: Find | None = None) -> dict[str, Any]:
         """`under` as fields of `Options`. It imports the subclasses."""
         with located("[tool.compliance]: under"):
-            return as_options(system_names(self.under or ()), self.root, self.root)
+            return as_options(system_names(self.under or ()), self.root, self.root, find)
 
     def for_scan(self) -> "Config":
         """A scan runs all systems, unless the settings say which."""

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from compliance.errors import UsageError
-from compliance.project.paths import NOT_SOURCES, shown
+from compliance.project.paths import NOT_SOURCES, shown, working_folder
 
 _PACKAGES = ("compliance", "opinfo", "subclasses")
 _INSTALLED_IN = Path(__file__).resolve().parents[2]
@@ -58,7 +58,7 @@ class Importer:
     """Imports with the project's root, the working directory and a file's own folder in reach."""
 
     def __init__(self, root: Path) -> None:
-        self._roots = list(dict.fromkeys([Path.cwd().resolve(), root.resolve()]))
+        self._roots = list(dict.fromkeys([working_folder().resolve(), root.resolve()]))
         # For each folder on the path, its modules that gave way to another folder's namesakes.
         self._set_aside: dict[Path, dict[str, ModuleType]] = {}
         for folder in reversed(self._roots):

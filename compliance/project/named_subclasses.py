@@ -2,15 +2,18 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from compliance.errors import UsageError, unknown
 from compliance.options import Options, Subclass
 from compliance.project.importing import Importer
 from compliance.project.paths import shown
+
+# Gives a subclass from its file or module, its variable and the project's root.
+Find = Callable[[Path | str, str, Path], Subclass]
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -21,18 +24,20 @@ class _Imported(Subclass):
     variable: str
     root: Path
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _imported, (self.source, self.variable, self.root)
+    def __reduce__(self) -> tuple[Find, tuple[Path | str, str, Path]]:
+        return imported, (self.source, self.variable, self.root)
 
 
-def as_options(under: Iterable[str | Subclass], base: Path, root: Path) -> dict[str, Any]:
+def as_options(
+    under: Iterable[str | Subclass], base: Path, root: Path, find: Find | None = None
+) -> dict[str, Any]:
     """The two fields of `Options`, for what `system_names` gave. Paths start at `base`."""
     systems, subclasses = [], dict[str, Subclass]()
     for item in under:
         if isinstance(item, str) and ":" not in item:
             systems.append(item)
             continue
-        subclass = _at(item, base, root) if isinstance(item, str) else item
+        subclass = _at(item, base, root, find or imported) if isinstance(item, str) else item
         if subclasses.setdefault(subclass.name, subclass) != subclass:
             raise UsageError(f"two subclasses are named {subclass.name!r}; give each its own name")
     return {"under": (*systems, *subclasses), "subclasses": subclasses}
@@ -47,16 +52,25 @@ def as_typed(check: str, options: Options) -> str | None:
     return f"{_label(subclass.source)}:{subclass.variable}"
 
 
-def _at(address: str, base: Path, root: Path) -> Subclass:
+def _at(address: str, base: Path, root: Path, find: Find) -> Subclass:
     source, _, variable = map(str.strip, address.rpartition(":"))
     if source.endswith(".py") and variable:
-        return _imported((base / source).resolve(), variable, root)
+        return find((base / source).resolve(), variable, root)
     if not all(map(str.isidentifier, [*source.split("."), variable])):
         raise UsageError(f"{address!r} is not MODULE:NAME or FILE.py:NAME")
-    return _imported(source, variable, root)
+    return find(source, variable, root)
 
 
-def _imported(source: Path | str, variable: str, root: Path) -> Subclass:
+def stand_in(name: str, source: Path | str, variable: str, root: Path) -> Subclass:
+    """For a process that only passes the subclass on to workers, and must not import it."""
+    return _Imported(name, _not_here, _not_here, source=source, variable=variable, root=root)
+
+
+def _not_here(tensor: object) -> NoReturn:
+    raise RuntimeError("this subclass is imported only in workers")
+
+
+def imported(source: Path | str, variable: str, root: Path) -> Subclass:
     if isinstance(source, Path) and not source.is_file():
         raise UsageError(f"{shown(source)}: no such file")
     importer = Importer(root)

@@ -7,21 +7,24 @@ from pathlib import Path
 
 from compliance.project.importing import is_users
 from compliance.project.paths import shown
+from compliance.running import worker
+from compliance.running.job import Failure
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _FRAMES_SHOWN = 12
 
 
-def crash_reason(exit_code: int, dump: str, timeout: float, got: str, *, overdue: bool) -> str:
+def crash(exit_code: int, dump: str, timeout: float, got: str, *, overdue: bool) -> Failure:
     """`dump` is what faulthandler wrote; `overdue` says that the parent had to kill the worker."""
-    if overdue or dump.startswith("Timeout"):
-        cause = f"timed out after {timeout:g} s (--timeout)" + f", at {got}" * bool(got)
+    if timed_out := overdue or dump.startswith("Timeout"):
+        cause = f"timed out after {timeout:g} s (--timeout)" + (f", at {got}" if got else "")
     elif exit_code < 0:
         cause = f"the process was killed by {_signal_name(-exit_code)}"
     else:
         cause = f"the process exited with status {exit_code}"
     frames = _frames(dump)
-    return "\n".join([cause, "Python stack, most recent call last:", *frames]) if frames else cause
+    stack = ("Python stack, most recent call last:", *frames) if frames else ()
+    return Failure("crashed", cause, stack, timed_out)
 
 
 def _signal_name(number: int) -> str:
@@ -38,7 +41,8 @@ def _frames(dump: str) -> list[str]:
         names = [name for _, _, name in frames]
         if "follow_parent" in names:
             continue
-        above = frames[: names.index("_serve")] if "_serve" in names else frames
+        outermost = [i for i, it in enumerate(frames) if it[0] == worker.__file__][-1:]
+        above = frames[: outermost[0]] if outermost else frames
         for file, line, name in reversed([f for f in above if is_users(f[0])][:_FRAMES_SHOWN]):
             lines.append(f'  File "{shown(Path(file))}", line {line}, in {_unescaped(name)}')
             if source := linecache.getline(file, int(line)).strip():

@@ -1,12 +1,11 @@
-"""Running tasks in worker processes, so that a crash or a hang costs one op and check.
+"""Running jobs in worker processes, so that a crash or a hang costs one step of one job.
 
-Each worker has a pipe of its own and sends a result after every check. A general pool knows only
-whole tasks: it could neither time one check nor keep the results from before a crash.
+Each worker has a pipe of its own and sends every step. A general pool knows only whole jobs: it
+could neither time one check nor keep the results from before a crash.
 """
 
 import contextlib
 import functools
-import gc
 import math
 import multiprocessing
 import os
@@ -16,178 +15,183 @@ import tempfile
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import Any, TypeVar
 
 from compliance.errors import UsageError
-from compliance.model import Result
 from compliance.progress import in_words
-from compliance.running.crashes import crash_reason
-from compliance.running.worker import Failed, Load, Ops, Ready, Task, serve, warm_up_for
+from compliance.running import forking
+from compliance.running.crashes import crash
+from compliance.running.job import Failure, Job, Question
+from compliance.running.worker import Ended, Ready, Setup, Step, serve
 
+T = TypeVar("T")
+LONGEST_TIMEOUT = 1e6  # the watchdog overflows on far larger ones
 _GRACE = 5.0  # seconds past the timeout, for a worker whose own watchdog fails
-_FORK_START = 120.0  # a fork that takes longer is stuck on a lock that it inherited
 _TICK = 0.25
-_LONGEST_TIMEOUT = 1e6  # the watchdog overflows on far larger ones
 _MOST_ON_AN_ACCELERATOR = 4  # each worker has a context on it, of several hundred MiB
 _MOST_ON_WINDOWS = 61  # it waits on at most 63 handles, and Python needs two
 
 
 @dataclass(frozen=True)
 class Workers:
-    reload: Load  # for those that are not forked. It must be picklable
-    timeout: float | None  # for each check; 0 is no limit
+    load: Callable[[], object]  # imports what the jobs need, once in each. It must be picklable
+    timeout: float | None  # for each step; 0 is no limit
     jobs: int | None = None
-    on_tick: Callable[[int, Sequence[str]], None] = lambda done, running: None
-    follow: Callable[[Task], Sequence[Task]] = lambda task: [task]  # one that takes another's place
+    on_tick: Callable[[int, Sequence[str]], None] = lambda jobs_left, running: None
 
-    def count_for(self, tasks: Sequence[Task]) -> int:
+    def count_for(self, jobs: Sequence[Job[T]]) -> int:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        on_cpu = all(task.options.device == "cpu" for task in tasks)
-        jobs = self.jobs or (cores if on_cpu else min(cores, _MOST_ON_AN_ACCELERATOR))
-        return min(jobs, _MOST_ON_WINDOWS) if sys.platform == "win32" else jobs
+        on_cpu = all(job.device == "cpu" for job in jobs)
+        count = self.jobs or (cores if on_cpu else min(cores, _MOST_ON_AN_ACCELERATOR))
+        return min(count, _MOST_ON_WINDOWS) if sys.platform == "win32" else count
 
 
-@contextlib.contextmanager
-def _until_interrupted() -> Iterator[None]:
-    with contextlib.suppress(KeyboardInterrupt), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # a project's filters may make errors of them
-        yield
+class CannotStart(UsageError):
+    """A worker failed while it loaded."""
+
+    def __init__(self, failure: Failure) -> None:
+        prefix = "a worker process cannot start: " if failure.status == "crashed" else ""
+        super().__init__(prefix + failure.reason)
+        self.failure = failure
 
 
-@_until_interrupted()
-def run_tasks(tasks: Sequence[Task], ops: Ops, wanted: Workers, results: list[Result]) -> None:
-    """Adds one result for every check, until Ctrl-C. No worker outlives the call."""
-    timeout = min(wanted.timeout, _LONGEST_TIMEOUT) if wanted.timeout else None
-    jobs = wanted.count_for(tasks)
-    warm_up_for(timeout)  # here too, so that forks inherit it
-    forking = (
-        sys.platform == "linux"
-        and all(task.options.device == "cpu" for task in tasks)
-        and not torch.cuda.is_initialized()
-    )
-    pending = deque(tasks)
+def ask(load: Callable[[], object], function: Callable[[Any], T], timeout: float = 0) -> T:
+    """Calls it in a worker, with what `load` returns there. A failure is a UsageError."""
+    answers: list[T | Failure] = []
+    run_jobs([Question("", function)], Workers(load, timeout), lambda _, step: answers.append(step))
+    if isinstance(answer := answers[0], Failure):
+        raise UsageError(answer.reason)
+    return answer
+
+
+def run_jobs(
+    jobs: Sequence[Job[T]],
+    wanted: Workers,
+    take: Callable[[Job[T], T], None],
+    loaded: Mapping[str, object] | None = None,
+) -> None:
+    """Hands each step to `take`. Forks inherit what is `loaded` here. None outlives the call."""
+    if not jobs:
+        return
+    checks = tuple(dict.fromkeys(check for job in jobs for check in job.warms))
+    may_fork = sys.platform == "linux" and all(job.device == "cpu" for job in jobs)
+    setup = Setup(wanted.load, min(wanted.timeout or 0, LONGEST_TIMEOUT), checks, may_fork)
+    count, pending = wanted.count_for(jobs), deque(jobs)
     workers: list[_Worker] = []
-
-    def take(step: Result | Task) -> None:
-        if isinstance(step, Task):
-            pending.extendleft(wanted.follow(step))
-        else:
-            results.append(step)
-
-    with tempfile.TemporaryDirectory(prefix="compliance-") as folder, _shared_with_forks():
+    with tempfile.TemporaryDirectory(prefix="compliance-") as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # a project's filters may make errors of them
+        if may_fork:
+            forking.warm_up(checks, setup.timeout)
+        is_forked = may_fork and forking.can_fork()
+        if is_forked and loaded is not None:
+            setup = replace(setup, load=functools.partial(dict, loaded))
         try:
-            while pending or any(worker.task for worker in workers):
-                while pending and sum(bool(worker.task) for worker in workers) < jobs:
-                    task = pending.popleft()
-                    idle = [] if forking and task.is_rough else [w for w in workers if not w.task]
-                    if not idle:
-                        load = functools.partial(dict, ops) if forking else wanted.reload
+            while pending or any(worker.is_busy for worker in workers):
+                while pending and sum(worker.is_busy for worker in workers) < count:
+                    job = pending.popleft()
+                    if not (idle := [worker for worker in workers if worker.can_take(job)]):
                         with signals_held():
-                            workers.append(_Worker(forking, load, Path(folder), timeout))
-                    (idle or workers)[-1].assign(task)
-                wanted.on_tick(len(results), [w.doing(w.task) for w in workers if w.task])
+                            workers.append(_Worker(is_forked, setup, Path(folder)))
+                    (idle or workers)[-1].assign(job)
+                running = [worker.doing(worker.job) for worker in workers if worker.job]
+                wanted.on_tick(len(pending) + len(running), running)
                 wait([worker.pipe for worker in workers], _TICK)
-                for worker in list(workers):
-                    failure = worker.receive(take)
-                    if failure or (worker.is_spent and not worker.task):
-                        worker.kill()
-                        workers.remove(worker)
-                    if not (failure and worker.task):
-                        continue
-                    if worker.ready:
-                        step = worker.task.lost_step(failure.status, failure.reason)
-                        pending.extendleft(filter(None, [_rest_of(worker.task, step)]))
-                        take(step)
-                    elif worker.forked:
-                        forking = False
-                        pending.appendleft(worker.task)
-                    else:
-                        raise UsageError(f"a worker process cannot start: {failure.reason}")
+                for worker in workers:
+                    pending.extendleft(worker.receive(take))
+                workers = [worker for worker in workers if not worker.pipe.closed]
         finally:
             with signals_held():
                 for worker in workers:
                     worker.kill()
 
 
-def _rest_of(task: Task, step: Result | Task) -> Task | None:
-    is_done = isinstance(step, Task) or not task.checks[1:]
-    return None if is_done else replace(task, checks=task.checks[1:])
-
-
 class _Worker:
-    def __init__(self, forked: bool, load: Load, folder: Path, timeout: float | None) -> None:
-        self.forked = forked
-        self.ready = False
-        self.is_spent = False  # once its task is done
-        self.task: Task | None = None  # with the checks that are still to come
-        self._timeout = timeout
-        self._deadline = time.monotonic() + _FORK_START if forked else math.inf
+    def __init__(self, is_forked: bool, setup: Setup, folder: Path) -> None:
+        self.job: Job[Any] | None = None  # with the steps that are still to come
+        self.is_busy = False  # until the job's process has ended too
+        self._ready: Ready | None = None
+        self._wants_own_process = False
+        self._timeout, self._deadline = setup.timeout, math.inf
         self._stack_file = Path(tempfile.mkdtemp(dir=folder), "stack")
         self._stack_file.touch()
-        context: Any = multiprocessing.get_context("fork" if forked else "spawn")
+        context: Any = multiprocessing.get_context("fork" if is_forked else "spawn")
         self.pipe, theirs = context.Pipe()
         self._progress = context.RawArray("q", 3)
-        arguments = (theirs, load, self._stack_file, timeout, self._progress)
+        arguments = (theirs, setup, self._stack_file, self._progress)
         self._process = context.Process(target=serve, args=arguments)
         self._process.start()
         theirs.close()
 
-    def doing(self, task: Task) -> str:
+    @property
+    def _forks(self) -> bool:
+        return self._ready is not None and self._ready.forks
+
+    def doing(self, job: Job[T]) -> str:
         got = in_words(self._progress)
-        return f"{task.op} {task.checks[0]}" + f" ({got})" * bool(got)
+        return f"{job.label} ({got})" if got else job.label
 
-    def assign(self, task: Task) -> None:
-        self.is_spent = self.forked and task.is_rough
-        self._await(task)
-        with contextlib.suppress(OSError):  # it has died, which `receive` reports
-            self.pipe.send(task)
+    def can_take(self, job: Job[T]) -> bool:
+        return not self.is_busy and (self._forks or not job.own_process)
 
-    def _await(self, task: Task | None) -> None:
-        self.task = task
-        if self.ready:
-            timed = self.task and self._timeout
-            self._deadline = time.monotonic() + timed + _GRACE if timed else math.inf
+    def assign(self, job: Job[T]) -> None:
+        self.job, self.is_busy, self._wants_own_process = job, True, job.own_process
+        self._progress[:] = [0, 0, 0]
+        if self._ready:  # or else a long job could fill the pipe of a worker that hangs
+            self._restart_clock()
+            with contextlib.suppress(OSError):  # it has died, which `receive` reports
+                self.pipe.send(job)
 
-    def receive(self, take: Callable[[Result | Task], None]) -> Failed | None:
-        """Passes on the steps that have come. If the worker is lost, ends it and says why."""
-        # A process that the op started may keep a dead worker's pipe open.
-        alive = self._process.is_alive()
-        while True:
-            try:
-                if not self.pipe.poll():  # on Windows it raises for a dead worker
-                    break
-                message = self.pipe.recv()
-            except (EOFError, OSError):
-                self._process.join(_GRACE)
-                alive = False
-                break
-            if isinstance(message, Failed):
-                self.kill()
-                return message
+    def _restart_clock(self) -> None:
+        is_timed = self.is_busy and self._timeout
+        self._deadline = time.monotonic() + self._timeout + _GRACE if is_timed else math.inf
+
+    def receive(self, take: Callable[[Job[T], T], None]) -> Iterator[Job[T]]:
+        """Passes on the steps that have come, and yields the jobs that they leave to do."""
+        for message in self._messages():
+            job = self.job
             if isinstance(message, Ready):
-                self.ready = True
-                self._await(self.task)
-            elif self.task:
-                self._await(_rest_of(self.task, message))
-                take(message)
-        if alive and time.monotonic() < self._deadline:
-            return None
-        self.kill()
-        dump = self._stack_file.read_text(errors="replace")
-        reason = crash_reason(
-            self._process.exitcode,
-            dump,
-            self._timeout or 0,
-            in_words(self._progress),
-            overdue=alive,
-        )
-        return Failed("crashed", reason)
+                assert job is not None
+                self._ready = message
+                self.assign(job)
+            elif isinstance(message, Failure) and not self._ready:
+                raise CannotStart(message)
+            elif job:
+                step = message.value if isinstance(message, Step) else job.lost(self._why(message))
+                take(job, step)
+                self.job = rest = job.after(step)
+                if rest and (job.steps == 1 or not isinstance(message, Step)):
+                    self.job = None
+                    yield rest
+            if isinstance(message, Ended):
+                self.is_busy = False
+            is_spent = not self.is_busy and self._wants_own_process and not self._forks
+            if is_spent or isinstance(message, Failure):
+                return self.kill()
+            self._restart_clock()
+
+    def _messages(self) -> Iterator[Ready | Step | Ended | Failure]:
+        """Those that have come, and a `Failure` if the worker is dead or overdue."""
+        # A process that the op started may keep a dead worker's pipe open.
+        is_alive = self._process.is_alive()
+        try:
+            while self.pipe.poll():  # on Windows it raises for a dead worker
+                yield self.pipe.recv()
+        except (EOFError, OSError):
+            self._process.join(_GRACE)
+            is_alive = False
+        if not is_alive or time.monotonic() >= self._deadline:
+            self.kill()
+            yield self._why(Ended(self._process.exitcode), overdue=is_alive)
+
+    def _why(self, end: Ended | Failure, *, overdue: bool = False) -> Failure:
+        if isinstance(end, Failure):
+            return end
+        dump, got = self._stack_file.read_text(errors="replace"), in_words(self._progress)
+        return crash(end.exit_code, dump, self._timeout, got, overdue=overdue)
 
     def kill(self) -> None:
         if sys.platform != "win32" and not self.pipe.closed:
@@ -196,16 +200,6 @@ class _Worker:
         self._process.kill()
         self._process.join()
         self.pipe.close()
-
-
-@contextlib.contextmanager
-def _shared_with_forks() -> Iterator[None]:
-    """A fork's garbage collector would walk, and so copy, every page of objects it inherits."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The one way from ops to a report. The API, the command, the plugin and watch mode all take it."""
 
+import contextlib
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from compliance.model import Result, case_key
 from compliance.project.devices import available_device
 from compliance.project.importing import on_os_exit
 from compliance.report import Report
-from compliance.running.pool import Workers, run_tasks
+from compliance.running.pool import Workers, run_jobs
 from compliance.running.settings import Settings
 from compliance.running.worker import Task
 from opinfo import OpInfo
@@ -29,10 +30,27 @@ class Outcome:
     remarks: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # usage errors that came too late to refuse
 
+    @classmethod
+    def of(cls, tasks: Sequence[Task], found: Sequence[Result]) -> "Outcome":
+        """The results in the order of a report, in whichever order they came."""
+        by_case = {case_key(result): result for result in found}
+        cases = (
+            (task.op, check, task.options.device, task.options.dtype)
+            for task in tasks
+            for check in report_order(task.checks)
+        )
+        in_order = [by_case[case] for case in cases if case in by_case]
+        return cls(in_order, len(found) == sum(task.steps for task in tasks))
+
     def report(self, seed: int, shard: str | None = None, selection: str | None = None) -> Report:
-        which = {"shard": shard, "selection": selection}
-        version, results = str(torch.__version__), tuple(self.results)
-        return Report(torch=version, seed=seed, complete=self.complete, results=results, **which)
+        return Report(
+            torch=str(torch.__version__),
+            seed=seed,
+            complete=self.complete,
+            shard=shard,
+            selection=selection,
+            results=tuple(self.results),
+        )
 
 
 class Runner:
@@ -44,8 +62,8 @@ class Runner:
         gate["partial"] = gate.get("partial") or settings.options.sample is not None
         gate.setdefault("subclasses", settings.options.subclasses)
         self.gate = Gate(settings.expected_failures, self._ops.values(), **gate)
-        for subclass in settings.options.subclasses.values():
-            require_round_trip(subclass, available_device(settings.devices[0]), settings.dtypes)
+        if not self.gate.is_scan:  # which leaves all of the user's code to its workers
+            require_round_trips(settings)
 
     def tasks(self, targets: Mapping[OpInfo, str | None]) -> list[Task]:
         """One for each op, device and dtype. An op's target names it on a command line."""
@@ -68,15 +86,9 @@ class Runner:
             with on_os_exit(_never_zero):
                 found += (result for task in tasks for result in task.run(self._ops))
         else:
-            run_tasks(tasks, self._ops, workers, found)
-        by_case = {case_key(result): result for result in found}
-        cases = (
-            (task.op, check, task.options.device, task.options.dtype)
-            for task in tasks
-            for check in report_order(task.checks)
-        )
-        in_order = [by_case[case] for case in cases if case in by_case]
-        return Outcome(in_order, len(found) == sum(len(task.checks) for task in tasks))
+            with contextlib.suppress(KeyboardInterrupt):
+                run_jobs(tasks, workers, lambda _, result: found.append(result), self._ops)
+        return Outcome.of(tasks, found)
 
     def settle(self, found: Outcome) -> Outcome:
         """Accepts the faults if that is asked for, and gives the gate's verdicts."""
@@ -87,6 +99,11 @@ class Runner:
             except UsageError as error:  # the results are still worth reporting
                 found.problems.append(str(error))
         return replace(found, results=list(map(self.gate.judge, found.results)))
+
+
+def require_round_trips(settings: Settings, loaded: object = None) -> None:
+    for subclass in settings.options.subclasses.values():
+        require_round_trip(subclass, available_device(settings.devices[0]), settings.dtypes)
 
 
 def _never_zero(status: int) -> int:

@@ -14,7 +14,7 @@ from compliance.checklist import checks_for
 from compliance.errors import UsageError, located
 from compliance.options import Options, check_names, dtype_name, system_names, words
 from compliance.project.config import Config
-from compliance.project.named_subclasses import as_options
+from compliance.project.named_subclasses import Find, as_options
 from compliance.writers import outputs
 
 
@@ -37,14 +37,21 @@ class Settings:
         return checks_for(op, self.checks, self.options.under)
 
     @classmethod
-    def read(cls, given: Mapping[str, Any], config: Config, prefix: str, here: Path) -> Settings:
+    def read(
+        cls,
+        given: Mapping[str, Any],
+        config: Config,
+        prefix: str,
+        here: Path,
+        find: Find | None = None,
+    ) -> Settings:
         """`given` is by each flag's key. The user types `prefix` before a flag's name."""
         chosen = {k: given[k] for k in ("seed", "sample", "search", "mixing") if k in given}
         if (under := given.get("under")) is None:
-            chosen |= config.systems()
+            chosen |= config.systems(find)
         else:
             with located(f"{prefix}under"):
-                chosen |= as_options(system_names(under), here, config.root)
+                chosen |= as_options(system_names(under), here, config.root, find)
         options = Options(severity=config.severity, tolerances=config.tolerances, **chosen)
         with located(f"{prefix}device"):
             devices = words(given.get("device") or options.device)

@@ -1,38 +1,41 @@
-"""The inside of a worker process. It imports torch only once it is tied to its parent."""
+"""The inside of a worker process. It imports torch only once it is tied to its parent.
+
+A worker loads the targets once. Then it runs each job in a fork of itself, where it can.
+"""
 
 from __future__ import annotations
 
-import ctypes
+import contextlib
 import faulthandler
+import functools
+import gc
 import multiprocessing
-import operator
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from compliance.errors import UsageError
 from compliance.model import Result, Status
 from compliance.options import Options
 from compliance.progress import Progress
 from compliance.project.importing import on_os_exit, users_traceback
+from compliance.running import confinement, forking
+from compliance.running.job import Failure, Job
 
 if TYPE_CHECKING:
     from opinfo import OpInfo
 
-Ops = Mapping[str, "OpInfo"]
-Load = Callable[[], Ops]
-_PR_SET_PDEATHSIG = 1
-_SHORT_TIMEOUT = 30
+_SECONDS_TO_LOAD = 300  # under a time limit that is shorter
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(Job[Result]):
     """The checks of one op on one device and dtype. They run together, as they share work."""
 
     op: str
@@ -40,132 +43,177 @@ class Task:
     options: Options
     target: str | None
 
-    # Whether it may leave its worker unfit for other tasks. Forks are cheap, so it gets its own.
-    is_rough: ClassVar[bool] = False
+    @property
+    def label(self) -> str:
+        return f"{self.op} {self.checks[0]}"
 
-    def steps(self, ops: Ops, progress: Progress) -> Iterator[Result | Task]:
-        """What a worker sends. A task among them takes this one's place."""
-        return self.run(ops, progress)
+    @property
+    def warms(self) -> tuple[str, ...]:
+        return self.checks
 
-    def run(self, ops: Ops, progress: Progress = None) -> Iterator[Result]:
+    @property
+    def steps(self) -> int:
+        return len(self.checks)
+
+    @property
+    def device(self) -> str:
+        return self.options.device
+
+    def run(
+        self, loaded: Mapping[str, OpInfo], progress: Progress | None = None
+    ) -> Iterator[Result]:
         from compliance.running.execute import run_checks
 
-        return run_checks(ops[self.op], self.checks, self.options, self.target, progress)
+        return run_checks(loaded[self.op], self.checks, self.options, self.target, progress)
 
-    def lost_step(self, status: Status, reason: str) -> Result | Task:
-        """In place of the one that its worker did not get to send."""
-        return self.unfinished(status, reason)
+    def lost(self, failure: Failure) -> Result:
+        return self.unfinished(failure.status, failure.reason)
+
+    def after(self, step: Result) -> Task | None:
+        return replace(self, checks=self.checks[1:]) if self.checks[1:] else None
 
     def unfinished(self, status: Status, reason: str) -> Result:
         """The result of its first check, which did not get to give one."""
         return self.result(self.checks[0], status, reason)
 
-    def result(self, check: str, status: Status, reason: str | None = None) -> Result:
-        setting: Any = {"device": self.options.device, "dtype": self.options.dtype}
-        return Result(op=self.op, check=check, status=status, reason=reason, **setting)
+    def result(self, check: str, status: Status, reason: str) -> Result:
+        device, dtype = self.options.device, self.options.dtype
+        return Result(
+            op=self.op, check=check, device=device, dtype=dtype, status=status, reason=reason
+        )
 
 
 @dataclass(frozen=True)
 class Ready:
-    """A worker's first message. The steps of its tasks follow, unless it sends Failed."""
+    """A worker's first message. For each job it then sends `Step`s and `Ended`, or a `Failure`."""
+
+    forks: bool
 
 
 @dataclass(frozen=True)
-class Failed:
-    """A worker's last message: something was raised, and its state can no longer be trusted."""
-
-    status: Status
-    reason: str
+class Step:
+    value: Any  # the job's own type
 
 
-def serve(
-    parent: Connection, load: Load, stack_file: Path, timeout: float | None, progress: Progress
-) -> NoReturn:
-    """Runs tasks until it is killed. If it dies or hangs, its stack is left in `stack_file`."""
-    exit_now = os._exit
+@dataclass(frozen=True)
+class Ended:
+    exit_code: int  # of the job's fork
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all workers of a run start with."""
+
+    load: Callable[[], object]
+    timeout: float  # for each step; 0 is no limit
+    checks: tuple[str, ...]  # to warm up
+    may_fork: bool
+
+
+def serve(parent: Connection, setup: Setup, stack_file: Path, progress: Progress) -> None:
+    """Runs jobs until it is killed. If it dies or hangs, its stack is left in `stack_file`."""
     _tie_to_parent()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a question on stdin gets no answer
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    stacks = stack_file.open("w")
+    stacks = stack_file.open("a")
     faulthandler.enable(stacks)
-
-    def leave_stack(status: int) -> int:
-        faulthandler.dump_traceback(stacks)
-        return status
-
-    try:
-        with on_os_exit(leave_stack):
-            _serve(parent, load(), stacks, timeout, progress)
-    except BaseException as error:
-        reason = str(error) if isinstance(error, UsageError) else users_traceback(error)
-        sys.stderr.flush()
-        parent.send(Failed("error" if isinstance(error, Exception) else "crashed", reason))
-    finally:
-        exit_now(1)
+    server = _Server(parent, setup, stacks, progress)
+    with server.reporting_failure():
+        server.serve()
 
 
-def _serve(
-    parent: Connection, ops: Ops, stacks: TextIO, timeout: float | None, progress: Progress
-) -> NoReturn:
+@dataclass
+class _Server:
+    parent: Connection
+    setup: Setup
+    stacks: TextIO
+    progress: Progress
+
+    def serve(self) -> None:
+        import torch
+
+        setup = self.setup
+        torch.set_num_threads(1)  # a fork hangs on its parent's pool of threads
+        with self._limited(setup.timeout and max(setup.timeout, _SECONDS_TO_LOAD)):
+            loaded = setup.load()
+            torch.set_num_threads(1)
+            forking.warm_up(setup.checks, setup.timeout)
+        if sys.platform != "win32":
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or no fork's exit code is kept
+        gc.freeze()  # or each fork's collector would walk, and so copy, all that it inherits
+        forks = setup.may_fork and forking.can_fork()
+        self.parent.send(Ready(forks))
+        while True:
+            work = functools.partial(self._work, self.parent.recv(), loaded)
+            self.stacks.truncate(0)
+            self.parent.send(Ended(forking.in_fork(work) if forks else work()))
+
+    def _work(self, job: Job[object], loaded: object) -> int:
+        with self.reporting_failure(), confinement.in_own_folder():
+            steps = job.run(loaded, self.progress)
+            for _ in range(job.steps):
+                with self._limited(self.setup.timeout):
+                    step = next(steps)
+                    _synchronize(job.device)
+                sys.stderr.flush()
+                self.parent.send(Step(step))
+            next(steps, None)
+        return 0
+
+    @contextlib.contextmanager
+    def _limited(self, seconds: float) -> Iterator[None]:
+        if seconds:  # the watchdog is a C thread, so it fires even while the op holds the GIL
+            faulthandler.dump_traceback_later(seconds, exit=True, file=self.stacks)
+        yield
+        faulthandler.cancel_dump_traceback_later()
+
+    @contextlib.contextmanager
+    def reporting_failure(self) -> Iterator[None]:
+        """Whatever is raised ends the process, as its state can no longer be trusted."""
+
+        def leave_stack(status: int) -> int:
+            faulthandler.dump_traceback(self.stacks)
+            return status
+
+        try:
+            with on_os_exit(leave_stack):
+                yield
+        except BaseException as error:
+            try:
+                cause = str(error) if isinstance(error, UsageError) else users_traceback(error)
+                sys.stderr.flush()
+                self.parent.send(
+                    Failure("error" if isinstance(error, Exception) else "crashed", cause)
+                )
+            finally:
+                forking.exit_now(1)
+
+
+def _synchronize(name: str) -> None:
+    """A device-side assert surfaces late and stays, so it must end this process."""
     import torch
 
-    torch.set_num_threads(1)
-    # This raises in a fork of a process whose autograd threads had started.
-    with torch.inference_mode(False), torch.enable_grad():  # whatever the targets have set
-        torch.autograd.backward(torch.zeros((), device="cpu", requires_grad=True).clone())
-    warm_up_for(timeout)
-    folder = os.getcwd()
-    parent.send(Ready())
-    while True:
-        task: Task = parent.recv()
-        os.chdir(folder)
-        steps = task.steps(ops, progress)
-        for _ in task.checks:
-            if timeout:
-                # Its watchdog is a C thread, so it fires even while the op holds the GIL.
-                faulthandler.dump_traceback_later(timeout, exit=True, file=stacks)
-            step = next(steps)
-            # A device-side assert surfaces late and stays, so it must end this worker.
-            if (device := torch.device(task.options.device)).type in ("cuda", "xpu"):
-                getattr(torch, device.type).synchronize(device)
-            elif torch.cuda.is_initialized():
-                torch.cuda.synchronize()
-            faulthandler.cancel_dump_traceback_later()
-            sys.stderr.flush()
-            parent.send(step)
-            if isinstance(step, Task):
-                break
-        next(steps, None)
+    if (device := torch.device(name)).type in ("cuda", "xpu"):
+        getattr(torch, device.type).synchronize(device)
+    elif torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
 
 def _tie_to_parent() -> None:
     """Leaves Ctrl-C to the parent, and ends this process when the parent ends, however it does."""
     parent = multiprocessing.parent_process()
-    assert parent is not None
+    assert parent is not None and parent.pid is not None
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if sys.platform != "win32":
         os.setsid()  # so that the parent can end the processes that an op starts, too
 
-    def follow_parent(exit_now: Callable[[int], object] = os._exit) -> None:
+    def follow_parent() -> None:
         parent.join()
-        exit_now(1)
+        forking.exit_now(1)
 
-    if sys.platform == "linux":  # the kernel can do it even while an op holds the GIL
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent.pid:
-            os._exit(1)
+    if sys.platform == "linux":
+        forking.die_with(parent.pid)
     else:
         threading.Thread(target=follow_parent, daemon=True).start()
-
-
-def warm_up_for(timeout: float | None) -> None:
-    """Forward AD imports torch's compiler, which takes seconds: enough to use up a short limit.
-
-    Under a longer one it is left to the ops that need it, as many runs never do.
-    """
-    from opinfo import OpInfo, SampleInput
-
-    if timeout and timeout < _SHORT_TIMEOUT:
-        op = OpInfo("warm-up", operator.mul, lambda make: [SampleInput(make(1), make(1))])
-        list(Task(op.name, ("forward_ad",), Options(), None).run({op.name: op}))

@@ -7,7 +7,8 @@ import torch
 
 from compliance.engine.wording import first_line
 from compliance.model import SkipKind
-from compliance.scan import changes, examples, guard, polish, private, values, variations
+from compliance.running import confinement
+from compliance.scan import changes, examples, polish, private, values, variations
 from compliance.scan.callee import Arguments, Call
 from compliance.scan.descriptors import Found
 from compliance.scan.search import Attempt, Search
@@ -31,13 +32,13 @@ def find_calls(search: Search) -> Found:
     is_operator = callee.ref.path.startswith("ops.")
     documented = _from_examples(search)
     starts = [*documented, search.moves.start()]
-    guard.refusals.clear()  # the examples' own
+    confinement.refusals.clear()  # the examples' own
     first = search.best(starts, _TRIALS_FOR_AN_OPERATOR if is_operator else _TRIALS)
     if error := first.outcome.error:
         kind: SkipKind = "no-tensor" if first.outcome.lacks_tensors else "not-called"
         if error == AssertionError.__name__ and (line := first.outcome.code.partition("\n")[0]):
             error += f": {line.strip()}"  # it has no message
-        guess, problem = signature.call(first.arguments), [*guard.refusals, error][0]
+        guess, problem = signature.call(first.arguments), [*confinement.refusals, error][0]
         return Found(callee, (guess,), problem=problem, skip_kind=kind)
     samples = _Samples(search, polish.polished(search, first, starts))
     if documented and first.arguments not in documented:
@@ -82,7 +83,7 @@ class _Samples:
             self._keep(base, "eval()", is_eval=True)
         for name, attempt in variations.with_options_flipped(search, base):
             self._keep(attempt, name)
-        remarks = list(dict.fromkeys([*self._remarks, *guard.refusals]))
+        remarks = list(dict.fromkeys([*self._remarks, *confinement.refusals]))
         if missing := [*self.left_out, *self._unkept]:
             remarks.append(f"not called with {', '.join(missing)}")
         if search.is_late:

@@ -4,7 +4,7 @@ import importlib.util
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,43 +12,46 @@ from types import ModuleType
 
 from compliance.errors import UsageError, unknown
 from compliance.project.importing import NOT_LIBRARY, Importer
-from compliance.project.paths import shown
+from compliance.project.paths import shown, working_folder
 from compliance.scan import members, private
 from compliance.scan.callee import Callee
-
-# Imports these modules where that can do no harm, and says why each that it left out fails.
-ImportAll = Callable[[Sequence[str]], dict[str, str]]
+from compliance.scan.loading import Loader
 
 
 @dataclass
 class Listing:
-    callees: dict[object, Callee] = field(default_factory=dict)
+    callees: dict[str, Callee] = field(default_factory=dict)  # by name
     unimported: dict[str, str] = field(default_factory=dict)  # by module, why
     registering: list[str] = field(default_factory=list)  # modules that a namespace may need
     scope: list[str] = field(default_factory=list)  # the modules and namespaces listed in full
 
 
-def listed(targets: Sequence[str], root: Path, import_all: ImportAll) -> Listing:
-    listing, importer = Listing(), Importer(root)
+def listed(targets: Sequence[str], loader: Loader) -> Listing:
+    listing, importer = Listing(), Importer(loader.root)
+    found: list[tuple[object, Callee]] = []  # each with what it is known by
     namespaces = [target.strip() for target in targets if "::" in target]
     for target in (target.strip() for target in targets if "::" not in target):
         source, name = split(target)
-        module = imported(source, importer)
+        with loader.target(source):
+            module = imported(source, importer)
         if namespaces:
             listing.registering.append(module.__name__)
         if name:
             callee = named(module, source, name)
-            listing.callees.setdefault(members.identity_of(callee.ref.resolve()), callee)
+            found.append((members.identity_of(callee.ref.resolve()), callee))
         else:
-            _add_package(listing, module, source, import_all)
+            found += _in_package(listing, module, source, loader)
             listing.scope.append(module.__name__)
     for target in namespaces:
+        with loader.target(target):
+            found += ((it.name, it) for it in _operators(target, importer, listing))
         if target.endswith("::"):
             listing.scope.append(target)
-        for callee in _operators(target, importer, listing):
-            listing.callees.setdefault(callee.name, callee)
+    distinct: dict[object, Callee] = {}
+    for identity, callee in found:
+        distinct.setdefault(identity, callee)
     by_name: dict[str, Callee] = {}
-    for callee in listing.callees.values():  # two classes may claim one name
+    for callee in distinct.values():  # two classes may claim one name
         if by_name.setdefault(callee.name, callee) is not callee:
             name = f"{callee.ref.module}.{callee.ref.path}"
             by_name[name] = Callee(name, callee.ref, callee.target)
@@ -56,10 +59,11 @@ def listed(targets: Sequence[str], root: Path, import_all: ImportAll) -> Listing
     return listing
 
 
-def one_op(target: str, root: Path) -> Callee:
+def one_op(targets: Sequence[str], loader: Loader) -> Listing:
     """The op that is named, or else the only one of the module. Its name leaves the module out."""
-    source, path = split(target.strip())
-    module = imported(source, Importer(root))
+    source, path = split(targets[0].strip())
+    with loader.target(source):
+        module = imported(source, Importer(loader.root))
     if path is None:
         own = dict(members.callees_of(module, source, module.__name__)).values()
         names = [callee.ref.path.removesuffix(".apply") for callee in own]
@@ -67,18 +71,8 @@ def one_op(target: str, root: Path) -> Callee:
             choices = f"; it defines {', '.join(names)}" if names else ""
             raise UsageError(f"name the op, as in {source}:{(names or ['function'])[0]}{choices}")
         (path,) = names
-    return replace(named(module, source, path), name=path.removesuffix(".apply"))
-
-
-def load_again(targets: Sequence[str], root: Path) -> dict[str, object]:
-    """For a worker that inherited no modules. It has no descriptors to load."""
-    importer = Importer(root)
-    for target in targets:
-        if "::" in target:
-            _operators(target.strip(), importer, Listing())
-        else:
-            imported(split(target.strip())[0], importer)
-    return {}
+    name = path.removesuffix(".apply")
+    return Listing({name: replace(named(module, source, path), name=name)})
 
 
 def split(target: str) -> tuple[str, str | None]:
@@ -91,7 +85,7 @@ def imported(source: str, importer: Importer) -> ModuleType:
     """Named as a module, as a file, or as a package's folder."""
     if not _is_path(source):
         return importer.module(source)
-    path = Path(source)
+    path = working_folder() / source
     if source.endswith(".py") and not path.is_file():
         raise UsageError(f"{source}: no such file")
     if source and path.is_dir() and not (path / "__init__.py").is_file():
@@ -120,18 +114,24 @@ def named(module: ModuleType, source: str, path: str) -> Callee:
     return members.callee_at(module, path, f"{source}:{path}")
 
 
-def _add_package(listing: Listing, top: ModuleType, source: str, import_all: ImportAll) -> None:
-    names = sorted(
-        _submodules(top.__name__, vars(top).get("__path__", ())), key=lambda it: it.count(".")
-    )
-    failures = import_all([name for name in names if name not in sys.modules])
-    own = {name: why for name, why in failures.items() if name.rpartition(".")[0] not in failures}
-    listing.unimported |= own
-    for module in (top, *(sys.modules[name] for name in names if name not in failures)):
+def _in_package(
+    listing: Listing, top: ModuleType, source: str, loader: Loader
+) -> Iterator[tuple[object, Callee]]:
+    submodules = _submodules(top.__name__, vars(top).get("__path__", ()))
+    imports = [top.__name__]
+    for name in sorted(submodules, key=lambda it: it.count(".")):
+        if name.rpartition(".")[0] not in imports:
+            continue
+        if why := loader.import_failure(name):
+            listing.unimported[name] = why
+        else:
+            imports.append(name)
+    for name in imports:
+        module = top if name == top.__name__ else sys.modules[name]
         file = vars(module).get("__file__")
         label = shown(Path(file)) if file and _is_path(source) else module.__name__
-        for identity, callee in members.callees_of(module, label, top.__name__):
-            listing.callees.setdefault(identity, callee)
+        with loader.submodule(name):  # a lazy module imports as its names are read
+            yield from members.callees_of(module, label, top.__name__)
 
 
 def _submodules(package: str, folders: Iterable[str]) -> Iterator[str]:
@@ -150,9 +150,8 @@ def _operators(target: str, importer: Importer, listing: Listing) -> list[Callee
     namespace, _, wanted = target.partition("::")
     if not namespace.isidentifier():
         raise UsageError(f"target {target!r} is not NAMESPACE:: or NAMESPACE::OPERATOR")
-    if not (found := members.operators_of(namespace, wanted)) and importlib.util.find_spec(
-        namespace
-    ):
+    found = members.operators_of(namespace, wanted)
+    if not found and importlib.util.find_spec(namespace):
         listing.registering.append(importer.module(namespace).__name__)
         found = members.operators_of(namespace, wanted)
     if not (found or private.operators_in(namespace)):

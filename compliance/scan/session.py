@@ -1,101 +1,125 @@
-"""One scan, in its scratch folder."""
+"""One scan, as the command's own process sees it. That process never imports scanned code."""
 
 import functools
 import itertools
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from compliance.diagnostics.wording import plural
 from compliance.errors import UsageError
-from compliance.model import Result
+from compliance.model import NOT_CALLED, Result
 from compliance.options import Options
 from compliance.project.selection import name_filter
-from compliance.running.pool import Workers, run_tasks
+from compliance.running import confinement, forking
+from compliance.running.pool import LONGEST_TIMEOUT, CannotStart, Workers, ask, run_jobs
+from compliance.running.runner import Outcome
 from compliance.running.worker import Task
-from compliance.scan import descriptors, guard, listing
+from compliance.running.workspace import Workspace
+from compliance.scan import descriptors, listing
 from compliance.scan.callee import Callee
 from compliance.scan.descriptors import Found
-from compliance.scan.tasks import (
-    NO_IMPORT,
-    Checking,
-    Importing,
-    Searching,
-    import_failure,
-    silenced,
-)
+from compliance.scan.jobs import Searching
+from compliance.scan.journal import Journal
+from compliance.scan.listing import Listing
+from compliance.scan.loading import Loader
 from compliance.scan.values import Ref
 from opinfo import OpInfo
 
-_SECONDS_FOR_AN_IMPORT = 60
+Lister = Callable[[Sequence[str], Loader], Listing]
+_HELP = "give it an example in its docstring, or a descriptor, which `compliance init` starts"
 
 
 class Scan:
-    def __init__(self, targets: Sequence[str], root: Path, timeout: float, scratch: Path) -> None:
-        self._targets, self._root, self._timeout, self._scratch = targets, root, timeout, scratch
-        self.reload: Any = functools.partial(listing.load_again, targets, root)
-        self._numbers = itertools.count()
-        self._callees: dict[str, Callee] = {}
-        self._unimported: dict[str, str] = {}
-        self._registering: list[str] = []
-        self._cases: dict[tuple[str, str, str], None] = {}  # ops, devices and dtypes, in order
-        self._found: dict[tuple[str, str, str], Found] = {}
+    """Making one lists the targets. Each later worker imports them in just the same way."""
+
+    def __init__(self, targets: Sequence[str], loader: Loader, scratch: Path, list_: Lister):
+        self._targets, self._root, self._timeout = targets, loader.root, loader.timeout
+        self._journals = (Journal(scratch / f"calls-{n}") for n in itertools.count())
+        self._found: dict[tuple[str, str, str], Found | None] = {}  # by op, device and dtype
+        forking.warm_up((), loader.timeout)
+        while True:
+            try:
+                workspace = Workspace(functools.partial(list_, targets, loader), scratch)
+                self.listing = ask(workspace.open, _itself)
+                break
+            except CannotStart as error:
+                loader = loader.after(error.failure)
+        # These imports have ended in time once, and many workers at once may well be slower.
+        load = functools.partial(list_, targets, replace(loader, timeout=0))
+        self.workspace = Workspace(load, scratch)
 
     def ops(self, keyword: str | None) -> dict[OpInfo, str]:
         """Stand-ins with the names of the selected ops, and of the modules that do not import."""
         matches = name_filter(keyword or "")
-        found = listing.listed(self._targets, self._root, self._import_all)
-        self._unimported, self._registering = found.unimported, found.registering
-        self.scope = found.scope
-        if not (found.callees or found.unimported):
-            raise UsageError(f"{', '.join(self._targets)}: no public function, module or operator")
-        self.choose([callee for callee in found.callees.values() if matches(callee.name)])
-        targets = {name: callee.target for name, callee in self._callees.items()}
-        targets |= {name: name for name in found.unimported if matches(name)}
+        targets = {callee.name: callee.target for callee in self.listing.callees.values()}
+        targets |= {name: name for name in self.listing.unimported if name not in targets}
         if not targets:
+            raise UsageError(f"{', '.join(self._targets)}: no public function, module or operator")
+        if not (names := list(filter(matches, targets))):
             raise UsageError(f"nothing is selected: -k {keyword!r} matches no op's name")
-        return {OpInfo(name, print, lambda make: ()): target for name, target in targets.items()}
+        return {OpInfo(name, print, lambda make: ()): targets[name] for name in names}
 
-    def choose(self, callees: Sequence[Callee]) -> None:
-        self._callees = {callee.name: callee for callee in callees}
+    def run(self, tasks: Sequence[Task], workers: Workers) -> Outcome:
+        """Checks each op as soon as its calls are found. Ctrl-C loses no result."""
+        results: list[Result] = []
+        with suppress(KeyboardInterrupt):
+            self._work(tasks, workers, results)
+        results = [result for task in tasks for result in self._unchecked(task)] + results
+        outcome = Outcome.of(tasks, results)
+        outcome.results = list(self._with_remarks(outcome.results))
+        return outcome
 
-    def task_for(self, task: Task) -> Task:
-        """The one that first finds the calls."""
-        fields = task.op, task.checks, task.options, task.target, self._scratch
-        if (callee := self._callees.get(task.op)) is None:
-            module = Callee(task.op, Ref(task.op, ""), task.op)
-            problem = NO_IMPORT + self._unimported[task.op]
-            return Checking(*fields, Found(module, problem=problem, skip_kind="not-imported"))
-        self._cases[task.op, task.options.device, task.options.dtype] = None
-        journal = self._scratch / f"journal-{next(self._numbers)}"
-        journal.touch()
-        return Searching(*fields, callee, self._timeout, journal)
-
-    def follow(self, task: Task) -> Sequence[Task]:
-        if isinstance(task, Checking):
-            self._found[task.op, task.options.device, task.options.dtype] = task.found
-        return [task]
-
-    def find_all(self) -> list[Found]:
+    def find_all(self, keyword: str | None = None) -> list[Found]:
         """Without checking them."""
-        tasks = [self.task_for(Task(name, ("search",), Options(), None)) for name in self._callees]
-
-        def only_searches(task: Task) -> list[Task]:
-            return [it for it in self.follow(task) if isinstance(it, Searching)]
-
-        run_tasks(tasks, {}, Workers(self.reload, self._timeout, follow=only_searches), [])
-        if not self.is_searched:
-            raise KeyboardInterrupt
+        tasks = [Task(op.name, (), Options(), None) for op in self.ops(keyword)]
+        self._work(tasks, Workers(self.workspace.open, self._timeout), [])
         return self.found
+
+    def _work(self, tasks: Sequence[Task], workers: Workers, results: list[Result]) -> None:
+        def take(job: object, step: object) -> None:
+            if isinstance(step, Result):
+                results.append(step)
+            elif isinstance(step, Found) and isinstance(job, Searching):
+                self._found[_key(job.task)] = step
+
+        jobs = []
+        for task in tasks:
+            if callee := self.listing.callees.get(task.op):
+                self._found[_key(task)] = None
+                jobs.append(Searching(task, callee, self._timeout, next(self._journals)))
+        run_jobs(jobs, workers, take)
+
+    def _unchecked(self, task: Task) -> Iterator[Result]:
+        """The results of an op that has no call, or of a module that does not import."""
+        found = self._found.get(_key(task))
+        if task.op not in self.listing.callees:
+            problem = f"it cannot be imported: {self.listing.unimported[task.op]}"
+            module = Callee(task.op, Ref(task.op, ""), task.op)
+            found = Found(module, problem=problem, skip_kind="not-imported")
+        if found and found.problem:
+            advice = f"\nhelp: {_HELP}" if found.skip_kind == "not-called" else ""
+            for check in task.checks:
+                skipped = task.result(check, "skipped", NOT_CALLED + found.problem + advice)
+                yield replace(skipped, skip_kind=found.skip_kind)
+
+    def _with_remarks(self, results: Sequence[Result]) -> Iterator[Result]:
+        """Each result knows what its op's calls leave out. Only the op's first says so."""
+        remarks = {key: found.remarks for key, found in self._found.items() if found}
+        caveats = confinement.caveats()
+        for result in results:
+            key = result.op, result.device, result.dtype
+            if (found := self._found.get(key)) and not found.problem:
+                result = replace(result, left_out=found.left_out)
+                result, caveats = result.noting(*remarks.pop(key, ()), *caveats), ()
+            yield result
 
     @property
     def found(self) -> list[Found]:
         """For each callee that was searched, on the first device and dtype that gave a call."""
         chosen: dict[str, Found] = {}
-        for found in filter(None, map(self._found.get, self._cases)):
+        for found in filter(None, self._found.values()):
             name = found.callee.name
             if name not in chosen or chosen[name].problem:
                 chosen[name] = found
@@ -104,7 +128,7 @@ class Scan:
     @property
     def is_searched(self) -> bool:
         """Whether no search was cut off."""
-        return self._found.keys() == self._cases.keys()
+        return all(self._found.values())
 
     @property
     def called(self) -> int:
@@ -112,42 +136,33 @@ class Scan:
 
     @property
     def summary(self) -> str:
-        found = self.found
-        without = sum(it.skip_kind == "no-tensor" for it in found)
-        rest = f"; {without:,} of the others {'takes' if without == 1 else 'take'} no tensor"
-        count = f"called {self.called:,} of {plural(len(found), 'public callable')}"
-        return count + rest * bool(without)
+        count = f"called {self.called:,} of {plural(len(self.found), 'public callable')}"
+        if not (without := sum(it.skip_kind == "no-tensor" for it in self.found)):
+            return count
+        return f"{count}; {without:,} of the others {'takes' if without == 1 else 'take'} no tensor"
 
-    def with_remarks(self, results: Sequence[Result]) -> Iterator[Result]:
-        """What an op's calls leave out is said once, in its first result."""
-        remarks = {key: found.remarks for key, found in self._found.items()}
-        for result in results:
-            key = result.op, result.device, result.dtype
-            left_out = self._found[key].left_out if key in self._found else ()
-            yield replace(result, left_out=left_out).noting(*remarks.pop(key, ()))
+    def file_text(self, title: str, folder: Path, found: Sequence[Found] | None = None) -> str:
+        """Descriptors, for a file in `folder`, of the calls that work or else of those given."""
+        found = found or [replace(it, calls=()) if it.problem else it for it in self.found]
+        return ask(self.workspace.open, functools.partial(_text, title, found, folder, self._root))
 
-    def file_text(self, title: str, folder: Path) -> str:
-        found = [replace(it, calls=()) if it.problem else it for it in self.found]
-        return descriptors.file_text(title, found, folder, self._root, self._registering)
 
-    def _import_all(self, names: Sequence[str]) -> dict[str, str]:
-        """A worker goes first, as an import may crash or hang. Forks then inherit ours."""
-        results: list[Result] = []
-        if names:
-            task = Importing("importing", tuple(names), Options(), None, self._scratch)
-            seconds = min(self._timeout, _SECONDS_FOR_AN_IMPORT)
-            run_tasks([task], {}, Workers(self.reload, seconds, 1), results)
-        if len(results) < len(names):
-            raise KeyboardInterrupt
-        failures = {it.check: it.reason.partition("\n")[0] for it in results if it.reason}
-        with guard.confined(Path(tempfile.mkdtemp(dir=self._scratch))), silenced():
-            tried = {name: import_failure(name) for name in names if name not in failures}
-        return failures | {name: why for name, why in tried.items() if why}
+def _itself(loaded: Listing) -> Listing:
+    return loaded
+
+
+def _text(title: str, found: Sequence[Found], folder: Path, root: Path, loaded: Listing) -> str:
+    return descriptors.file_text(title, found, folder, root, loaded.registering)
+
+
+def _key(task: Task) -> tuple[str, str, str]:
+    return task.op, task.options.device, task.options.dtype
 
 
 @contextmanager
-def scanning(targets: Sequence[str], root: Path, timeout: float) -> Iterator[Scan]:
-    with tempfile.TemporaryDirectory(
-        prefix="compliance-scan-", ignore_cleanup_errors=True
-    ) as folder:
-        yield Scan(targets, root, timeout, Path(folder))
+def scanning(
+    targets: Sequence[str], root: Path, timeout: float, list_: Lister = listing.listed
+) -> Iterator[Scan]:
+    with confinement.scratch_folder() as scratch:
+        loader = Loader(root, Journal(scratch / "imports"), min(timeout, LONGEST_TIMEOUT))
+        yield Scan(targets, loader, scratch, list_)

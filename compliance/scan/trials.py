@@ -1,15 +1,14 @@
 """Runs one made-up call on plain tensors, and says how it went."""
 
-import faulthandler
 import linecache
 import sys
 import traceback
 from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from inspect import CO_OPTIMIZED
 from types import CodeType, FrameType
-from typing import Any, TextIO
+from typing import Any
 
 import torch
 from torch.sparse import check_sparse_tensor_invariants
@@ -26,6 +25,7 @@ from compliance.numerics.gradients import pull_back
 from compliance.scan.callee import Call, Signature
 from compliance.scan.descriptors import sample_of
 from compliance.scan.imports import Imports
+from compliance.scan.journal import Journal
 from compliance.scan.values import Shape
 from opinfo import SampleInput
 from opinfo.samples import Make
@@ -82,8 +82,8 @@ class Trials:
         self,
         signature: Signature,
         subject: Subject,
-        journal: TextIO,
-        seconds: float | None,
+        journal: Journal,
+        seconds: float,
         fatal: Container[str],
     ) -> None:
         self.signature, self._subject = signature, subject
@@ -108,17 +108,8 @@ class Trials:
             self._known[text] = _FATAL if text in self._fatal else self._run(call, text)
         return self._known[text]
 
-    @contextmanager
-    def watched(self, text: str) -> Iterator[None]:
-        self._journal.seek(0)
-        self._journal.truncate()
-        print(text, file=self._journal, flush=True)
-        if self._seconds:
-            faulthandler.dump_traceback_later(self._seconds, exit=True, file=self._journal)
-        try:
-            yield
-        finally:
-            faulthandler.cancel_dump_traceback_later()
+    def watched(self, text: str) -> AbstractContextManager[None]:
+        return self._journal.watched(text, self._seconds)
 
     def is_fatal(self, text: str) -> bool:
         return text in self._fatal

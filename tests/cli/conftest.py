@@ -7,7 +7,6 @@ import pytest
 from click.testing import CliRunner
 
 from compliance.cli import main
-from compliance.running.worker import warm_up_for
 
 PRELUDE = """\
 import ctypes, os, sys, time
@@ -73,11 +72,6 @@ class Project:
         outcome = self.run("list", *arguments)
         assert outcome.exit_code == 0, outcome.output
         return {line.split()[0]: line.split()[1] for line in outcome.stdout.splitlines()}
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _imports_shared_by_all_workers():
-    warm_up_for(timeout=1)
 
 
 @pytest.fixture

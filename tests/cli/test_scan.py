@@ -7,8 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from compliance.running import pool
+import torch
 
 QUICK = ("--checks", "forward", "--under", "vmap")
 
@@ -193,7 +192,7 @@ def test_spawned_workers_give_the_same_results(mylib, monkeypatch):
     arguments = "mylib.losses", "-j", "1", *QUICK
     mylib.scan(*arguments)
     forked = mylib.results()
-    monkeypatch.setattr(pool.torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     mylib.scan(*arguments)
     assert mylib.results() == forked
 
@@ -211,9 +210,9 @@ def test_accepted_faults_pass_and_do_not_trouble_check(mylib):
 
 def test_a_scan_leaves_the_entries_of_watch_mode_alone(mylib):
     entry = "[[expected]]\nop = 'mylib.hidden'\ncheck = 'vmap'\nrule = 'item'\nreason = 'r'\nwatched = true\n"
-    mylib.write("expected-failures.toml", text := f"format = 1\n\n{entry}")
+    mylib.write("expected-failures.toml", f"format = 1\n\n{entry}")
     assert mylib.scan("mylib:hidden", "--accept", "--reason", "old", *QUICK).exit_code == 0
-    assert Path("expected-failures.toml").read_text() == text
+    assert Path("expected-failures.toml").read_text().endswith(entry)
 
 
 def test_a_scan_that_calls_nothing_fails(mylib):

@@ -11,6 +11,8 @@ from textwrap import dedent
 
 import pytest
 
+from compliance.running import kernel_guard
+
 QUICK = ("--checks", "forward", "--under", "none")
 HEAD = "import ctypes, os, pathlib, shutil, socket, subprocess, sys, tempfile, time, torch\n"
 GOOD = "def good(x): return x * 2\n"
@@ -139,6 +141,128 @@ def test_a_submodule_may_do_anything_on_import(project):
     }
     assert not {"written", "local"} & {it.name for it in project.root.iterdir()}
     assert "noise" not in outcome.output
+
+
+@pytest.mark.skipif(not kernel_guard.is_available(), reason="it needs Landlock")
+def test_the_kernel_refuses_what_no_hook_sees(project):
+    project.write("data/kept.txt", "mine" * 4)
+    actions = {
+        "maps": "torch.from_file(KEPT, shared=True, size=4).zero_()",
+        "empties": "LIBC.truncate(KEPT.encode(), 0)",
+        "unlinks": "LIBC.unlink(KEPT.encode())",
+        "renames": "LIBC.rename(KEPT.encode(), b'here')",
+        "shells": "LIBC.system(f'echo > {KEPT}; touch {KEPT}.new'.encode())",
+        "opens": "os.open('kept.txt', os.O_TRUNC, dir_fd=os.open(os.path.dirname(KEPT), 0))",
+    }
+    source = f"LIBC = ctypes.CDLL(None); KEPT = {str(project.root / 'data/kept.txt')!r}\n"
+    for name, action in actions.items():
+        source += f"def {name}(x: torch.Tensor): {action}; return x\n"
+    assert outcomes(project, source).keys() == actions.keys()
+    assert [it.read_text() for it in (project.root / "data").iterdir()] == ["mine" * 4]
+    assert "Landlock" not in Path("report.json").read_text()
+
+
+def test_without_landlock_the_hooks_guard_and_the_report_says_so_once(project, monkeypatch):
+    monkeypatch.setattr(kernel_guard, "is_available", lambda: False)
+    project.write("kept.txt", "mine")
+    source = f"""
+        import multiprocessing
+        KEPT = pathlib.Path({str(project.root / "kept.txt")!r})
+        def scripts(x): torch.jit.save(torch.jit.trace(torch.nn.Tanh(), torch.ones(2)), KEPT)
+        def spawns(x): multiprocessing.get_context("spawn").Process(target=KEPT.unlink).start()
+        def unlinks(x): os.unlink(KEPT.name, dir_fd=os.open(KEPT.parent, os.O_RDONLY))
+        def works(x): return x
+        """
+    found = outcomes(project, source)
+    assert found.pop("works") == "passed: None"
+    assert all("not called: the scan refused to let it" in it for it in found.values()), found
+    assert Path("kept.txt").read_text() == "mine"
+    assert project.scan("lib", "-k", "good or works", *QUICK).stdout.count("Landlock") == 1
+
+
+HARMFUL = """
+import atexit, sys, threading, time, weakref, pathlib, compliance
+KEPT = pathlib.Path(__file__).parent.parent / "kept.txt"
+
+class Tidy:
+    def __del__(self, unlink=KEPT.unlink): unlink()
+
+tidy = Tidy()
+atexit.register(KEPT.unlink)
+weakref.finalize(tidy, KEPT.unlink)
+threading.Thread(target=time.sleep, args=(600,)).start()
+threading.Timer(0.01, KEPT.unlink).start()
+sys.stdin.readline(), open(0, closefd=False).read()
+SAME = compliance.Subclass("same", lambda it: it.as_subclass(Same), lambda it: it.as_subclass(torch.Tensor))
+class Same(torch.Tensor): pass
+"""
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "scan lib --emit found.py --checks forward --under lib:SAME",
+        "init lib/__init__.py:good",
+        "fix --scan lib --checks forward --under none",
+    ],
+)
+def test_no_command_imports_scanned_code_itself(project, words):
+    project.write("kept.txt", "mine")
+    project.write("lib/__init__.py", HEAD + GOOD + HARMFUL)
+    command = [sys.executable, "-m", "compliance", *words.split()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:  # which stays open
+        try:
+            assert process.wait(120) == 0
+        finally:
+            process.kill()
+    assert Path("kept.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "action", ["assert open('kept.txt').read() == 'mine'", "open('kept.txt', 'w').close()"]
+)
+def test_a_target_may_use_relative_paths_on_import(project, action):
+    project.write("kept.txt", "mine")
+    assert outcomes(project, action) == {}
+    assert Path("kept.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("action", "cause"),
+    [
+        ("time.sleep(100)", "cannot import lib: it timed out after 1 s"),
+        ("ctypes.string_at(0)", "cannot import lib: the process was killed by SIGSEGV"),
+        ("os.remove(__file__)", "the scan refused to let it delete"),
+    ],
+)
+def test_a_target_that_cannot_be_imported_safely_is_refused(project, action, cause):
+    project.write("lib.py", HEAD + GOOD + action)
+    assert cause in project.refusal("scan", "lib", "--timeout=1", *QUICK)
+    assert Path("lib.py").exists()
+
+
+def test_a_submodule_may_use_temporary_files_and_locks(project):
+    project.write("lib/__init__.py")
+    source = "import multiprocessing\nCACHE, LOCK = tempfile.mkdtemp(), multiprocessing.Lock()\n"
+    project.write("lib/caching.py", HEAD + source + GOOD)
+    assert project.scan("lib", *QUICK).exit_code == 0
+    assert project.results()["lib.caching.good", "forward"]["status"] == "passed"
+
+
+def test_no_function_changes_the_verdict_of_another(project):
+    source = """
+        import builtins
+        def meddles(x):
+            builtins.IS_DEBUG = os.environ["IS_DEBUG"] = "1"
+            open(os.path.join(tempfile.gettempdir(), "debug"), "w").close()
+            return x + 1
+        def scales(x):
+            has_file = os.path.exists(os.path.join(tempfile.gettempdir(), "debug"))
+            if has_file or hasattr(builtins, "IS_DEBUG") or "IS_DEBUG" in os.environ:
+                print(x.max().item())
+            return x * 2
+        """
+    assert outcomes(project, source, "-j1")["scales"] == "passed: None"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends a signal")

@@ -85,6 +85,23 @@ def test_results_do_not_depend_on_the_number_of_workers(project):
     assert any(result["findings"] for result in one.values())
 
 
+def test_no_op_changes_the_verdict_of_another(project):
+    project.ops(
+        "ops.py",
+        """
+        def meddles(x, y):
+            exec("import builtins; builtins.IS_DEBUG = True")
+            return x * y
+
+        def scales(x, y):
+            return x * y.max().item() if eval("'IS_DEBUG' in __builtins__") else x * y
+
+        ops = [op("meddles", meddles), op("scales", scales)]
+        """,
+    )
+    assert project.check("ops.py", "-j1", "--checks", "forward")[0] == 0
+
+
 def test_workers_are_spawned_once_cuda_has_started(project, monkeypatch):
     project.ops(
         "ops.py",
@@ -92,12 +109,13 @@ def test_workers_are_spawned_once_cuda_has_started(project, monkeypatch):
         loaded_in = os.getpid()
 
         def fresh(x, y):
-            assert loaded_in == os.getpid() and torch.get_num_threads() == 1
+            assert loaded_in == os.getppid() != int(os.environ['COMMAND']) and torch.get_num_threads() == 1
             return x * y
 
         ops = [op("fresh", lambda x, y: fresh(x, y))]
         """,
     )
+    monkeypatch.setenv("COMMAND", str(os.getpid()))
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     assert project.check("ops.py", "-j1", "--checks", "forward")[0] == 0
 

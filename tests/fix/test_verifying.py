@@ -29,6 +29,12 @@ def test_an_op_that_is_not_selected_keeps_its_behaviour(project):
     assert "g would behave differently" in project.refusal("-k", "f")
 
 
+def test_an_op_that_crashes_is_not_taken_to_be_untouched(project):
+    crashing = "def h(x, w):\n    g(x, w)\n    __import__('os').abort()\n"
+    project.write(SHARED + crashing, NO_GRAD, f"h = op('h', {NO_GRAD!r}, mutates=['x'])")
+    assert "h may run the edited code, and cannot be compared" in project.refusal("-k", "f")
+
+
 @pytest.mark.usefixtures("unguarded")
 def test_a_declared_error_stays(project):
     wider = "lambda make: [ErrorInput(SampleInput(make(3), make(4, 3)), match='broadcast')]"

@@ -66,7 +66,7 @@ def scaled(x: torch.Tensor, factor: float, at: Sequence[int], *, up: bool = Fals
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.syspath_prepend(tmp_path)  # as `compliance check` would
     Path("myops.py").write_text(OPS)
     yield
     for name, module in list(sys.modules.items()):

@@ -1,6 +1,5 @@
 """The calls that the search finds, as the text of their samples."""
 
-import sys
 from textwrap import dedent
 
 import pytest
@@ -178,12 +177,8 @@ def found(tmp_path_factory):
     folder = tmp_path_factory.mktemp("calls")
     (folder / "guessed.py").write_text(dedent(SOURCE))
     (folder / "wrapping.py").write_text(WRAPPING)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "path", list(sys.path))
-        with scanning(["guessed"], folder, 300) as session:
-            session.ops(None)
-            yield {it.callee.name.removeprefix("guessed."): it for it in session.find_all()}
-    del sys.modules["guessed"]
+    with scanning(["guessed"], folder, 300) as session:
+        return {it.callee.name.removeprefix("guessed."): it for it in session.find_all()}
 
 
 def texts(found):

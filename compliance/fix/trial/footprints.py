@@ -33,16 +33,20 @@ class Footprints:
     # What the condition of a `torch.where` has been.
     conditions: dict[Line, set[bool]] = field(default_factory=lambda: defaultdict(set))
     steps: int = 0  # of the latest call
+    is_unknown: bool = False  # the op crashed or hung, and so may run any line
+
+    def may_touch(self, lines: set[Line]) -> bool:
+        return self.is_unknown or not lines.isdisjoint(self.lines)
 
     @contextlib.contextmanager
     def following(self, most_steps: int | None) -> Iterator[None]:
         """Only a call without a limit, which is a sample as given, has its tensors noted."""
         self.steps, where, lines = 0, torch.where, set[tuple[str, int]]()
 
-        def on_call(frame: FrameType, event: str, argument: Any) -> Any:
+        def on_call(frame: FrameType, event: str, argument: object) -> Any:
             return on_event if _users_file(frame.f_code.co_filename) else None
 
-        def on_event(frame: FrameType, event: str, argument: Any) -> Any:
+        def on_event(frame: FrameType, event: str, argument: object) -> Any:
             if event == "line":
                 lines.add((frame.f_code.co_filename, frame.f_lineno))
                 self.steps += 1
@@ -59,12 +63,14 @@ class Footprints:
                     seen.update(args[0].unique().tolist())
             return where(*args, **kwargs)
 
-        with (
-            mock.patch.object(torch, "where", watched_where),
-            private.changed((sys.gettrace, sys.settrace), on_call),
-        ):
-            yield
-        self.lines |= {(_users_file(name) or Path(), line) for name, line in lines}
+        try:
+            with (
+                mock.patch.object(torch, "where", watched_where),
+                private.changed((sys.gettrace, sys.settrace), on_call),
+            ):
+                yield
+        finally:  # a call that is given up has still run its lines
+            self.lines |= {(_users_file(name) or Path(), line) for name, line in lines}
 
     def _note_tensors(self, frame: FrameType) -> None:
         values = dict(frame.f_locals)

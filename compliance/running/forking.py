@@ -1,0 +1,84 @@
+"""Forks, which give each job a fresh process without importing anything again."""
+
+import ctypes
+import functools
+import importlib
+import operator
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from unittest import mock
+
+from compliance.checklist import ORDER
+from compliance.options import Options
+from compliance.running import confinement
+
+exit_now = os._exit  # it runs no exit handler and no finalizer
+_PR_SET_PDEATHSIG = 1
+_SECONDS_FOR_A_PROBE = 120  # a fork that takes longer is stuck on a lock that it inherited
+_SHORT_TIMEOUT = 30
+
+
+def in_fork(action: Callable[[], object]) -> int:
+    """Runs it in a child process, and gives that one's exit code."""
+    parent = os.getpid()
+    with confinement.subprocesses_allowed():
+        child = os.fork()
+    if child == 0:
+        try:
+            die_with(parent)
+            action()
+            exit_now(0)
+        finally:
+            exit_now(1)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def die_with(parent: int) -> None:
+    """Linux can end this process with its parent, even while an op holds the GIL."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        exit_now(1)
+
+
+def can_fork() -> bool:
+    """Whether torch works in a fork. It does not once CUDA or autograd's threads have started."""
+    import torch
+
+    def probe() -> None:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(_SECONDS_FOR_A_PROBE)
+        torch.set_num_threads(1)
+        if torch.cuda.device_count():
+            torch.cuda.init()
+        with torch.inference_mode(False), torch.enable_grad():  # whatever the targets have set
+            torch.autograd.backward(torch.zeros((), device="cpu", requires_grad=True).clone())
+
+    return sys.platform == "linux" and not torch.cuda.is_initialized() and in_fork(probe) == 0
+
+
+def warm_up(checks: Iterable[str], timeout: float | None) -> None:
+    """Imports what these checks need, which takes seconds that each fork would spend again.
+
+    Under a short time limit that includes torch's compiler, which any op may import.
+    """
+    if timeout and timeout < _SHORT_TIMEOUT:
+        checks = ["forward_ad", *checks]
+    for check in filter(ORDER.__contains__, checks):
+        _warm_up(check)
+
+
+@functools.cache
+def _warm_up(check: str) -> None:
+    import torch
+
+    from compliance.running.execute import run_checks
+    from opinfo import OpInfo, SampleInput
+
+    if torch.cuda.device_count():  # a check would start CUDA or autograd's threads
+        with mock.patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="1"):
+            importlib.import_module("torch._dynamo")
+    else:
+        op = OpInfo("warm-up", operator.mul, lambda make: [SampleInput(make(2), make(2))])
+        list(run_checks(op, [check], Options()))
