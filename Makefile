@@ -29,6 +29,13 @@ check: $(READY)
 test: $(READY)
 	$(BIN)/python -m pytest -n auto
 
+# About a minute on two cores. It leaves out the tests that mostly wait for new processes.
+QUICK := calls checks engine gate init scan systems torch_db watch writers cli/test_targets.py \
+	docs/test_layout.py opinfo/test_descriptor.py subclass/test_ops.py
+test-quick: $(READY)
+	$(BIN)/python -m pytest -n auto $(addprefix tests/,$(QUICK)) \
+		--ignore tests/systems/test_running.py -k 'not out_of_memory and not rerun_command'
+
 # Plants one error at a time in sound ops, and prints the share that the checks catch.
 mutations: $(READY)
 	$(BIN)/python benchmarks/mutations.py
