@@ -30,7 +30,7 @@ test: $(READY)
 	$(BIN)/python -m pytest -n auto
 
 # About a minute on two cores. It leaves out the tests that mostly wait for new processes.
-QUICK := calls checks engine gate init scan systems torch_db watch writers cli/test_targets.py \
+QUICK := calls checks engine gate scan systems torch_db watch writers cli/test_targets.py \
 	docs/test_layout.py opinfo/test_descriptor.py subclass/test_ops.py
 test-quick: $(READY)
 	$(BIN)/python -m pytest -n auto $(addprefix tests/,$(QUICK)) \
