@@ -4,7 +4,11 @@ from textwrap import indent
 
 import pytest
 
+from compliance.fix.lines import LineMap
+from compliance.fix.state import State
 from compliance.fix.table import REPAIRS
+from compliance.fix.trial.copy import Copy
+from compliance.model import Anchor, Finding, Result
 
 pytestmark = pytest.mark.usefixtures("unguarded")
 
@@ -248,3 +252,13 @@ def test_the_callers_factory_is_made_from_the_operand(project):
     project.write(source)
     assert "fill(x.new_zeros(2, 3), x)" in project.repaired()
     project.assert_vmap_is_the_old_loop()
+
+
+def test_an_edit_moves_the_anchors_in_its_file(project):
+    anchors = Anchor("made-at", "lib.py", 1), Anchor("reached-from", "other.py", 1)
+    finding = Finding(rule="item", message="", file=str(project.lib), line=2, related=anchors)
+    case = {"op": "f", "check": "vmap", "device": "cpu", "dtype": "float32"}
+    state = State(Copy((), {}, None), (Result(**case, status="failed", findings=(finding,)),), {})
+    text = b"new\na\nb\n"
+    (moved,) = state.edited(project.lib, text, LineMap(b"a\nb\n", text)).results[0].findings
+    assert [it.line for it in (moved, *moved.related)] == [3, 2, 1]

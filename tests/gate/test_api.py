@@ -104,3 +104,10 @@ class Function(torch.autograd.Function):
 def test_bad_arguments(project, call, message):
     with pytest.raises(compliance.UsageError, match=message):
         call()
+
+
+def test_a_listed_op_whose_samples_are_now_skipped_is_an_error(project):
+    project.expect({"op": "scale", "check": "backward"})
+    detached = OpInfo("scale", lambda x, y: (x * y).detach(), sample_inputs=pair)
+    assert statuses(compliance.run(detached, checks=["backward"])) == ["error"]
+    assert compliance.check(detached.op, ARGS, name="scale", checks=["backward"]).ok

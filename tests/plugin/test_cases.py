@@ -162,6 +162,17 @@ def test_accepting_lists_new_faults_but_not_declared_ones(project, workers):
     project.run(*selection).assert_outcomes(xfailed=2, deselected=5)
 
 
+def test_accepting_keeps_an_entry_whose_samples_are_now_skipped(project):
+    project.write("ops.py", OPS.replace("return x * y", "return (x * y).detach()"))
+    entry = "[[expected]]\nop='good'\ncheck='backward'\nrule='item'\nreason='x'"
+    project.write("expected-failures.toml", entry)
+    flags = "--compliance-checks=backward", "--compliance-accept", "--compliance-reason=old"
+    outcome, results = project.check("--compliance=ops.py:good", *flags)
+    outcome.assert_outcomes(failed=1)
+    assert results["good", "backward"]["status"] == "error"
+    assert (project.root / "expected-failures.toml").read_text() == entry
+
+
 def test_a_bare_flag_runs_the_projects_targets_and_refuses_unknown_ops(project):
     project.write(
         "pyproject.toml", "[tool.compliance]\ntargets=['ops.py:good']\nchecks=['forward']"
