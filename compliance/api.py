@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -21,9 +20,9 @@ from opinfo.adapter import as_opinfo
 
 
 def check(
-    fn: Callable[..., Any],
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
+    fn: Callable[..., object],
+    args: Sequence[object] = (),
+    kwargs: Mapping[str, object] | None = None,
     *,
     checks: Iterable[str] | None = None,
     under: Under | None = None,
@@ -52,9 +51,9 @@ def check(
 
 
 def assert_compliant(
-    fn: Callable[..., Any],
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
+    fn: Callable[..., object],
+    args: Sequence[object] = (),
+    kwargs: Mapping[str, object] | None = None,
     *,
     checks: Iterable[str] | None = None,
     under: Under | None = None,
@@ -106,14 +105,14 @@ def _require_call(fn: object, args: object, kwargs: object) -> None:
     if not callable(fn):
         raise UsageError(f"fn must be callable, not {type(fn).__name__}")
     if not isinstance(args, tuple | list):
-        hint = "; for one tensor write `(x,)`" * isinstance(args, torch.Tensor)
+        hint = "; for one tensor write `(x,)`" if isinstance(args, torch.Tensor) else ""
         raise UsageError(f"args must be a tuple of arguments, not {type(args).__name__}{hint}")
     are_keywords = isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)
     if kwargs is not None and not are_keywords:
         raise UsageError(f"kwargs must be a dict of keyword arguments, not {type(kwargs).__name__}")
 
 
-def _report(ops: Sequence[OpInfo], partial: bool, **given: Any) -> Report:
+def _report(ops: Sequence[OpInfo], partial: bool, **given: object) -> Report:
     settings = Settings.read(given, find_config(), "", Path.cwd())
     runner = Runner(settings, ops, partial=partial)
     return runner.settle(runner.run(runner.tasks(rerun_targets(ops)))).report(settings.options.seed)

@@ -2,7 +2,6 @@
 
 import io
 import sys
-from typing import Any
 
 import click
 
@@ -20,7 +19,7 @@ from compliance.project.paths import installed_version
 
 
 class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         if isinstance(sys.stdout, io.TextIOWrapper):  # an op's name must not crash an ASCII pipe
             sys.stdout.reconfigure(errors="backslashreplace")
         try:

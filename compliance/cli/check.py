@@ -1,6 +1,7 @@
 """`compliance check`."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -34,7 +35,7 @@ def check(targets: tuple[str, ...], **given: Any) -> None:
     if loaded.notice:
         click.echo(f"note: {loaded.notice}", err=True)
     with run.workers(functools.partial(load_again, targets, config), tasks) as workers:
-        found = runner.run(tasks, workers)
+        found = runner.run(tasks, replace(workers, loaded={op.name: op for op in loaded.ops}))
     show(*run.conclude(runner, found), interrupted=not found.complete)
 
 

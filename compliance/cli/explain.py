@@ -11,7 +11,7 @@ from compliance.rules import RULES
 @click.command()
 @click.argument("rule", required=False)
 def explain(rule: str | None) -> None:
-    """Say what a rule means, and how to repair a fault. Without RULE, list the rules."""
+    """Say what a rule means, and how to repair it. Without RULE, list the rules."""
     if rule is None:
         width = max(map(len, RULES))
         for each in RULES.values():

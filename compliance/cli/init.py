@@ -15,7 +15,7 @@ from compliance.project.adding import with_target
 from compliance.project.config import Config, find_config
 from compliance.project.files import write_atomically
 from compliance.project.paths import shown
-from compliance.running.flags import TIMEOUT
+from compliance.running.flags import DEFAULT_TIMEOUT
 
 
 @click.command()
@@ -37,7 +37,7 @@ def init(target: str, output: Path | None) -> None:
     from compliance.scan.session import scanning
 
     warn_of_caveats()
-    with scanning([target], config.root, TIMEOUT.default, one_op) as session:
+    with scanning([target], config.root, DEFAULT_TIMEOUT, one_op) as session:
         (name,) = session.listing.callees
         path = (output or Path(f"{name.replace('.', '_').lower()}_opinfo.py")).absolute()
         require_new_file(path, "--output")

@@ -20,7 +20,7 @@ from compliance.running.flags import Flag
 from compliance.writers import outputs
 
 PASSED, FAILED, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
-Command = TypeVar("Command", bound=Callable[..., Any])
+Command = TypeVar("Command", bound=Callable[..., object])
 
 
 def flag_options(*flags: Flag) -> Callable[[Command], Command]:

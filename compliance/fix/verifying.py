@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from compliance.checklist import ORDER, report_order
+from compliance.checklist import CHECKS, ORDER, TIERS, report_order
 from compliance.fix.lines import LineMap
 from compliance.fix.state import State
 from compliance.fix.syntax.edits import Edit, Refusal
@@ -19,6 +19,7 @@ from compliance.running.job import Failure
 
 # These slow ones judge only derivatives, which have been compared with the old ones by then.
 _IMPLIED = ("gradcheck", "gradgradcheck")
+_GUARDS = [it for it in (*CHECKS, *TIERS["all"]) if it not in _IMPLIED]
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,7 @@ class Verifier:
 
     def guard(self, state: State, ops: Sequence[str]) -> tuple[str, ...]:
         """Runs the checks and systems that were not selected. Names all that pass."""
-        others = [
-            (op, it) for op in ops for it in ORDER if it not in (*self._selected[op], *_IMPLIED)
-        ]
+        others = [(op, it) for op in ops for it in _GUARDS if it not in self._selected[op]]
         # vmap judges every edit, whatever found the fault.
         cases = [it for it in others if it not in self._never_passed or it[1] == "vmap"]
         results = state.copy.check(_by_op(cases))

@@ -51,6 +51,6 @@ def available_device(typed: object) -> str:
     backend = getattr(torch, device.type, None)
     count = backend.device_count() if hasattr(backend, "device_count") and backend else 0
     if (device.index or 0) >= count:
-        seen = f"{count or 'no'} {device.type} device{'s' * (count > 1)}"
+        seen = f"{count or 'no'} {device.type} device{'s' if count > 1 else ''}"
         raise UsageError(f"device {name!r} is not available: torch {torch.__version__} sees {seen}")
     return name

@@ -70,7 +70,7 @@ def descriptors(ops: object) -> list[OpInfo]:
     found: dict[int, tuple[OpInfo, str]] = {}
     for index, item in enumerate(items):
         if (op := as_opinfo(item)) is None:
-            hint = "; to check a function, use compliance.check(fn, args)" * callable(item)
+            hint = "; to check a function, use compliance.check(fn, args)" if callable(item) else ""
             raise UsageError(f"ops must be OpInfo descriptors, not {type(item).__name__}{hint}")
         found.setdefault(id(item), (op, f"ops[{index}]"))
     if not found:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from compliance.checklist import CHECKS, SYSTEMS, checks_for
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, Options
@@ -16,8 +15,8 @@ class Flag:
     name: str
     metavar: str
     summary: str
-    type: Callable[[str], Any] = str
-    default: Any = None
+    type: Callable[[str], object] = str
+    default: float | str | None = None
 
     @property
     def key(self) -> str:
@@ -25,7 +24,7 @@ class Flag:
 
     @property
     def help(self) -> str:
-        return self.summary + f" Default: {self.default}." * bool(self.default)
+        return f"{self.summary} Default: {self.default}." if self.default else self.summary
 
 
 REPORT_FLAGS = [Flag(name, "FILE", summary) for name, summary in FORMATS.items()]
@@ -50,12 +49,13 @@ FLAGS = [
     Flag("sample", "N", "Only sample N of each descriptor, counted from 1.", int),
     Flag("search", "N", "Also try N examples of each op's strategy.", int, Options.search),
     Flag("mixing", "HOW", "Which mixes to run: guided or exhaustive.", str.lower, Options.mixing),
-    Flag("expected-failures", "FILE", "The known faults. Default: expected-failures.toml."),
-    Flag("accept", "", "Add new faults to that list, and drop stale entries.", bool, False),
-    Flag("reason", "TEXT", "Why the accepted faults are expected."),
+    Flag("expected-failures", "FILE", "The known findings. Default: expected-failures.toml."),
+    Flag("accept", "", "Add new findings to that list, and drop stale entries.", bool, False),
+    Flag("reason", "TEXT", "Why the accepted findings are expected."),
     *REPORT_FLAGS,
 ]
-TIMEOUT = Flag("timeout", "S", "Seconds for each check in a worker; 0: no limit.", float, 300)
+DEFAULT_TIMEOUT = 300
+TIMEOUT = Flag("timeout", "S", "Seconds for each check; 0: no limit.", float, DEFAULT_TIMEOUT)
 WATCH_FLAGS = [
     Flag(
         "watch",

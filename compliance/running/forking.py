@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterable
 from unittest import mock
 
-from compliance.checklist import ORDER
+from compliance.checklist import CHECKS, TIERS
 from compliance.options import Options
 from compliance.running import confinement
 
@@ -65,8 +65,9 @@ def warm_up(checks: Iterable[str], timeout: float | None) -> None:
     """
     if timeout and timeout < _SHORT_TIMEOUT:
         checks = ["forward_ad", *checks]
-    for check in filter(ORDER.__contains__, checks):
-        _warm_up(check)
+    for check in checks:
+        if check in CHECKS or check in TIERS["all"]:
+            _warm_up(check)
 
 
 @functools.cache

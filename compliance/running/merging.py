@@ -52,7 +52,7 @@ def _all_shards(reports: Sequence[Named]) -> list[Report]:
             )
     wanted = [Shard(index, first.count) for index in range(1, first.count + 1)]
     if missing := [str(shard) for shard in wanted if shard not in shards]:
-        raise UsageError(f"missing shard{'s' * (len(missing) > 1)} {', '.join(missing)}")
+        raise UsageError(f"missing shard{'s' if len(missing) > 1 else ''} {', '.join(missing)}")
     return [shards[shard][1] for shard in wanted]
 
 

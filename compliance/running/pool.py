@@ -42,6 +42,7 @@ class Workers:
     timeout: float | None  # for each step; 0 is no limit
     jobs: int | None = None
     on_tick: Callable[[int, Sequence[str]], None] = lambda jobs_left, running: None
+    loaded: Mapping[str, object] | None = None  # what `load` gives, if a fork can inherit it
 
     def count_for(self, jobs: Sequence[Job[T]]) -> int:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
@@ -68,13 +69,8 @@ def ask(load: Callable[[], object], function: Callable[[Any], T], timeout: float
     return answer
 
 
-def run_jobs(
-    jobs: Sequence[Job[T]],
-    wanted: Workers,
-    take: Callable[[Job[T], T], None],
-    loaded: Mapping[str, object] | None = None,
-) -> None:
-    """Hands each step to `take`. Forks inherit what is `loaded` here. None outlives the call."""
+def run_jobs(jobs: Sequence[Job[T]], wanted: Workers, take: Callable[[Job[T], T], None]) -> None:
+    """Hands each step to `take`. No worker outlives the call."""
     if not jobs:
         return
     checks = tuple(dict.fromkeys(check for job in jobs for check in job.warms))
@@ -87,8 +83,8 @@ def run_jobs(
         if may_fork:
             forking.warm_up(checks, setup.timeout)
         is_forked = may_fork and forking.can_fork()
-        if is_forked and loaded is not None:
-            setup = replace(setup, load=functools.partial(dict, loaded))
+        if is_forked and wanted.loaded is not None:
+            setup = replace(setup, load=functools.partial(dict, wanted.loaded))
         try:
             while pending or any(worker.is_busy for worker in workers):
                 while pending and sum(worker.is_busy for worker in workers) < count:

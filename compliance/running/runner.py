@@ -87,7 +87,7 @@ class Runner:
                 found += (result for task in tasks for result in task.run(self._ops))
         else:
             with contextlib.suppress(KeyboardInterrupt):
-                run_jobs(tasks, workers, lambda _, result: found.append(result), self._ops)
+                run_jobs(tasks, workers, lambda _, result: found.append(result))
         return Outcome.of(tasks, found)
 
     def settle(self, found: Outcome) -> Outcome:

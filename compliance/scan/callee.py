@@ -35,10 +35,7 @@ class Call:
     is_lazy: bool = False
 
     def parts(self, name_of: values.NameOf) -> list[str]:
-        labels = [""] * (len(self.items) - len(self.keywords)) + [f"{k}=" for k in self.keywords]
-        parts = [
-            f"{k}{values.source(it, name_of)}" for k, it in zip(labels, self.items, strict=True)
-        ]
+        parts = values.labelled([values.source(it, name_of) for it in self.items], self.keywords)
         return [parts[0] + ".eval()", *parts[1:]] if self.is_eval else parts
 
 

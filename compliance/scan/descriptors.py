@@ -20,6 +20,7 @@ GUIDE = '''\
 Each `yield` is one call. Add one for each branch that the op can take and these do not.
 `make` builds a random tensor, and takes the keywords of torch.testing.make_tensor.
 """'''
+_IMPORT = "from opinfo import OpInfo, SampleInput"
 _CALLING = '''\
 def calling(method):
     """Each sample builds its own instance, so that its parameters are seeded and checked too."""
@@ -68,7 +69,7 @@ def evaluate(text: str, imports: Imports, **names: object) -> ModuleType:
 
 def sample_of(call: Call, make: object) -> SampleInput:
     imports = Imports()
-    text = f"{_INITIALISED * call.is_lazy}\nsample = {sample_source(call, imports)}"
+    text = f"{_INITIALISED if call.is_lazy else ''}\nsample = {sample_source(call, imports)}"
     sample: SampleInput = evaluate(text, imports, make=make).sample
     return sample
 
@@ -90,12 +91,13 @@ def file_text(title: str, found: Sequence[Found], folder: Path, root: Path, also
     sections = [
         [f'"""{visible(title)}'.replace("\\", "/"), "", GUIDE],
         sorted(standard, key=lambda line: (line.startswith("from"), line)),
-        ["import torch"] * ("torch." in body) + ["from opinfo import OpInfo, SampleInput"],
+        ["import torch", _IMPORT] if "torch." in body else [_IMPORT],
         statements,
     ]
     head = "\n\n".join("\n".join(lines) for lines in sections if lines)
     left = [f"# {visible(it.callee.name)}: {_line(it.problem)}" for it in found if it.problem]
-    return f"{head}\n\n\n{body}\n" + "\n".join(["", "# Not called:", *left, ""]) * bool(left)
+    tail = "\n".join(["", "# Not called:", *left, ""]) if left else ""
+    return f"{head}\n\n\n{body}\n{tail}"
 
 
 def _body(found: Sequence[Found], imports: Imports) -> str:
@@ -112,10 +114,12 @@ def _body(found: Sequence[Found], imports: Imports) -> str:
         if isinstance(value, type):
             op = f"calling({op}.{'forward' if issubclass(value, torch.nn.Module) else '__call__'})"
         fields = [values.source(values.of(it.callee.name), str), op, function]
-        fields += [f"mutates={values.source(values.of([*it.mutates]), str)}"] * bool(it.mutates)
+        if it.mutates:
+            fields.append(f"mutates={values.source(values.of([*it.mutates]), str)}")
         ops.append(f"OpInfo({', '.join(fields)})")
-    helpers = [_CALLING] * any(", calling(" in op for op in ops)
-    helpers += [_INITIALISED] * any(call.is_lazy for it in found for call in it.calls)
+    helpers = [_CALLING] if any(isinstance(it.callee.ref.resolve(), type) for it in found) else []
+    if any(call.is_lazy for it in found for call in it.calls):
+        helpers.append(_INITIALISED)
     if len(ops) == 1:
         listed = _wrapped(f"op = {ops[0]}")
     else:

@@ -47,18 +47,18 @@ class Imports:
         for module, aliases in sorted(by_module.items()):
             place, is_importable = _place_of(module, folder.resolve(), root.resolve())
             if place:
-                standard |= {
-                    "from pathlib import Path",
-                    f"import {'sys' if is_importable else 'runpy'}",
-                }
+                standard.add("from pathlib import Path")
+                standard.add("import sys" if is_importable else "import runpy")
             if is_importable:
-                paths |= dict.fromkeys([f"sys.path.insert(0, {place})"] * bool(place))
+                if place:
+                    paths[f"sys.path.insert(0, {place})"] = None
                 imports.append(_statement(module, aliases))
             else:
                 names = self.unused("names")
                 runs.append(f"{names} = runpy.run_path({place})")
                 runs += (f'{alias} = {names}["{name}"]' for name, alias in aliases.items())
-        return standard, [*paths, *["# ruff: noqa: E402"] * bool(paths), *imports, *runs]
+        preamble = [*paths, "# ruff: noqa: E402"] if paths else []
+        return standard, [*preamble, *imports, *runs]
 
 
 def _place_of(name: str, folder: Path, root: Path) -> tuple[str | None, bool]:
@@ -81,7 +81,9 @@ _PATH_AT_START = {Path(entry).resolve() for entry in sys.path} - {Path.cwd()}
 def _statement(module: str, aliases: dict[str, str]) -> str:
     if not aliases:
         return f"import {module}  # noqa: F401 - it defines the operators"
-    names = [name + f" as {alias}" * (alias != name) for name, alias in sorted(aliases.items())]
+    names = [
+        name if alias == name else f"{name} as {alias}" for name, alias in sorted(aliases.items())
+    ]
     if len(line := f"from {module} import {', '.join(names)}") <= WIDTH:
         return line
     return "\n".join([f"from {module} import (", *(f"    {name}," for name in names), ")"])

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import inspect
+import itertools
 import re
 import sys
 import typing
@@ -17,7 +18,7 @@ from compliance.private import schemas_of
 from compliance.scan import docstrings
 
 _P = inspect.Parameter
-REQUIRED = _P.empty
+REQUIRED = object()  # not `_P.empty`, which Python 3.10 refuses as a dataclass's default
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,8 @@ def _of_signature(function: Callable[..., object], doc: str) -> list[Parameter]:
         is_empty = any(annotation is vague for vague in (it.empty, Any, None, object))
         text, members = ("", ()) if is_empty else (str(annotation), tuple(_members(annotation)))
         about = docstrings.about(it.name, doc)
-        found.append(Parameter(it.name, it.kind, it.default, text, members, about))
+        default = REQUIRED if it.default is it.empty else it.default
+        found.append(Parameter(it.name, it.kind, default, text, members, about))
     return found
 
 
@@ -146,7 +148,5 @@ def _of_first_line(doc: str) -> list[Parameter]:
             annotation=ast.unparse(name.annotation) if name.annotation else "",
             doc=docstrings.about(name.arg, doc),
         )
-        for name, default in zip(
-            names, [*[None] * (len(names) - len(defaults)), *defaults], strict=True
-        )
-    ]
+        for name, default in itertools.zip_longest(names[::-1], defaults[::-1])
+    ][::-1]

@@ -68,7 +68,7 @@ class _Computed(Make):
     def __call__(self, *shape: Any, **options: Any) -> torch.Tensor:
         return super().__call__(*shape, **options).clone()
 
-    def tensor(self, values: Any, **options: Any) -> torch.Tensor:
+    def tensor(self, values: object, **options: Any) -> torch.Tensor:
         return super().tensor(values, **options).clone()
 
 

@@ -128,15 +128,22 @@ def source(value: Value, name_of: NameOf, *, in_module: bool = False) -> str:
         case Built():
             inner = in_module or value.is_module
             items = [source(item, name_of, in_module=inner) for item in value.items]
-            labels = [""] * (len(items) - len(value.keywords)) + [f"{k}=" for k in value.keywords]
-            arguments = ", ".join(map(str.__add__, labels, items))
-            return f"{name_of(value.kind)}({arguments})" + PLACED * (inner and not in_module)
+            built = f"{name_of(value.kind)}({', '.join(labelled(items, value.keywords))})"
+            return built + PLACED if inner and not in_module else built
     items = [source(item, name_of, in_module=in_module) for item in value.items]
     if value.keys is not None:
         entries = (f"{_literal(key)}: {item}" for key, item in zip(value.keys, items, strict=True))
         return f"{{{', '.join(entries)}}}"
     listed = ", ".join(items)
-    return f"[{listed}]" if value.is_list else f"({listed}{',' * (len(items) == 1)})"
+    if value.is_list:
+        return f"[{listed}]"
+    return f"({listed},)" if len(items) == 1 else f"({listed})"
+
+
+def labelled(items: list[str], keywords: tuple[str, ...]) -> list[str]:
+    """The arguments of a call, of which the last are passed by these keywords."""
+    first = len(items) - len(keywords)
+    return [*items[:first], *map("{}={}".format, keywords, items[first:])]
 
 
 def _literal(value: object) -> str:
@@ -160,7 +167,8 @@ def _tensor(tensor: Tensor) -> str:
         values = f"torch.eye({', '.join(map(str, shape[-2:]))}) + 0.25"
         values = f"({values}).repeat{(*shape[:-2], 1, 1)}" if shape[2:] else values
     elif tensor.exactly == COUNTING:
-        values = f"torch.arange({math.prod(shape)})" + f".view({shape})" * (len(shape) != 1)
+        values = f"torch.arange({math.prod(shape)})"
+        values = values if len(shape) == 1 else f"{values}.view({shape})"
     else:
         values = _literal(tensor.exactly)
     return f"make.tensor({', '.join([values, *options])}){tensor.then}"

@@ -26,6 +26,14 @@ def replays(journal: Journal[Parcel]) -> dict[str, OpInfo]:
     return {op: Replay(op, by_setting) for op, by_setting in parcels.items()}
 
 
+def _load(journal: Journal[Parcel]) -> dict[str, OpInfo]:
+    """A worker imports the watched modules once, for all the forks that it makes."""
+    parcels = (parcel for page in journal.pages.values() for _, parcel in page.kept.values())
+    for parcel in {(it.path, it.modules): it for it in parcels}.values():
+        parcel.import_modules()
+    return replays(journal)
+
+
 def check_journal(journal: Journal[Parcel], runner: Runner, limit: float, rerun: Rerun) -> Outcome:
     checks, pages = runner.settings.checks_for(None), _pages(journal)
     options = functools.partial(replace, runner.settings.options)
@@ -34,7 +42,7 @@ def check_journal(journal: Journal[Parcel], runner: Runner, limit: float, rerun:
         for (op, device, dtype), page in pages.items()
         if page.kept
     ]
-    found = runner.run(tasks, Workers(functools.partial(replays, journal), limit))
+    found = runner.run(tasks, Workers(functools.partial(_load, journal), limit))
     by_case = {case_key(result): result for result in found.results}
     results = []
     for heading, page in pages.items():

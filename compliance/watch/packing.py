@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import io
 import marshal
 import os
 import pickle
@@ -13,17 +12,16 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle  # type: ignore[import-untyped]
-import numpy as np
 import torch
 
-from compliance.calls import kinds, layouts
+from compliance.calls import kinds
+from compliance.calls.pickling import TensorPickler
 from compliance.calls.snapshot import Snapshot
 from compliance.engine.wording import first_line
 from compliance.private import OPERATOR_TYPES
 from compliance.watch import private
 from compliance.watch.journal import Journal, Page
 from compliance.watch.scope import Scope
-from subclasses.private import set_math_bits
 
 
 class Call(NamedTuple):
@@ -42,16 +40,21 @@ class Parcel:
     modules: tuple[str, ...]  # importing them defines the package's operators
     libraries: tuple[str, ...]
 
-    def open(self) -> Any:
+    def import_modules(self) -> None:
         sys.path += [folder for folder in self.path if folder not in sys.path]
-        with contextlib.suppress(LookupError):
-            return pickle.loads(self.data)
         for name in self.modules:
-            with contextlib.suppress(ImportError):
+            with contextlib.suppress(Exception):  # the call that needs it will say why
                 importlib.import_module(name)
-        for library in set(self.libraries) - torch.ops.loaded_libraries:
-            torch.ops.load_library(library)
-        return pickle.loads(self.data)
+
+    def open(self) -> Call:
+        """In a process that has imported the modules."""
+        try:
+            call: Call = pickle.loads(self.data)
+        except LookupError:  # they do not define an operator
+            for library in set(self.libraries) - torch.ops.loaded_libraries:
+                torch.ops.load_library(library)
+            call = pickle.loads(self.data)
+        return call
 
 
 def pack(journal: Journal[Call], scope: Scope) -> Journal[Parcel]:
@@ -75,45 +78,26 @@ def pack(journal: Journal[Call], scope: Scope) -> Journal[Parcel]:
     return packed
 
 
-def pickled(value: Any) -> bytes:
-    _Pickler(data := io.BytesIO()).dump(value)
-    return data.getvalue()
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: Any) -> Any:
-        cls: type = type(value)
-        # torch's own way is slow, and parts tensors that share a storage.
-        if cls is torch.Tensor and value.is_cpu and layouts.is_ordinary(value) and not vars(value):
-            place = value.untyped_storage(), value.storage_offset(), (*value.shape,), value.stride()
-            return _tensor, (place, value.dtype, value.is_conj(), value.is_neg())
-        if cls is torch.UntypedStorage:
-            flat = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
-            return _storage, (flat.numpy(force=True).tobytes(),)
+class _Pickler(TensorPickler):
+    def reducer_override(self, value: object) -> object:
+        cls = type(value)
         if kinds.kind_of(cls) is kinds.MODULE:  # in a closure. A parametrized one refuses its hooks
             return object.__new__, (cls,), vars(value), None, None, _fill
-        if cls is CodeType:  # cloudpickle drops the file, which findings point at
+        if isinstance(value, CodeType):  # cloudpickle drops the file, which findings point at
             return marshal.loads, (marshal.dumps(value),)
         if name := private.operator_name(value):
             return _operator, (name, not isinstance(value, OPERATOR_TYPES[1]))
         return super().reducer_override(value)
 
 
-def _storage(data: bytes) -> torch.UntypedStorage:
-    return torch.tensor(np.frombuffer(data, np.uint8), device="cpu").untyped_storage()
+pickled = _Pickler.dumps
 
 
-def _tensor(place: Any, dtype: torch.dtype, is_conj: bool, is_neg: bool) -> torch.Tensor:
-    tensor = torch.empty(0, dtype=dtype, device="cpu").set_(*place)
-    set_math_bits(tensor, is_conj, is_neg)
-    return tensor
-
-
-def _fill(value: object, state: dict[str, Any]) -> None:
+def _fill(value: object, state: dict[str, object]) -> None:
     vars(value).update(state)
 
 
-def _operator(name: str, is_overload: bool) -> Any:
+def _operator(name: str, is_overload: bool) -> object:
     path = name.replace("::", ".").split(".")
     try:
         return functools.reduce(getattr, [*path, "default"][: 2 + is_overload], torch.ops)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 import torch
 
@@ -21,6 +21,9 @@ from compliance.watch.packing import Call, Parcel
 from opinfo import OpInfo, SampleInput
 from opinfo.samples import Make
 
+A = TypeVar("A")
+B = TypeVar("B")
+Op = Callable[..., object]
 Setting = tuple[str, str]  # a device and a dtype
 UNREPEATABLE = "that fail when repeated outside their test"
 
@@ -43,7 +46,7 @@ class Replay(OpInfo):
         self._failures: dict[Setting, str] = {}
 
     @functools.cached_property
-    def op(self) -> Any:  # type: ignore[override]
+    def op(self) -> Op:  # type: ignore[override]
         return self._function or _caller_of(self._callees)
 
     def set_up(self, make: Make) -> None:
@@ -68,11 +71,11 @@ class Replay(OpInfo):
         return {key: self._passing(key, Parcel.open, group) for key, group in self._parcels.items()}
 
     @functools.cached_property
-    def _callees(self) -> list[Any]:
+    def _callees(self) -> list[Op]:
         return [call.snapshot.restore()[0] for calls in self._calls.values() for call in calls]
 
     @functools.cached_property
-    def _function(self) -> Any:
+    def _function(self) -> Op | None:
         return _shared_function(self._callees)
 
     def _repeatable(self, setting: Setting) -> list[tuple[Call, TensorSet]]:
@@ -80,7 +83,7 @@ class Replay(OpInfo):
             self._rehearsed[setting] = self._passing(setting, self._rehearse, self._calls[setting])
         return self._rehearsed[setting]
 
-    def _passing(self, setting: Setting, attempt: Callable[[Any], Any], items: Any) -> list[Any]:
+    def _passing(self, setting: Setting, attempt: Callable[[A], B], items: Sequence[A]) -> list[B]:
         calls = []
         for item in items:
             try:
@@ -123,7 +126,7 @@ def _setting(make: Make) -> Setting:
     return str(make.device), str(make.dtype).removeprefix("torch.")
 
 
-def _shared_function(callees: Sequence[Any]) -> Any:
+def _shared_function(callees: Sequence[Op]) -> Op | None:
     """The one function that all the calls go to. A module differs from call to call."""
     if not callees or any(callee is not callees[0] for callee in callees):
         return None
@@ -132,10 +135,10 @@ def _shared_function(callees: Sequence[Any]) -> Any:
     return callees[0].apply if isinstance(callees[0], type) else callees[0]  # type: ignore[attr-defined]
 
 
-def _caller_of(callees: Sequence[Any]) -> Any:
+def _caller_of(callees: Sequence[Op]) -> Op:
     """A function that takes the callee first, with the names and the place of its `forward`."""
 
-    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self: Op, /, *args: object, **kwargs: object) -> object:
         return (self.apply if isinstance(self, type) else self)(*args, **kwargs)  # type: ignore[attr-defined]
 
     forward = inspect.getattr_static(type(callees[0]), "forward", None) if callees else None

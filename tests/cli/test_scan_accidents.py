@@ -249,6 +249,16 @@ def test_a_submodule_may_use_temporary_files_and_locks(project):
     assert project.results()["lib.caching.good", "forward"]["status"] == "passed"
 
 
+def test_where_workers_cannot_fork_a_search_still_gets_its_own_process(project):
+    source = """
+        torch.cuda.is_initialized, torch.cuda.synchronize = lambda: True, lambda: None
+        def breaks(x): sys.modules["lib"].__dict__["goo" + "d"] = None; raise ValueError
+        def crashes(x, fast=False): return ctypes.string_at(0) if fast else x
+        """
+    found = outcomes(project, source, "-j1")
+    assert found["crashes"].startswith("passed: not called with fast=True")
+
+
 def test_no_function_changes_the_verdict_of_another(project):
     source = """
         import builtins

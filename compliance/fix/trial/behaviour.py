@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from compliance import private
 from compliance.calls.captured import Captured
 from compliance.calls.fatal import NoVerdict
+from compliance.calls.pickling import TensorPickler
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, those
 from compliance.engine.isolation import isolated
 from compliance.engine.sample import Sample
@@ -17,7 +18,6 @@ from compliance.fix.trial.footprints import Endless, Footprints
 from compliance.fix.trial.records import Mode, Record, RecordedCall, is_plain
 from compliance.fix.trial.variations import AS_GIVEN, Kind, Variation, variations
 from compliance.options import Options
-from compliance.watch.packing import pickled
 from opinfo import ErrorInput, OpInfo
 
 _SAMPLES_VARIED_IN_FULL = 8
@@ -35,7 +35,7 @@ def footprints_of(op: OpInfo, options: Options) -> Footprints:
 def behaviour_of(op: OpInfo, options: Options, *, varied: bool) -> tuple[bytes, Footprints]:
     """The behaviour is pickled here, or its tensors would be shared with a process that ends."""
     behaviour, footprints = _Observer(op, options).observe(varied=varied)
-    return pickled(behaviour), footprints
+    return TensorPickler.dumps(behaviour), footprints
 
 
 class _Observer:
@@ -74,7 +74,7 @@ class _Observer:
         choices = dict.fromkeys([NO_TENSORS, sample.requires_grad, sample.inexact])
         reverse, dual = [*map(Mode, choices)], Mode(sample.requires_grad or sample.inexact, True)
         for way in ways:
-            for mode in [*reverse, *[dual] * (way.kind is Kind.USUAL)]:
+            for mode in [*reverse, dual] if way.kind is Kind.USUAL else reverse:
                 self._subject.reseed()
                 tensors = way.of(sample.copies(), changeable)
                 call = RecordedCall(sample, tensors, way, mode)

@@ -43,10 +43,10 @@ class Footprints:
         """Only a call without a limit, which is a sample as given, has its tensors noted."""
         self.steps, where, lines = 0, torch.where, set[tuple[str, int]]()
 
-        def on_call(frame: FrameType, event: str, argument: object) -> Any:
+        def on_call(frame: FrameType, event: str, argument: object) -> object:
             return on_event if _users_file(frame.f_code.co_filename) else None
 
-        def on_event(frame: FrameType, event: str, argument: object) -> Any:
+        def on_event(frame: FrameType, event: str, argument: object) -> object:
             if event == "line":
                 lines.add((frame.f_code.co_filename, frame.f_lineno))
                 self.steps += 1

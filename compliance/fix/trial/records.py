@@ -56,8 +56,10 @@ class RecordedCall:
     def __init__(self, sample: Sample, tensors: list[Any], way: Variation, mode: Mode) -> None:
         self._sample, self._way, self._is_forward = sample, way, mode.is_forward
         real = those(tensors, torch.is_tensor)
-        dtypes = [it.dtype for it in picked(tensors, real)] + [torch.bfloat16] * (way is AUTOCAST)
-        self.record = Record(way.kind, bool(mode.inputs), {*dtypes})
+        dtypes = {it.dtype for it in picked(tensors, real)}
+        if way is AUTOCAST:
+            dtypes.add(torch.bfloat16)
+        self.record = Record(way.kind, bool(mode.inputs), dtypes)
         self._inputs = mode.inputs & real
         self._leaves = sample.snapshot.as_leaves(tensors, self._inputs)
         # A leaf that requires grad cannot be written.
@@ -65,7 +67,7 @@ class RecordedCall:
             it.clone() if i in self._inputs and type(it) is Tensor else it
             for i, it in enumerate(self._leaves)
         ]
-        self._outputs: list[Any] = []
+        self._outputs: list[object] = []
 
     def run(self) -> None:
         # That `out=` takes on another shape is no behaviour to keep, if we made that shape up.
@@ -73,7 +75,9 @@ class RecordedCall:
         warnings.filterwarnings("error" if is_made_up else "ignore", "An output with one or more")
         stages: list[Callable[[], Values]] = [self._tangents if self._is_forward else self._forward]
         if self._inputs and not self._is_forward:
-            stages += [self._backward, self._second_backward][: 1 + (self._way.kind is Kind.USUAL)]
+            stages.append(self._backward)
+            if self._way.kind is Kind.USUAL:
+                stages.append(self._second_backward)
         for stage in stages:
             try:
                 self.record.stages.append(stage())
@@ -84,7 +88,7 @@ class RecordedCall:
     def _forward(self) -> Values:
         sample, is_in_depth = self._sample, self._way is AS_GIVEN and not self._inputs
         callee, args, kwargs = sample.snapshot.bind(self._given)
-        reached = Reach([callee] * is_in_depth).nodes
+        reached = Reach([callee] if is_in_depth else []).nodes
         outside = [(it.value, private.version(it.value)) for it in reached if it.kind is TENSOR]
         values = {f"`{name}`": it for name, it in zip(sample.names, self._given, strict=True)}
         call = functools.partial(sample.invoke, callee, args, kwargs)
@@ -122,7 +126,7 @@ class RecordedCall:
         first = self._pull_back(self._outputs, create_graph=True)
         return self._named("the second derivative", self._pull_back(first))
 
-    def _pull_back(self, values: Sequence[Any], create_graph: bool = False) -> list[Tensor]:
+    def _pull_back(self, values: Sequence[object], create_graph: bool = False) -> list[Tensor]:
         generator = self._sample.subject.fresh_generator()
         inputs = picked(self._leaves, self._inputs)
         inexact = [it for it in values if isinstance(it, Tensor) and layouts.is_inexact(it)]
@@ -156,7 +160,7 @@ def _is_meant(error: Exception) -> bool:
 def _frozen(values: Values) -> Values:
     """As they are now, and without the project's classes, which the reader must not import."""
 
-    def freeze(value: Any) -> Any:
+    def freeze(value: object) -> object:
         if isinstance(value, Tensor):
             plain = value.detach()
             with contextlib.suppress(Exception):

@@ -136,7 +136,8 @@ def variations(sample: Sample, changeable: TensorSet, *, few: bool) -> Iterator[
     # Where a sample gives a tensor of one element, other callers may give a number.
     passed = changeable & sample.select(sample.snapshot.places)
     scalars = frozenset(i for i in passed if names[i].isidentifier() and tensors[i].numel() == 1)
-    yield from [AUTOCAST] * (not few)
+    if not few:
+        yield AUTOCAST
     if scalars:
         yield Variation("with numbers for its scalars", Kind.OTHER_FORM, Tensor.item, scalars)
     for kind, changes in _OF_ALL.items():
