@@ -1,9 +1,12 @@
-"""Finds the function behind a decorator that left no `__wrapped__`."""
+"""Finds the functions that decorators hide, even those that leave no `__wrapped__`."""
 
+import contextlib
+import functools
 import gc
 import inspect
 import itertools
 import re
+import sys
 from types import FunctionType, ModuleType
 
 _MOST_OBJECTS = 200
@@ -23,11 +26,15 @@ def function_behind(value: object, package: str) -> FunctionType | None:
     return None
 
 
-def names_after(keyword: str, module: ModuleType) -> set[str]:
-    """The decorated names after a top-level `def` or `class`, whatever they are bound to now."""
-    try:
-        source = inspect.getsource(module)
-    except (OSError, TypeError):  # it is not written in Python
-        return set()
+@functools.cache
+def decorated_in(package: str, keyword: str) -> dict[int, set[str]]:
+    """What each decorated, top-level `def` or `class` has become: its id, with those names."""
     pattern = rf"^@.*\n(?:(?:[@# \t)].*)?\n)*(?:async +)?{keyword} +(\w+)"
-    return set(re.findall(pattern, source, re.MULTILINE))
+    found: dict[int, set[str]] = {}
+    for home, module in list(sys.modules.items()):
+        if f"{home}.".startswith(f"{package}."):
+            with contextlib.suppress(Exception):  # it may not be written in Python
+                source, held = inspect.getsource(module), vars(module)
+                for name in held.keys() & re.findall(pattern, source, re.MULTILINE):
+                    found.setdefault(id(held[name]), set()).add(name)
+    return found

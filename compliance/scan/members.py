@@ -31,14 +31,17 @@ def operators_of(namespace: str, wanted: str) -> list[Callee]:
 def callees_of(module: ModuleType, label: str, within: str) -> Iterator[tuple[object, Callee]]:
     """Each with what it is known by, however it is exported. `within` names what is scanned."""
     exported = vars(module).get("__all__")
-    functions, classes = (decorators.names_after(it, module) for it in ("def", "class"))
+    functions, classes = (decorators.decorated_in(within, it) for it in ("def", "class"))
     for name in [*vars(module)] if exported is None else exported:
         if not isinstance(name, str) or (exported is None and name.startswith("_")):
             continue
         try:
             value = getattr(module, name)
-            is_named = name in classes or _belongs(value, module, within, exported is not None)
-            is_own = name in functions or (is_named and is_op(value)) or _wraps(value, within)
+            # A decorator may leave None, say, which other names hold too.
+            names = functions.get(id(value), set())
+            is_defined = name in names or (bool(names) and callable(value))
+            is_ours = id(value) in classes or _belongs(value, module, within, exported is not None)
+            is_own = is_defined or (is_ours and is_op(value)) or _wraps(value, within)
         except Exception:  # `__all__` is out of date, or it stands in for a missing dependency
             continue
         if is_own:

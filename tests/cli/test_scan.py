@@ -111,6 +111,15 @@ def test_each_public_callable_has_a_result_under_one_name(mylib):
     )
 
 
+def test_a_decorated_function_of_a_private_module_has_a_result(project):
+    registering = "def register(f):\n    TABLE[0] = f\n    return lambda x: TABLE[0](x)\n"
+    project.write("registry.py", "TABLE = {}\n" + registering)
+    project.write("lib/_impl.py", "import registry\n@registry.register\ndef f(x): return x * 2")
+    project.write("lib/__init__.py", "from lib._impl import f as double\nnothing = None")
+    project.scan("lib", *QUICK)
+    assert verdicts(project.results()) == {("lib.double", it): "passed" for it in QUICK[1::2]}
+
+
 def test_a_finding_has_the_users_line_and_a_rerun_that_works(mylib):
     mylib.scan("mylib", "-k", "losses.loss", *QUICK)
     (finding,) = mylib.results()["mylib.losses.loss", "vmap"]["findings"]

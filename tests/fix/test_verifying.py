@@ -133,10 +133,11 @@ def test_it_says_what_was_compared_and_what_is_stale(project):
 
 @pytest.mark.usefixtures("unguarded")
 def test_scan_finds_the_ops(project):
-    project.write(PLAIN)
+    project.write(PLAIN + "open('ops.py', 'w').close()\n")
     outcome = project.run("fix", "--scan", "lib", "--checks", "none", "--under", "vmap")
     assert outcome.exit_code == 0 and "calls of `lib.f`" in outcome.output, outcome.output
     assert "y + w" in project.lib.read_text()
+    assert (project.root / "ops.py").read_text()
 
 
 @pytest.mark.usefixtures("unguarded")
