@@ -41,7 +41,7 @@ def find_calls(search: Search) -> Found:
         guess, problem = signature.call(first.arguments), [*confinement.refusals, error][0]
         return Found(callee, (guess,), problem=problem, skip_kind=kind)
     samples = _Samples(search, polish.polished(search, first, starts))
-    if documented and first.arguments not in documented:
+    if documented and all(search.attempt(it).outcome.raised for it in documented):
         samples.left_out.append(_EXAMPLES)
     return samples.found()
 
@@ -112,7 +112,7 @@ class _Samples:
         outcome, error = attempt.outcome, attempt.outcome.backward_error
         if not (error and outcome.has_broken_backward) or mended.outcome.backward_error:
             return
-        if outcome.refuses_backward:
+        if outcome.is_meant:
             self.left_out.append(name)
             self._remarks.append(f"with {name}, backward raises {first_line(error)}")
         else:

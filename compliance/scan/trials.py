@@ -43,14 +43,18 @@ class CallOutcome:
     raised: type[BaseException] | None = None
     is_fatal: bool = False  # it crashed or hung an earlier worker
     lacks_tensors: bool = False
-    code: str = ""  # the lines that raised it
+    code: str = ""  # the package's lines that raised it, or `backward_error`; innermost first
     lines: frozenset[tuple[CodeType, int]] = frozenset()  # that ran, in the callee's package
     is_sound: bool = False  # whether it gave values, and they and their gradients are finite
     backward_error: Exception | None = None
-    refuses_backward: bool = False  # that error is from a `raise` or an `assert` of the package's
     written: tuple[int | str, ...] = ()
     resized: tuple[tuple[str, Shape], ...] = ()  # keywords such as `out`, and their new shapes
     is_lazy: bool = False
+
+    @property
+    def is_meant(self) -> bool:
+        """Whether a `raise` or an `assert` of the package's gave the error."""
+        return self.code.lstrip().startswith(("raise ", "assert "))
 
     @property
     def has_broken_backward(self) -> bool:
@@ -157,11 +161,10 @@ class Trials:
             failure = error
         dense = [it for it in (*outputs, *found) if it is not None and layouts.is_ordinary(it)]
         is_sound = all(map(_is_finite, dense)) and (not dense or any(map(torch.numel, dense)))
-        raising_lines = self._raising_lines(failure) if failure else ""
         return CallOutcome(
             is_sound=is_sound,
             backward_error=failure,
-            refuses_backward=raising_lines.lstrip().startswith(("raise", "assert")),
+            code=self._raising_lines(failure) if failure else "",
             written=written,
             resized=resized,
             is_lazy=call.is_lazy,

@@ -18,8 +18,6 @@ _MOST_CHOICES = 6
 _OFTEN_A_TENSOR = r"(.*_)?(weights?|bias|scale|alpha|beta|gamma)"
 # Declaring a write for one sample would hide faulty writes in the others.
 _WRITING = ("inplace", "in_place", "out")
-# How an op refuses a word that it does not know.
-_REFUSALS = (ValueError, KeyError, AssertionError, NotImplementedError)
 
 
 def with_optional_tensors(search: Search, base: Attempt) -> Iterator[tuple[int, Attempt]]:
@@ -61,8 +59,10 @@ def with_options_flipped(search: Search, base: Attempt) -> Iterator[tuple[str, A
                     functools.partial(_holds, index, choice),
                 )
                 attempt = attempt if others.outcome.error else others
-            is_offered = choice in stated or getattr(choice, "value", None) in tested
-            if is_offered or attempt.outcome.raised not in _REFUSALS:
+            # An op refuses a word that it does not know on purpose, or in an error that quotes it.
+            word, outcome = str(getattr(choice, "value", "")), attempt.outcome
+            is_refused = outcome.is_meant or (outcome.raised and word in str(outcome.error))
+            if choice in stated or word in tested or not is_refused:
                 yield f"{parameter.name}={values.source(choice, lambda ref: ref.path)}", attempt
 
 

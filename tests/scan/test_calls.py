@@ -133,6 +133,20 @@ def rotten(x, weight=None, normalize=False, mode="sum"):
         return x.abss()
     return {"sum": x}[mode]
 
+def tabled(x, how="up"):
+    """how: "up" or "down", as for `listed`."""
+    if how not in WAYS:
+        raise TypeError("unknown")
+    return WAYS[how](x)
+
+WAYS = {"up": torch.ceil, "down": lambda x: x.floorr()}
+
+def outdated(x):
+    """
+    >>> outdated(torch.ones(7))
+    """
+    return x.T @ x.unbind(1)[0]
+
 import functools
 from wrapping import closing, foreign, Holding
 
@@ -258,6 +272,8 @@ def test_a_gradient_that_the_op_means_to_refuse_is_only_left_out(found):
 
 def test_each_option_that_raises_is_left_out_by_name_but_no_wrong_guess(found):
     assert found["rotten"].left_out == ("weight=tensor", "normalize=True", 'mode="max"')
+    assert found["tabled"].left_out == ('how="down"',)
+    assert found["outdated"].left_out == ("the examples in its docstring",)
     assert found["options"].left_out == ()
 
 
