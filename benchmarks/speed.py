@@ -58,7 +58,7 @@ def seconds_if_it_passes(run: Callable[[Any, str], None], op: Any, check: str) -
 
 def measure(op: Any) -> list[dict[str, Any]]:
     """The work that the checks share is charged to the one that runs first."""
-    if op.skip_reason("forward", Make(torch.device("cpu"), torch.float32)):
+    if op.skip_reason(Make(torch.device("cpu"), torch.float32)):
         return []
     # The floor goes first, so that neither checker pays for what the op imports on first use.
     floors = {check: seconds_if_it_passes(rival.floor, op.theirs, check) for check in rival.CHECKS}

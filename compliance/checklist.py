@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
+
+_Derivative = Literal["backward", "forward", "second"]
 
 
 @dataclass(frozen=True)
@@ -11,16 +14,17 @@ class CheckInfo:
     name: str
     summary: str
     by_default: bool = False
+    derivative: _Derivative | None = None  # it looks at nothing but this one
     declared_by: tuple[str, ...] = ()  # also on by default for an op that sets one of these fields
 
 
 _TABLE = (
     CheckInfo("forward", "the op, with its inputs mixed plain and wrapped", by_default=True),
-    CheckInfo("backward", "its backward, with cotangents mixed too", by_default=True),
-    CheckInfo("forward_ad", "its forward-mode derivative, with tangents mixed too", True),
-    CheckInfo("double_backward", "backward with create_graph=True, and the second backward"),
-    CheckInfo("gradcheck", "reverse and forward mode against finite differences"),
-    CheckInfo("gradgradcheck", "second derivatives against finite differences"),
+    CheckInfo("backward", "its backward, with cotangents mixed too", True, "backward"),
+    CheckInfo("forward_ad", "its forward-mode derivative, with tangents mixed", True, "forward"),
+    CheckInfo("double_backward", "backward twice, with create_graph=True", derivative="second"),
+    CheckInfo("gradcheck", "both modes against finite differences", derivative="backward"),
+    CheckInfo("gradgradcheck", "the same for second derivatives", derivative="second"),
     CheckInfo(
         "variants",
         "the in-place, out= and method forms against the op",
@@ -83,6 +87,13 @@ def checks_for(
             if check.by_default or any(getattr(op, f, None) is not None for f in check.declared_by)
         ]
     return (*selected, *under)
+
+
+def derivative_of(check: str) -> _Derivative | None:
+    """What an op must have for the check or the system to apply."""
+    if check in SYSTEMS:
+        return "backward" if SYSTEMS[check].needs_grad else None
+    return CHECKS[check].derivative if check in CHECKS else None
 
 
 def report_order(checks: Sequence[str]) -> list[str]:

@@ -12,19 +12,15 @@ import numpy as np
 import torch
 
 from opinfo import private
-from opinfo.descriptor import Function, OpInfo
+from opinfo.descriptor import Derivative, Function, OpInfo
 from opinfo.expected import ExpectedFailure
 from opinfo.samples import Make, SampleInput
 
 if TYPE_CHECKING:
     from opinfo.private import TorchsOpInfo, TorchsSample
 
-# The flag that each derivative check needs, after `supports_autograd`.
-_NEEDED_FLAGS = {
-    **dict.fromkeys(("backward", "gradcheck", "grad", "jvp"), "supports_autograd"),
-    "forward_ad": "supports_forward_ad",
-    **dict.fromkeys(("double_backward", "gradgradcheck"), "supports_gradgrad"),
-}
+# The flag that each derivative needs, after `supports_autograd`.
+_NEEDED_FLAGS = {"forward": "supports_forward_ad", "second": "supports_gradgrad"}
 # Tolerances for other tests, such as the compiler's, allow for errors that we never meet.
 _COMPARABLE_TESTS = (None, "TestCompositeCompliance")
 
@@ -58,7 +54,7 @@ class TorchOpInfo(OpInfo):
         self.theirs = theirs
         self.defined_in = None
 
-    def skip_reason(self, check: str, make: Make) -> str | None:
+    def skip_reason(self, make: Make, derivative: Derivative | None = None) -> str | None:
         device = make.device.type
         only = set(filter(None, map(private.only_device, self.theirs.decorators)))
         if only - {device}:
@@ -67,10 +63,9 @@ class TorchOpInfo(OpInfo):
             return f"torch lists no dtype for it on {device}"
         if make.dtype not in self.theirs.supported_dtypes(device):
             return f"torch does not list {make.dtype} for it on {device}"
-        flag = _NEEDED_FLAGS.get(check)
-        if flag is None:
+        if derivative is None:
             return None
-        for needed in ("supports_autograd", flag):
+        for needed in ("supports_autograd", _NEEDED_FLAGS.get(derivative, "supports_autograd")):
             if not getattr(self.theirs, needed):
                 return f"torch's descriptor has {needed}=False"
         if not self._is_differentiable(make):

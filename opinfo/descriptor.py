@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 
 import torch
 
@@ -14,6 +14,7 @@ from opinfo.expected import ExpectedFailure, mistake_in
 from opinfo.samples import Make, SampleInput
 
 Function = Callable[..., Any]
+Derivative = Literal["backward", "forward", "second"]
 _Item = TypeVar("_Item")
 
 
@@ -110,8 +111,8 @@ class OpInfo:
             self._reject_strategy(strategy)
         return strategy
 
-    def skip_reason(self, check: str, make: Make) -> str | None:
-        """Why `check` does not apply on this device and dtype."""
+    def skip_reason(self, make: Make, derivative: Derivative | None = None) -> str | None:
+        """Why the op, or this derivative of it, cannot be checked on this device and dtype."""
         if self.dtypes is not None and make.dtype not in self.dtypes:
             return f"{make.dtype} is not among the op's dtypes"
         return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import is_inference_mode_enabled
@@ -27,6 +27,9 @@ def _reading(rule: str, method: str) -> Callable[..., Any]:
         return answer
 
     return read
+
+
+T = TypeVar("T")
 
 
 class Wrapper(torch.Tensor):
@@ -158,8 +161,8 @@ def can_wrap(tensor: torch.Tensor) -> bool:
     return type(tensor) in (_Tensor, torch.nn.Parameter) and not tensor.is_nested
 
 
-def unwrap(value: torch.Tensor) -> torch.Tensor:
-    return value.plain if type(value) is Wrapper else value
+def unwrap(value: T) -> T | torch.Tensor:
+    return value.plain if isinstance(value, Wrapper) else value
 
 
 def origins_of(tensor: torch.Tensor) -> int:

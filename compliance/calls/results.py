@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from compliance import private
-from compliance.calls.kinds import ATOMS, key_label
+from compliance.calls.kinds import ATOMS, attributes, key_label
 from compliance.calls.walk import DEEPEST_TENSOR, TOO_DEEP, Walk
 from compliance.errors import UsageError
 
@@ -133,7 +133,7 @@ def _in_order(value: object, yielded: _Yielded) -> Iterable[tuple[str, object]] 
 
 
 def _with_keys(value: object) -> Iterable[tuple[str, object]] | None:
-    """A mapping's entries, or the tensors of any other object that has some."""
+    """A mapping's entries, or the tensors and plain fields of any other object that has tensors."""
     if isinstance(value, Mapping):
         entries = enumerate(value.items())
         return [(key_label(key) or f"[{index}]", item) for index, (key, item) in entries]
@@ -141,7 +141,11 @@ def _with_keys(value: object) -> Iterable[tuple[str, object]] | None:
         return None
     walk = Walk([value])
     nodes = [node for node in walk.tensor_nodes if walk.leader_of(node) is node]
-    return [(walk.path(node), node.value) for node in nodes] or None
+    if not nodes:
+        return None
+    fields = (item for item in attributes(value).items() if not item[0].startswith("_"))
+    beside = [(f".{name}", field) for name, field in fields if type(field) in ATOMS]
+    return [(walk.path(node), node.value) for node in nodes] + beside
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:

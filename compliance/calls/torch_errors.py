@@ -19,6 +19,7 @@ _NO_DERIVATIVE = re.compile(
     r"|not differentiable with respect to|incompatible with \.grad\(\)|does not support forward"
 )
 _LOOPS = re.compile(r"have not yet implemented the batching rule for ([\w:.]*\w)")
+_BACKWARD_OF = re.compile(r"Error detected in (\S+?)\. Traceback of forward call")
 _ASSERTIONS = ("_check_with", "_assert")  # in torch/__init__.py. They raise their caller's message
 
 
@@ -42,6 +43,12 @@ def looped_operator(warning: object) -> str | None:
     """The operator without a batching rule, if the warning says that vmap loops over the rows."""
     match = _LOOPS.search(str(warning))
     return match[1] if match else None
+
+
+def failed_node(warning: object) -> tuple[str, list[str]] | None:
+    """If anomaly mode warns of an autograd node: its name, and the stack that made it."""
+    match = _BACKWARD_OF.search(text := str(warning))
+    return (match[1], text.partition("Previous calc")[0].splitlines()) if match else None
 
 
 def is_raised_by_user(error: BaseException) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+
+from torch.autograd.graph import Node
 
 from compliance import private
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
@@ -31,7 +32,7 @@ class BackwardScenario(Scenario):
     """A gradient comes from the outputs that are `used`. Without `main`, it is the main one."""
 
     phase: phases.Backward
-    custom_nodes: list[Any]
+    custom_nodes: list[Node]
 
     def __init__(
         self, forward: ForwardScenario, used: TensorSet, main: BackwardScenario | None = None
@@ -65,7 +66,7 @@ class BackwardScenario(Scenario):
     def value_name(self, index: int) -> str:
         return f"the gradient of `{picked(self.sample.names, self.phase.inputs)[index]}`"
 
-    def stand_in(self) -> Sequence[Any] | None:
+    def stand_in(self) -> Sequence[object] | None:
         if self._like is None:
             return None
         pairs = zip(sorted(self._like.phase.inputs), self._like.reference.value, strict=True)
@@ -106,10 +107,15 @@ class Backward(MixedCheck):
         if not (used := differentiable(forward.reference.value)):
             raise Skip("nothing to differentiate: no output requires grad")
         main = self.scenario_type(forward, used)
-        if error := main.reference.error:
-            raise error if isinstance(error, Skip) else derivative_failure(self.derivative, error)
-        yield main
         is_first_order = self.scenario_type is BackwardScenario
+        if error := main.reference.error:
+            if not is_first_order:
+                raise (
+                    error if isinstance(error, Skip) else derivative_failure(self.derivative, error)
+                )
+            self.report_broken_backward(sample, error, lambda: main.run(NO_TENSORS, alone=True))
+            return
+        yield main
         if (
             is_first_order
             and main.custom_nodes

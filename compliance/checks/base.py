@@ -1,16 +1,20 @@
 """What every check has in common."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 
 from compliance.calls import signatures
 from compliance.engine import wording
 from compliance.engine.causes import Cause
+from compliance.engine.confirming import Confirmation, Run
+from compliance.engine.diagnosis import place_in_backward
+from compliance.engine.failures import Skip, derivative_failure
 from compliance.engine.isolation import ready_for_wrappers
 from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
 from compliance.engine.tally import Tally
 from compliance.model import Finding, Severity
+from compliance.numerics.agreement import Agreement
 from compliance.rules import RULES
 from subclasses.location import Owner, Site
 
@@ -43,6 +47,13 @@ class Check:
 
     def conclude(self) -> None:
         """Reports what shows only over all the samples."""
+
+    def confirmed(self, other: Run, plain: Run, agreement: Agreement) -> str | None:
+        """How `other` differs, unless that is chance or rounding. It raises what they raise."""
+        confirmation = Confirmation(other, plain, self.subject.comparer, agreement)
+        how = confirmation.difference()
+        self.tally.note(*confirmation.notes)
+        return how
 
     def report(
         self,
@@ -86,6 +97,16 @@ class Check:
             predicted=cause.predicted,
             related=cause.related,
         )
+
+    def report_broken_backward(
+        self, sample: Sample, error: Exception, run_again: Callable[[], object]
+    ) -> None:
+        """For a backward that raises on plain tensors. It raises `Skip` if the op has none."""
+        if isinstance(failure := derivative_failure("backward", error), Skip):
+            raise failure
+        place, notes = place_in_backward(error, run_again)
+        message = f"on plain tensors, backward raises {wording.first_line(error)}"
+        self.report(sample, Cause("broken-backward", message, place.site, notes))
 
     def _definition(self, sample: Sample | None) -> Site | None:
         site = signatures.definition_of(sample.function if sample else self.subject.op.op)

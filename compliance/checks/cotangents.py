@@ -2,8 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
@@ -11,11 +10,13 @@ from compliance.calls import layouts
 from compliance.calls.tensor_sets import picked
 from compliance.engine import diagnosis, phases, wording
 from compliance.engine.causes import Cause, notes_on
+from compliance.engine.confirming import Confirmation
 from compliance.engine.conversions import Conversion
 from compliance.numerics import gradients
+from compliance.numerics.agreement import SAME_STEPS, Values, difference
+from compliance.numerics.maps import scattered
 from subclasses import location
 from subclasses.location import Site
-from subclasses.recorder import Log
 
 _READS_LAYOUT = re.compile(r"as_strided|data_ptr|stride\(|storage|\.view\b|ctypes|order=")
 
@@ -24,43 +25,39 @@ def strided_cotangent(forward: phases.Forward, backward: phases.Backward) -> Cau
     comparer, seeds = forward.sample.subject.comparer, backward.seeds.values()
     if not all(layouts.is_ordinary(seed) and seed.numel() for seed in seeds):
         return None
-    for how, lay_out in (("transposed", _transposed), ("expanded", _expanded)):
-        dense = functools.partial(_run, forward, backward, lambda t, f=lay_out: f(t).contiguous())
-        expected, actual = dense(), _run(forward, backward, lay_out)
+    for layout, lay_out in (("transposed", scattered), ("expanded", _expanded)):
+        given = f"for a cotangent that is {layout}"
+        strided = functools.partial(_gradients, forward, backward, lay_out, contiguous=False)
+        dense = functools.partial(strided, contiguous=True)
+        expected, actual = Conversion().record(dense), Conversion().record(strided)
         if expected.error is not None:
             continue
-        given = f"for a cotangent that is {how}"
         if actual.error is not None:
             place = location.where_raised(actual.error)
             message = f"{given}, backward raises {wording.first_line(actual.error)}"
             return Cause("strided-cotangent", message, place.site, notes_on(place))
-        if comparer.agree(actual.value, expected.value):
+        if not difference(comparer, actual.value, expected.value):
             continue
-        names = picked(forward.sample.names, backward.inputs)
-        for name, *found in zip(names, actual.value, expected.value, dense().value, strict=True):
-            if (how_far := comparer.difference(*found[:2])) and not comparer.difference(*found[1:]):
-                site = _formula_line(forward.run().log.value)
-                return Cause(
-                    "strided-cotangent", f"{given}, the gradient of `{name}` {how_far}", site
-                )
+        if how := Confirmation(strided, dense, comparer, SAME_STEPS).difference():
+            site = _formula_line(forward.run().log.value)
+            return Cause("strided-cotangent", f"{given}, {how}", site)
     return None
 
 
-def _run(forward: phases.Forward, backward: phases.Backward, lay_out: Any) -> Log:
+def _gradients(
+    forward: phases.Forward,
+    backward: phases.Backward,
+    lay_out: Callable[[Tensor], Tensor],
+    contiguous: bool,
+) -> Values:
     made = forward.run()
-
-    def differentiate() -> Any:
-        outputs = [made.log.value[index] for index in backward.seeds]
-        cotangents = [lay_out(seed) for seed in backward.seeds.values()]
-        return gradients.pull_back(outputs, picked(made.leaves, backward.inputs), cotangents)
-
-    return Conversion().record(differentiate)
-
-
-def _transposed(seed: Tensor) -> Tensor:
-    """With gaps too, as a vector has no other way to be strided."""
-    memory = seed.new_zeros(*reversed(seed.shape), 2)[..., 0]
-    return memory.permute(tuple(reversed(range(seed.dim())))).copy_(seed)
+    outputs = [made.log.value[index] for index in backward.seeds]
+    cotangents = [lay_out(seed) for seed in backward.seeds.values()]
+    if contiguous:
+        cotangents = [cotangent.contiguous() for cotangent in cotangents]
+    found = gradients.pull_back(outputs, picked(made.leaves, backward.inputs), cotangents)
+    names = picked(forward.sample.names, backward.inputs)
+    return {wording.gradient_of(name): it for name, it in zip(names, found, strict=True)}
 
 
 def _expanded(seed: Tensor) -> Tensor:
@@ -68,7 +65,7 @@ def _expanded(seed: Tensor) -> Tensor:
     return seed.flatten().clone()[0].expand(seed.shape)
 
 
-def _formula_line(outputs: Sequence[Any]) -> Site | None:
+def _formula_line(outputs: Sequence[object]) -> Site | None:
     site = diagnosis.custom_formula(outputs, "backward")
     if site is None or site.code is None:
         return site

@@ -44,7 +44,7 @@ class DoubleBackwardScenario(BackwardScenario):
         order, position = divmod(index, len(self.phase.inputs))
         if order < 2:
             return super().value_name(position).replace("the", ("the", "the second")[order], 1)
-        return "the gradient of a cotangent"
+        return f"the gradient of cotangent {index - 2 * len(self.phase.inputs)}"
 
     def earlier_mismatch(self, mix: TensorSet) -> bool:
         return super().earlier_mismatch(mix) or self.earlier(mix).mismatch is not None

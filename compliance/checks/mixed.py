@@ -63,8 +63,7 @@ class MixedCheck(Check):
             self.tally.runs += 1 + len(seen)
             # Mixed runs first: what the scratch run adds to them needs no subclass at all.
             for (mix, scratch), observation in sorted(seen.items(), key=lambda run: run[0][1]):
-                if observation.unseen:
-                    self.tally.note(observation.unseen)
+                self.tally.note(*observation.unseen)
                 for event in observation.events:
                     self._report(event, scenario, mix, scratch)
                 if observation.mismatch:

@@ -88,7 +88,7 @@ def _parameters(sample: Sample, count: int, keywords: Collection[str]) -> dict[s
         if count <= len(positional) and required <= given <= defaults.keys():
             return defaults
     try:
-        parameters = inspect.signature(signatures.body_of(sample.function)).parameters
+        parameters = signatures.signature_of(signatures.body_of(sample.function)).parameters
     except (TypeError, ValueError):
         return None
     fixed = sample.function.keywords if isinstance(sample.function, functools.partial) else {}

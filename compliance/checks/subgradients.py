@@ -68,8 +68,9 @@ class Subgradients(Check):
         pinned = space.flatten(space.tensors)
         point = space.flatten(picked(form.copies(), frozenset(pins)))
         for name, span, pin in zip(space.names, space.ranges, space.tensors, strict=True):
-            limit = self.subject.comparer.tolerance(pin.dtype)
-            wrong = ~torch.isclose(got, pinned, limit.rtol, limit.atol, equal_nan=True)
+            comparer = self.subject.comparer
+            rtol, atol = comparer.tolerance(pin.dtype).rtol, float(comparer.small_slack(pin))
+            wrong = ~torch.isclose(got, pinned, rtol, atol, equal_nan=True)
             gaps = (got - pinned).abs().nan_to_num(torch.inf).where(wrong, -1).tolist()
             worst = max(span, key=gaps.__getitem__, default=None)
             if worst is None or not wrong[worst]:

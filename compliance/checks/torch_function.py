@@ -58,8 +58,7 @@ class TorchFunction(MixedCheck):
         for mix in dict.fromkeys([scenario.sources, *alone]):
             self.tally.runs += 1
             observation = scenario.observe(mix)
-            if observation.unseen:
-                self.tally.note(observation.unseen)
+            self.tally.note(*observation.unseen)
             if observation.mismatch:
                 self._report_mismatch(observation.mismatch, scenario, mix)
 

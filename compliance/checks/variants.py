@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from compliance import private
 from compliance.calls import signatures
 from compliance.calls.results import tensors_in
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
+from compliance.calls.torch_errors import says_no_derivative
 from compliance.checks.backward import Backward
 from compliance.checks.base import Check
 from compliance.checks.errors import is_declared_refusal
@@ -19,18 +19,18 @@ from compliance.checks.forward_ad import ForwardAD
 from compliance.engine import outcomes, phases, plain, wording
 from compliance.engine.causes import Cause
 from compliance.engine.diagnosis import grad_condition
-from compliance.engine.failures import PlainFailure, Skip, derivative_failure
-from compliance.engine.outcomes import Values, outputs_of
+from compliance.engine.failures import PlainFailure, Skip
+from compliance.engine.outcomes import outputs_of
 from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
 from compliance.engine.scenario import parts_of
 from compliance.engine.tally import Tally
+from compliance.numerics.agreement import SAME_STEPS, Values, difference
 from opinfo.declared import VARIANTS
 from subclasses import location
 
 _FORMS = {"inplace": "the in-place variant", "out": "the out= variant", "method": "the method"}
 _RULE = "variant-mismatch"
-_Run = Callable[[], Values]
 
 
 class Variants(Check):
@@ -67,7 +67,9 @@ class Variants(Check):
             else:
                 self.tally.note(f"the in-place variant was not run where {unfit}")
 
-    def _compare_call(self, variant: str, sample: Sample, form: Sample, inputs: Any) -> bool:
+    def _compare_call(
+        self, variant: str, sample: Sample, form: Sample, inputs: TensorSet | None
+    ) -> bool:
         """Compares values, and if they agree, which it returns, derivatives too."""
         compare = functools.partial(self._compare, variant, sample, form)
         # Without grad the inputs keep their layout; with it, a written one is a dense copy.
@@ -78,13 +80,14 @@ class Variants(Check):
             compare("jvp", outcomes.tangents_of, part)
         return True
 
-    def _compare_out(self, sample: Sample, form: Sample, outputs: list[Any]) -> None:
-        if not all(isinstance(output, torch.Tensor) for output in outputs):
+    def _compare_out(self, sample: Sample, form: Sample, outputs: list[object]) -> None:
+        tensors = [output for output in outputs if isinstance(output, torch.Tensor)]
+        if len(tensors) < len(outputs):
             self.tally.note("the out= variant was not run where an output is not a tensor")
             return
         # Random numbers fill a tensor in an order that depends on its layout.
         for contiguous in (True,) if outcomes.draws_random_numbers(sample) else (True, False):
-            written = functools.partial(outcomes.written_through_out, outputs, contiguous)
+            written = functools.partial(outcomes.written_through_out, tensors, contiguous)
             condition = None if contiguous else "`out` is not contiguous"
             self._compare("out", sample, form, "forward", outputs_of, None, written, condition)
 
@@ -107,48 +110,36 @@ class Variants(Check):
             return run(sample, inputs)
 
         def actual() -> Values:
-            return run_form(form) if run_form else run(form, inputs and inputs & form.everything)
+            got = run_form(form) if run_form else run(form, inputs and inputs & form.everything)
+            return _named_as(wanted, got)
 
         self.tally.runs += 2
         try:
             wanted = expected()
-        except Exception:  # the op has no such derivative, so there is nothing to match
+        except Exception as error:  # then there is nothing to match
+            if not says_no_derivative(error):
+                problem = f"the op's {phase} raises {wording.first_line(error)}"
+                self.tally.note(f"{_FORMS[variant]} was not compared where {problem}")
             return True
         site = None
         try:
-            difference = self._difference(actual(), wanted) and self._confirmed(actual, expected)
+            how = difference(self.subject.comparer, actual(), wanted)
+            how = how and self.confirmed(actual, expected, SAME_STEPS)
+        except PlainFailure:
+            raise
         except Exception as error:
-            if phase == "jvp" and isinstance(derivative_failure(phase, error), Skip):
+            if phase == "jvp" and says_no_derivative(error):
                 self.tally.note(f"{_FORMS[variant]} has no jvp")
                 return True
             if is_declared_refusal(sample, variant, phase, error):
                 return False
-            difference = f"its {phase} raises {wording.first_line(error)}"
+            how = f"its {phase} raises {wording.first_line(error)}"
             site = location.where_raised(error).site
-        if difference:
+        if how:
             when = f"{condition} ({sample.describe()})" if condition else sample.describe()
-            message = f"{_FORMS[variant]} differs from the op: {difference}"
+            message = f"{_FORMS[variant]} differs from the op: {how}"
             self._report(form, Cause(_RULE, message, site), (variant, phase), when)
-        return not difference
-
-    def _difference(self, actual: Values, expected: Values) -> str | None:
-        if (more := len(actual) - len(expected)) < 0 or (more and "the output" in expected):
-            return f"it gives {len(actual)} values, not {len(expected)}"
-        for (name, wanted), (own_name, got) in zip(expected.items(), actual.items(), strict=False):
-            if own_name != name and all("output[" in each for each in (name, own_name)):
-                return f"it gives {own_name}, not {name}"
-            if how := self.subject.comparer.difference(got, wanted):
-                return f"{name} {how}"
-        return None
-
-    def _confirmed(self, actual: _Run, expected: _Run) -> str | None:
-        """The difference again, unless the op does not even agree with itself."""
-        with private.deterministic():
-            got, wanted, again = actual(), expected(), expected()
-        if self._difference(again, wanted):
-            self.tally.note("results that differ from run to run were not compared")
-            return None
-        return self._difference(got, wanted)
+        return not how
 
     def _require_own_input(self, form: Sample) -> None:
         for requires_grad in dict.fromkeys([NO_TENSORS, form.requires_grad]):
@@ -173,6 +164,8 @@ class Variants(Check):
         self.tally.runs += self._mixing.runs - before
         self.tally.notes.update(self._mixing.notes)
         for key, finding in self._mixing.findings.items():
+            if finding.rule == "broken-backward":  # the comparison has judged that too
+                continue
             message = f"in the in-place variant, {finding.message}"
             self.tally.findings[key] = dataclasses.replace(finding, message=message)
 
@@ -180,6 +173,15 @@ class Variants(Check):
         if cause.site is None and signatures.definition_of(form.function) is None:
             cause = dataclasses.replace(cause, site=signatures.definition_of(self.subject.op.op))
         self.report(form, cause, key=key, when=when)
+
+
+def _named_as(expected: Values, actual: Values) -> Values:
+    """A variant's values under the op's names. Only keys that both give have to match."""
+    is_extra = len(actual) > len(expected) and "the output" not in expected
+    has_keys = all("output[" in name for name in (*actual, *expected))
+    if has_keys or (len(actual) != len(expected) and not is_extra):
+        return actual
+    return dict(zip(expected, actual.values(), strict=False))
 
 
 CHECK = Variants

@@ -16,22 +16,27 @@ from compliance.calls.walk import Node, Walk
 from compliance.engine import phases, wording
 from compliance.engine.conversions import Conversion
 from compliance.engine.failures import PlainFailure
-from compliance.engine.outcomes import Values
+from compliance.engine.phases import Seeds
 from compliance.engine.sample import Sample
+from compliance.numerics.agreement import Values
+from compliance.numerics.gradients import zero_filled
+from subclasses.recorder import Log
+
+Op = Callable[..., object]
+Through = Callable[[Op], Op]
 
 
 class Call:
-    """`function` stands in for the op. With `double`, its tensors are in double precision.
+    """`function` stands in for the op.
 
     Its `given` tensors are the arguments' and a module's parameters and buffers. A module's other
     attributes and a default argument stay as they are, as they do under `Module.to`.
     """
 
-    def __init__(
-        self, sample: Sample, function: Any = None, *, double: bool = False, with_grad: bool = True
-    ) -> None:
-        self.sample, self.function, self._double = sample, function, double
-        self.latest: tuple[list[Any], Sequence[Any]] = [], []  # the call's values and tensors
+    def __init__(self, sample: Sample, function: Op | None = None, *, with_grad: bool = True):
+        self.sample, self.function = sample, function
+        # The latest call's arguments and then its callee, and the tensors in them.
+        self.latest: tuple[list[object], Sequence[Tensor]] = [], []
         originals = sample.copies()
         callee, args, kwargs = sample.snapshot.bind(originals)
         walk = Walk([*args, *kwargs.values(), callee])
@@ -44,13 +49,14 @@ class Call:
         self._grads = {i for i in sample.snapshot.followers if sample.names[i].endswith(".grad")}
         # What is differentiated.
         self.inputs = sample.requires_grad & self.given if with_grad else NO_TENSORS
+        self.focus = ""  # ends the `when` of a finding, if only some outputs get a cotangent
         self.why_no_grad: str | None = None
         self._writable = sample.mutated | (sample.computed & self.inputs)
         self.outputs = self._first_outputs()
 
     def copies(self) -> list[Any]:
         """For a transform, whose tensors have no `.grad`."""
-        return [None if i in self._grads else it for i, it in enumerate(self._copies())]
+        return [None if i in self._grads else it for i, it in enumerate(self.sample.copies())]
 
     def leaves(
         self,
@@ -58,49 +64,74 @@ class Call:
         only: TensorSet | None = None,
     ) -> list[Any]:
         """Fresh copies, which are parameters and require grad where the sample's do."""
-        copies, snapshot = self._copies(), self.sample.snapshot
+        copies, snapshot = self.sample.copies(), self.sample.snapshot
         mix = self.given if only is None else only
         for index in sorted(mix | {i for i in self._grads if snapshot.leaders[i] in mix}):
             copies[index] = convert(copies[index])
         return snapshot.as_leaves(copies, self.inputs)
 
-    def _copies(self) -> list[Tensor]:
-        copies = self.sample.copies()
-        return list(map(_in_double, copies)) if self._double else copies
-
-    def __call__(self, tensors: Sequence[Any], through: Any = None) -> Leaves:
+    def __call__(self, tensors: Sequence[Tensor], through: Through | None = None) -> Leaves:
         """The outputs, then the arguments that it is meant to write. `through` wraps the op."""
+        return self._invoke(tensors, through, {})
+
+    def again(self, through: Through | None = None) -> Leaves:
+        """On fresh arguments, but with the op and the modules as the latest call left them."""
+        return self._invoke(self.leaves(), through, lasting_among(self.latest[0]))
+
+    def _invoke(
+        self, tensors: Sequence[Tensor], through: Through | None, kept: dict[int, object]
+    ) -> Leaves:
         tensors = [t.clone() if i in self._writable else t for i, t in enumerate(tensors)]
         callee, args, kwargs = self.sample.snapshot.bind(tensors)
-        self.latest = [*args, *kwargs.values(), callee], tensors
-        function = callee if self.function is None else self.function
-        values = self.sample.invoke(through(function) if through else function, args, kwargs)
+        given = [kept.get(i, it) for i, it in enumerate([*args, *kwargs.values(), callee])]
+        self.latest = given, tensors
+        values = self.with_values(given, through)
         values += picked(tensors, self.sample.mutated)
         return values
+
+    def with_values(self, values: list[Any], through: Through | None = None) -> Leaves:
+        """The outputs, for arguments and a callee as `latest` lists them."""
+        named = list(zip(self.sample.snapshot.places, values, strict=False))
+        args = [value for place, value in named if isinstance(place, int)]
+        kwargs = {place: value for place, value in named if isinstance(place, str)}
+        function = values[-1] if self.function is None else self.function
+        return self.sample.invoke(through(function) if through else function, args, kwargs)
+
+    def left_behind(self) -> Values:
+        """Copies of the tensors that the latest call got, and of any buffer that it rebound."""
+        values, tensors = self.latest
+        now = {self.sample.names[index]: tensors[index] for index in sorted(self.given)}
+        walk = Walk(values)
+        registered = registered_in(walk) - set(map(id, tensors))
+        for node in walk.tensor_nodes:
+            if id(node.value) in registered:
+                now[self.sample.name_at(node.root, walk.path(node))] = node.value
+        return {f"`{name}` after the call": it.detach().clone() for name, it in now.items()}
 
     def named(self, values: Leaves) -> Values:
         return {phases.output_name(self.sample, i, values): it for i, it in enumerate(values)}
 
     def named_gradients(self, found: Sequence[Tensor | None], inputs: Sequence[Tensor]) -> Values:
-        names = (f"the gradient of `{name}`" for name in picked(self.sample.names, self.inputs))
-        filled = (
-            torch.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)
-        )
-        return dict(zip(names, filled, strict=True))
+        names = map(wording.gradient_of, picked(self.sample.names, self.inputs))
+        return dict(zip(names, zero_filled(found, inputs), strict=True))
 
     @functools.cached_property
     def differentiable(self) -> TensorSet:
         """Of the outputs."""
         return phases.differentiable(self.outputs) if self.inputs else NO_TENSORS
 
-    def cotangents(self, count: int = 1) -> list[list[Tensor]]:
-        """That many lists, each with one for every differentiable output."""
-        generator, outputs = self.sample.subject.fresh_generator(), self.outputs
-        like = picked(outputs, self.differentiable)
-        return [[layouts.random_like(it, generator) for it in like] for _ in range(count)]
+    @functools.cached_property
+    def seeds(self) -> tuple[Seeds, Seeds]:
+        """Two sets of cotangents for the differentiable outputs. A run must copy them."""
+        generator, indices = self.sample.subject.fresh_generator(), sorted(self.differentiable)
+        first, second = (
+            {index: layouts.random_like(self.outputs[index], generator) for index in indices}
+            for _ in range(2)
+        )
+        return first, second
 
     def _first_outputs(self) -> Leaves:
-        def attempt() -> Any:
+        def attempt() -> Log:
             return Conversion().record(lambda: self(self.leaves()))
 
         log = first = attempt()
@@ -111,9 +142,15 @@ class Call:
             self.inputs, self.why_no_grad = NO_TENSORS, wording.first_line(log.error)
             log = attempt()
         if log.error is not None:
-            raise PlainFailure("the op", first.error)
+            raise PlainFailure("the op", first.error or log.error)
         outputs: Leaves = log.value
         return outputs
+
+
+def lasting_among(values: list[object]) -> dict[int, object]:
+    """What the next call would use again: the op, and the modules among its arguments."""
+    last = len(values) - 1
+    return {i: it for i, it in enumerate(values) if i == last or isinstance(it, torch.nn.Module)}
 
 
 def registered_in(walk: Walk) -> set[int]:
@@ -126,9 +163,3 @@ def _is_given(walk: Walk, node: Node) -> bool:
     is_the_ops_own = node.root == len(walk.nodes[0].parts) - 1 and node.owner is not None
     holders = (holder.kind for holder, _ in walk.way_to(node))
     return not is_the_ops_own and {MODULE, FUNCTION, TENSOR}.isdisjoint(holders)
-
-
-def _in_double(tensor: Tensor) -> Tensor:
-    if not layouts.is_inexact(tensor):
-        return tensor
-    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)

@@ -1,6 +1,7 @@
 """Puts an event into words: its cause, message, notes and help."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,14 +9,23 @@ import torch
 from compliance import private
 from compliance.calls import signatures
 from compliance.calls.tensor_sets import TensorSet, picked
+from compliance.calls.torch_errors import failed_node
 from compliance.engine import wording
-from compliance.engine.causes import Cause, Pointer, is_in_batch_norm, notes_on, submodules_among
+from compliance.engine.causes import (
+    Cause,
+    Notes,
+    Pointer,
+    is_in_batch_norm,
+    notes_on,
+    submodules_among,
+)
 from compliance.engine.judging import Observations
 from compliance.engine.sample import Sample
 from compliance.model import Anchor
 from compliance.numerics.gradients import nodes_behind
 from compliance.rules import RULES
-from subclasses.location import Site
+from subclasses import location
+from subclasses.location import Place, Site
 from subclasses.recorder import Event
 from subclasses.symbols import autograd_kernel_of, cpp_caller
 
@@ -131,6 +141,20 @@ def _message_of(event: Event) -> str:
     if _writes_through_a_mask(event):
         return f"{name} writes through a mask that is a subclass, which vmap cannot batch"
     return _MESSAGES[event.rule].format(_AS_WRITTEN.get(name, name))
+
+
+def place_in_backward(error: Exception, run_again: Callable[[], object]) -> tuple[Place, Notes]:
+    """A formula of torch's has no Python frame. Anomaly mode tells which line made its node."""
+    if (place := location.where_raised(error)).user:
+        return place, ()
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        with torch.autograd.set_detect_anomaly(True, check_nan=False):
+            run_again()
+    for node, stack in filter(None, (failed_node(warning.message) for warning in warned)):
+        note = f"in the autograd node {node}, the backward of this line"
+        return location.in_formatted_stack(stack), (note,)
+    return place, ("in backward",)
 
 
 def custom_formula(outputs: Sequence[object] | None, method: str) -> Site | None:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -12,7 +11,7 @@ from compliance.calls.results import Leaves
 from compliance.calls.template import Template
 from compliance.calls.walk import Walk
 from compliance.engine import wording
-from compliance.engine.call import Call, registered_in
+from compliance.engine.call import Call, lasting_among, registered_in
 from compliance.engine.causes import Cause, notes_on
 from compliance.engine.conversions import Conversion
 from compliance.engine.tracing import Trace
@@ -28,12 +27,12 @@ class Escapes:
         """Whether the latest call has left any tensor behind."""
         values, tensors = self._call.latest
         if self._call.sample.holds_objects:
-            held = Walk(_lasting(values).values()).tensors
+            held = Walk(lasting_among(values).values()).tensors
             if len(held) != self._lasting_count or not {*map(id, held)} <= {*map(id, tensors)}:
                 return True
         return self._captured.has_cached()
 
-    def find(self, run: Callable[[], Any], conversion: Conversion, kind: str) -> Cause | None:
+    def find(self, run: Callable[[], object], conversion: Conversion, kind: str) -> Cause | None:
         """`run` makes the call on tensors that are each `kind`, such as "a fake tensor"."""
         call, record = self._call, conversion.record
         try:
@@ -76,16 +75,16 @@ class Escapes:
 
     @functools.cached_property
     def _lasting_count(self) -> int:
-        return len(Walk(_lasting(self._fresh()).values()).tensors)
+        return len(Walk(lasting_among(self._fresh()).values()).tensors)
 
-    def _fresh(self) -> list[Any]:
+    def _fresh(self) -> list[object]:
         callee, args, kwargs = self._call.sample.snapshot.bind(self._call.leaves())
         return [*args, *kwargs.values(), callee]
 
     def _later_call(self) -> Leaves:
         """On plain tensors, but with the op and the modules as the latest call left them."""
         call, fresh = self._call, self._fresh()
-        lasting, known = _lasting(call.latest[0]), {*map(id, call.latest[1])}
+        lasting, known = lasting_among(call.latest[0]), {*map(id, call.latest[1])}
         old, new = Walk(lasting.values()), Walk(fresh[place] for place in lasting)
         plain = {(node.root, new.path(node)): node.value for node in new.tensor_nodes}
         known |= registered_in(old) if self._swaps_back else set()
@@ -97,15 +96,4 @@ class Escapes:
         ]
         for place, value in zip(lasting, Template(old).build(tensors), strict=True):
             fresh[place] = value
-        named = list(zip(call.sample.snapshot.places, fresh, strict=False))
-        args = [value for place, value in named if isinstance(place, int)]
-        kwargs = {place: value for place, value in named if isinstance(place, str)}
-        return call.sample.invoke(
-            fresh[-1] if call.function is None else call.function, args, kwargs
-        )
-
-
-def _lasting(values: list[Any]) -> dict[int, Any]:
-    """What the next call would use again: the op, and the modules among its arguments."""
-    last = len(values) - 1
-    return {i: it for i, it in enumerate(values) if i == last or isinstance(it, torch.nn.Module)}
+        return call.with_values(fresh)

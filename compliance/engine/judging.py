@@ -1,20 +1,15 @@
-"""What a converted run showed, and whether it really differs from the plain one."""
+"""What a converted run showed."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
-from compliance import private
 from compliance.calls.tensor_sets import TensorSet
-from compliance.engine import wording
-from compliance.numerics.comparison import Comparer, except_overflow, other_keys
-from subclasses import location
 from subclasses.location import Place
-from subclasses.recorder import Event, Log, SuspectWrite, is_raw_read
+from subclasses.recorder import Event, Log, SuspectWrite
 
 
 class EarlierPhaseFailed(Exception):
@@ -37,62 +32,16 @@ class Observation:
     uses_scratch: bool = False  # a written plain tensor met a wrapper, or a plain one was returned
     stopped: bool = False  # the run raised
     mismatch: Mismatch | None = None
-    unseen: str | None = None  # what could not be looked at, and why
+    unseen: Sequence[str] = ()  # what could not be looked at, and why
 
     @classmethod
-    def of(cls, log: Log, events: Sequence[Event] = (), *verdict: Any) -> Observation:
+    def of(cls, log: Log) -> Observation:
         uses_scratch = log.meets_scratch or torch.Tensor in map(type, log.value or ())
-        return cls(events, log.suspects, log.trace, uses_scratch, log.error is not None, *verdict)
+        return cls((), log.suspects, log.trace, uses_scratch, log.error is not None)
 
 
 # By the run's mix, and whether it was the one for scratch tensors.
 Observations = dict[tuple[TensorSet, bool], Observation]
-
-
-def confirm(
-    run_plain: Callable[[], Log],
-    run_converted: Callable[[], Log],
-    comparer: Comparer,
-    name_of: Callable[[int], str],
-) -> tuple[Log, Mismatch | None, str | None]:
-    """Runs twice each way, to tell a mismatch from chance. The last item is what went unseen."""
-    with private.deterministic():
-        logs = [run() for run in (run_plain, run_converted) * 2]
-    plain, converted, again, converted_again = logs
-    if error := plain.error or again.error:
-        problem = f"the op cannot be run twice, even on plain tensors: {wording.first_line(error)}"
-        return converted, None, problem
-    if error := converted.error or converted_again.error:
-        if is_raw_read(error) or isinstance(error, EarlierPhaseFailed):
-            return converted, None, None
-        message = f"with a subclass the op raises {wording.first_line(error)}"
-        return converted, Mismatch(message, location.where_raised(error)), None
-    counts = [len(log.value) for log in logs]
-    if counts[0] == counts[2] != counts[1]:
-        message = f"with a subclass the op gives {counts[1]} values, not {counts[0]}"
-        return converted, Mismatch(message), None
-    how = other_keys(converted.value, plain.value)
-    if how and not other_keys(again.value, plain.value):
-        return converted, Mismatch(f"with a subclass the op {how}"), None
-    values = list(zip(*(log.value for log in logs), strict=False))
-    return converted, *_first_stable_difference(values, comparer, name_of)
-
-
-def _first_stable_difference(
-    values: list[Any], comparer: Comparer, name_of: Callable[[int], str]
-) -> tuple[Mismatch | None, str | None]:
-    difference, unseen = comparer.difference, None
-    for index, (plain, converted, again, converted_again) in enumerate(values):
-        stable = not difference(again, plain) and not difference(converted_again, converted)
-        if not stable:
-            unseen = f"{name_of(index)} differs from run to run, so it was not compared"
-        if difference(again, plain, values=False):
-            continue
-        if how := difference(except_overflow(converted, plain), plain, values=stable):
-            return Mismatch(f"with a subclass {name_of(index)} {how}"), unseen
-        if stable and difference(converted, plain):
-            unseen = f"{name_of(index)} was not compared where it overflows float16"
-    return None, unseen
 
 
 def located(events: list[Event], run_again: Callable[[], Log]) -> list[Event]:

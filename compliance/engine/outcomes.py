@@ -6,12 +6,11 @@ import torch
 
 from compliance.calls.results import Leaves
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
-from compliance.engine import plain
+from compliance.engine import plain, wording
 from compliance.engine.phases import NO_GRAD, Forward, random_cotangents, random_tangents
 from compliance.engine.sample import Sample
 from compliance.numerics.maps import scattered
 
-# What one way of running a sample gives, by the name to call each value in a message.
 Values = dict[str, Any]
 
 
@@ -26,7 +25,7 @@ def outputs_of(sample: Sample, inputs: TensorSet | None) -> Values:
 def gradients_of(sample: Sample, inputs: TensorSet) -> Values:
     made = plain.finished_pass(sample, inputs)
     cotangents = random_cotangents(sample, plain.outputs_in(sample, made.log.value))
-    names = [f"the gradient of `{name}`" for name in picked(sample.names, inputs)]
+    names = map(wording.gradient_of, picked(sample.names, inputs))
     return dict(zip(names, plain.pull_back(made, inputs, cotangents), strict=True))
 
 

@@ -47,7 +47,7 @@ def pull_back(made: Pass, inputs: TensorSet, cotangents: Seeds) -> list[torch.Te
     found: Sequence[torch.Tensor | None] = [None] * len(leaves)
     if outputs and leaves:
         found = gradients.pull_back(outputs, leaves, list(cotangents.values()))
-    return [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
+    return gradients.zero_filled(found, leaves)
 
 
 def push_forward(sample: Sample, tangents: Mapping[int, Copies]) -> Leaves:

@@ -13,6 +13,7 @@ from compliance.engine import plain
 from compliance.engine.conversions import Conversion
 from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.phases import outputs_and_writes
+from compliance.engine.rounding import in_double
 from compliance.engine.sample import Sample
 from compliance.numerics.comparison import as_dense
 from compliance.private import changed
@@ -87,10 +88,10 @@ class Promoted:
 
 
 def _in_double(tensor: Tensor) -> Tensor:
-    if not layouts.is_inexact(tensor):
-        return tensor
-    wide = tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
-    return _laid_out_as(tensor, wide) if layouts.is_dense(tensor) else wide
+    wide = in_double(tensor)
+    return (
+        _laid_out_as(tensor, wide) if layouts.is_inexact(wide) and layouts.is_dense(wide) else wide
+    )
 
 
 def _laid_out_as(model: Tensor, values: Tensor) -> Tensor:

@@ -106,7 +106,7 @@ class Sample:
     @functools.cached_property
     def names(self) -> list[str]:
         """Each tensor's name, as the user would write it."""
-        names = [self._name(root, path) for root, path in self._paths]
+        names = [self.name_at(root, path) for root, path in self._paths]
         own = len(self.snapshot.places)
         return [
             f"self.{name}" if root == own and names.count(name) > 1 else name
@@ -142,7 +142,7 @@ class Sample:
         if not (wanted := set(arguments)):
             return NO_TENSORS
         places = enumerate(self.snapshot.places)
-        roots = [i for i, place in places if place in wanted or self._name(i, "") in wanted]
+        roots = [i for i, place in places if place in wanted or self.name_at(i, "") in wanted]
         starts = tuple(f"{name}{end}" for name in wanted if isinstance(name, str) for end in ".[")
         by_path = those(self.names, lambda name: f"{name}.".startswith(starts))
         return self.snapshot.template.tensors_in(roots) | by_path
@@ -169,7 +169,7 @@ class Sample:
         """Such as "sample 3 of 12: input=f32[3], target=f32[3]"."""
         given = self.arguments()
         values = enumerate([*given.args, *given.kwargs.values()])
-        shown = ", ".join(f"{self._name(root, '')}={summarize(value)}" for root, value in values)
+        shown = ", ".join(f"{self.name_at(root, '')}={summarize(value)}" for root, value in values)
         if self.number is None:
             return shown
         return f"sample {self.number} of {len(self._among)}: {shown or 'no arguments'}"
@@ -182,12 +182,12 @@ class Sample:
             if isinstance(node.value, torch.jit.ScriptModule):
                 yield OutOfReach("the parameters and buffers of a ScriptModule")
             elif not callable(node.value) and Reach.finds_more(node.value, walk.tensors):
-                name, kind = self._name(node.root, walk.path(node)), type(node.value).__name__
+                name, kind = self.name_at(node.root, walk.path(node)), type(node.value).__name__
                 if node.depth == 1 and isinstance(node.value, Iterator):
                     raise UsageError(f"`{name}` is a {kind}, which can be used once: pass a list")
                 yield OutOfReach(f"the tensors in `{name}`", f", as a {kind} cannot be copied")
 
-    def _name(self, root: int, path: str) -> str:
+    def name_at(self, root: int, path: str) -> str:
         if root == len(places := self.snapshot.places):
             return path.lstrip(".")  # the op's own
         return (place if isinstance(place := places[root], str) else self._positional[root]) + path

@@ -3,16 +3,21 @@
 import abc
 import functools
 from collections.abc import Hashable, Sequence
-from typing import Any
+from dataclasses import replace
 
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet
 from compliance.engine import judging, wording
+from compliance.engine.confirming import Confirmation
 from compliance.engine.conversions import Conversion, Wrapping, WrappingScratchToo
-from compliance.engine.judging import EarlierPhaseFailed, Observation, Observations
+from compliance.engine.failures import PlainFailure
+from compliance.engine.judging import EarlierPhaseFailed, Mismatch, Observation, Observations
 from compliance.engine.phases import Pass
 from compliance.engine.roles import Calls
 from compliance.engine.sample import Sample
+from compliance.numerics.agreement import SAME_STEPS, Values
+from compliance.numerics.comparison import other_keys
 from compliance.progress import RUNS
+from subclasses import location
 from subclasses.recorder import Log, is_raw_read
 
 
@@ -58,7 +63,7 @@ class Scenario(abc.ABC):
     def survey(self) -> Calls:
         """The operator calls of the all-wrapped run."""
 
-    def stand_in(self) -> Sequence[Any] | None:
+    def stand_in(self) -> Sequence[object] | None:
         """Another scenario's plain values, which this one should repeat.
 
         Freezing an input changes no value. An all-wrapped run that gives these needs no plain run.
@@ -103,15 +108,53 @@ class Scenario(abc.ABC):
             return Observation(stopped=True)
         log = log or self.run(mix)
         if isinstance(log.error, EarlierPhaseFailed):
-            return Observation(stopped=True, unseen=str(log.error))
-        mismatch = unseen = None
+            return Observation(stopped=True, unseen=[str(log.error)])
         agrees = is_raw_read(log.error) if log.error else comparer.agree(log.value, expected.value)
         if agrees and not log.events:
             return Observation.of(log)
-        plain, again = (functools.partial(self.run, m, alone=True) for m in (NO_TENSORS, mix))
-        if not (agrees or self.earlier_mismatch(mix)):
-            log, mismatch, unseen = judging.confirm(plain, again, comparer, self.value_name)
-        return Observation.of(log, judging.located(log.events, again), mismatch, unseen)
+        if agrees or self.earlier_mismatch(mix):
+            observation = Observation.of(log)
+        else:
+            log, observation = self._confirmed(mix, log)
+        observation.events = judging.located(log.events, lambda: self.run(mix, alone=True))
+        return observation
+
+    def _confirmed(self, mix: TensorSet, first: Log) -> tuple[Log, Observation]:
+        """The mix's run once more, sharing nothing, and whether it really differs."""
+        logs: list[Log] = []
+
+        def converted() -> Values:
+            logs.append(self.run(mix, alone=True))
+            return self._named(logs[-1])
+
+        def plain() -> Values:
+            return self._named(self.run(NO_TENSORS, alone=True))
+
+        confirmation = Confirmation(converted, plain, self.sample.subject.comparer, SAME_STEPS)
+        mismatch = None
+        try:
+            if how := confirmation.difference():
+                mismatch = Mismatch(f"with a subclass {how}")
+        except PlainFailure as failure:
+            problem = wording.first_line(failure.__cause__ or failure)
+            confirmation.notes.append(
+                f"the op cannot be run twice, even on plain tensors: {problem}"
+            )
+        except Exception as error:
+            if not (is_raw_read(error) or isinstance(error, EarlierPhaseFailed)):
+                message = f"with a subclass the op raises {wording.first_line(error)}"
+                mismatch = Mismatch(message, location.where_raised(error))
+        log = logs[0] if logs else first
+        return log, replace(Observation.of(log), mismatch=mismatch, unseen=confirmation.notes)
+
+    def _named(self, log: Log) -> Values:
+        if log.error is not None:
+            raise log.error
+        values, expected = log.value, self.reference.value
+        if len(values) == len(expected) and not other_keys(values, expected):
+            return {self.value_name(index): value for index, value in enumerate(values)}
+        paths = getattr(values, "paths", ())
+        return {f"output{paths[i] if i < len(paths) else [i]}": it for i, it in enumerate(values)}
 
     def agrees_with_stand_in(self, log: Log) -> bool:
         if log.error is not None or log.events:
@@ -129,7 +172,7 @@ class Scenario(abc.ABC):
         observation = Observation(judging.located(resizes, again))
         if log.error is not None and not self.observe(mix).stopped:
             problem = wording.first_line(log.error)
-            observation.unseen = f"resizes of scratch tensors were not looked for: {problem}"
+            observation.unseen = [f"resizes of scratch tensors were not looked for: {problem}"]
         return observation
 
 

@@ -21,9 +21,9 @@ class Tally:
         self.errors: list[str] = []
         self.notes: dict[str, None] = {}
 
-    def note(self, text: str) -> None:
+    def note(self, *texts: str) -> None:
         """Says, in the result's reason, what the check could not look at."""
-        self.notes[text] = None
+        self.notes.update(dict.fromkeys(texts))
 
     def severity_of(self, rule: str) -> Severity:
         if self.check not in CHECKS and rule not in OF_SUBCLASSES:
@@ -37,6 +37,7 @@ class Tally:
             else f
             for f in self.findings.values()
         )
+        has_failed = any(finding.severity == "error" for finding in findings)
         status: Status = "passed"
         reason, skip_kind, notes = None, None, list(self.notes)
         skipped = "; ".join(dict.fromkeys(map(str, self.skips)))
@@ -44,10 +45,10 @@ class Tally:
             status, notes = "error", []
             more = len(self.errors) - 1
             reason = self.errors[0] + (f"\n(and {more} more)" if more else "")
-        elif self.skips and len(self.skips) >= self.samples and not findings:
+        elif self.skips and len(self.skips) >= self.samples and not has_failed:
             status, reason, skip_kind = "skipped", skipped, self.skips[0].kind
         else:
-            if any(finding.severity == "error" for finding in findings):
+            if has_failed:
                 status = "failed"
             if self.skips:
                 notes.insert(0, f"{len(self.skips)} of {self.samples} samples skipped: {skipped}")

@@ -47,12 +47,20 @@ def error_and_site(error: BaseException) -> str:
 
 def listed(names: Sequence[str]) -> str:
     """Such as "`a`, `b` and `c`"."""
-    items = [f"`{name}`" for name in names]
+    return in_a_row([f"`{name}`" for name in names])
+
+
+def in_a_row(items: Sequence[str]) -> str:
+    """Such as "a, b, c and 5 others"."""
     if len(items) > _NAMES_SHOWN:
-        items[_NAMES_SHOWN - 1 :] = [f"{len(items) - _NAMES_SHOWN + 1} others"]
+        items = [*items[: _NAMES_SHOWN - 1], f"{len(items) - _NAMES_SHOWN + 1} others"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def being_subclasses(names: Sequence[str], plain: Sequence[str] = ()) -> str:
     rest = f" and {listed(plain)} {'is' if len(plain) == 1 else 'are'} plain" if plain else ""
     return f"{listed(names)} {'is a subclass' if len(names) == 1 else 'are subclasses'}{rest}"
+
+
+def gradient_of(name: str) -> str:
+    return f"the gradient of `{name}`"

@@ -98,6 +98,7 @@ KNOWN_ERRORS = (
         "the shape of a result depends on a tensor's values",
         "DynamicOutputShape|[Dd]ynamic (output )?shape|data-independent implementation",
         "cannot repeat_interleave a meta|differently shaped Tensor",
+        "stack expects each tensor to be equal size",
         "data-dependent shape|explicit positive num_classes",
         "PendingUnbackedSymbol|Runtime assertion failed for expression u",
         r"aten\W+(nonzero\w*|masked_select|_?unique\w*|bincount)\b",

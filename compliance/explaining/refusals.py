@@ -2,7 +2,6 @@
 
 import re
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from types import FrameType
@@ -20,6 +19,7 @@ from compliance.engine.causes import (
     notes_on,
     submodules_among,
 )
+from compliance.engine.diagnosis import place_in_backward
 from compliance.engine.tracing import FunctionClass
 from compliance.explaining import private
 from compliance.explaining.known_errors import DETAILS, KNOWN_ERRORS, Known
@@ -33,7 +33,6 @@ _LONGEST = 300
 _GAPS = ("no-jvp", "no-sharding-strategy", "no-fake-kernel", "no-batching-rule")
 _OPERATOR = re.compile(r"\b(aten|[a-z_]\w*(?=::))(?:::|\.)(\w+)")
 _NOT_OPERATORS = ("torch", "c10", "at", "std", "vmap")
-_BACKWARD_OF = re.compile(r"Error detected in (\S+?)\. Traceback of forward call")
 # Dynamo's first line is only a title. It then explains a break, or lists the guards that failed.
 _DYNAMOS_REASON = re.compile(r"Explanation: (.*)|guard failure\(s\):\s*- (?:[\d/]+: )?([^#\n]*)")
 _TORCHS_FAKE_KERNEL = Known(
@@ -53,8 +52,8 @@ def cause_of(
     text = "\n".join(f"{type(it).__name__}: {_gist(it)}" for it in torchs)
     place, in_backward = _place_of(errors), Notes()
     is_backward = any(f.f_code.co_name == "_engine_run_backward" for f in _frames(error))
-    if is_backward and place.user is None and not traits.is_compiled:
-        place, in_backward = _forward_line(run_again, place)
+    if is_backward and not traits.is_compiled:
+        place, in_backward = place_in_backward(error, run_again)
     said, operator = _without_addresses(wording.first_line(error)), _operator_in(errors, text)
     cause = Cause(
         "system-error",
@@ -184,19 +183,6 @@ def _place_of(errors: list[BaseException]) -> Place:
     if private.is_dynamos(errors[0]):
         return location.in_formatted_stack(str(errors[0]).splitlines())
     return location.where_raised(errors[0])
-
-
-def _forward_line(run_again: Callable[[], object], otherwise: Place) -> tuple[Place, Notes]:
-    """A formula of torch's has no Python frame. Anomaly mode tells which line made its node."""
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        with torch.autograd.set_detect_anomaly(True, check_nan=False):
-            run_again()
-    for text in (str(warning.message) for warning in warned):
-        if match := _BACKWARD_OF.search(text):
-            place = location.in_formatted_stack(text.partition("Previous calc")[0].splitlines())
-            return place, (f"in the autograd node {match[1]}, the backward of this line",)
-    return otherwise, ("in backward",)
 
 
 def _operator_in(errors: list[BaseException], text: str) -> str | None:

@@ -1,9 +1,10 @@
 """Reverse mode, also through a reentrant checkpoint, which refuses `torch.autograd.grad`."""
 
 from collections.abc import Sequence
-from typing import Any
 
+import torch
 from torch import Tensor
+from torch.autograd.graph import Node
 
 from compliance import private
 from compliance.calls.fatal import raise_if_fatal
@@ -35,17 +36,22 @@ def pull_back(
     return found
 
 
-def is_reentrant(outputs: Sequence[Any]) -> bool:
+def zero_filled(found: Sequence[Tensor | None], inputs: Sequence[Tensor]) -> list[Tensor]:
+    """An input that no gradient reaches gets zeros."""
+    return [torch.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)]
+
+
+def is_reentrant(outputs: Sequence[object]) -> bool:
     return any(map(private.refuses_grad, nodes_behind(outputs)))
 
 
-def custom_nodes(outputs: Sequence[Any]) -> list[Any]:
+def custom_nodes(outputs: Sequence[object]) -> list[Node]:
     """Those of Functions, in Python or C++. torch's own each have a class of their name."""
     nodes = nodes_behind(outputs)
     return [n for n in nodes if private.function_class_of(n) or type(n).__name__ == "CppFunction"]
 
 
-def nodes_behind(outputs: Sequence[Any]) -> set[Any]:
+def nodes_behind(outputs: Sequence[object]) -> set[Node]:
     """Every autograd node that a gradient from the outputs can reach."""
     pending = [getattr(output, "grad_fn", None) for output in outputs]
     nodes = set()

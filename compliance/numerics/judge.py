@@ -20,6 +20,8 @@ Mode = Literal["reverse", "forward"]
 
 _WHOLE = 256  # up to this many coordinates, every one is examined on its own
 _PICKED = 16  # of a larger tensor, this many of each kind of suspect
+_PROBE = 1e-3  # the step that shows how steep a map is
+_LEAST_SLOPE, _SMALL_SLOPE = 1e-30, 1e-2
 _BISECTIONS = 3
 _NOT_FINITE = 1e200  # ranks a NaN or an infinity above every finite error
 
@@ -39,7 +41,8 @@ class Disagreement:
 
 class Judge:
     def __init__(self, function: Map, seed: int) -> None:
-        self._map = function
+        self._gain = _gain_for(function, seed)
+        self._map = function = function if self._gain == 1 else function.times(self._gain)
         self._generator = torch.Generator().manual_seed(seed)
         self._differences = Differences(function, self._generator)
         self._tangent = random_weights(function.domain.size, self._generator)
@@ -166,16 +169,24 @@ class Judge:
             if worst[place] <= 0 or name in found:
                 continue
             entry = (int(worst_rows[place]), place)
-            bounds = (float(slopes.low[entry]), float(slopes.high[entry]))
+            bounds = float(slopes.low[entry]) / self._gain, float(slopes.high[entry]) / self._gain
             if column is None:
                 element, at = f"d {rows[entry[0]]} along a random tangent", None
             else:
                 element = f"d {rows[entry[0]]} / d {domain.label(column)}"
                 at = f"{domain.label(column)} = {float(self._map.point[column]):.6g}"
-            derivative, estimate = float(got[entry]), float(slopes.estimate[entry])
+            derivative, estimate = (float(it[entry]) / self._gain for it in (got, slopes.estimate))
             kink = bounds if slopes.kink[entry] or bounds[1] > OPEN**0.5 else None
             found[name] = Disagreement(mode, name, element, derivative, estimate, kink, at)
         return list(found.values())
+
+
+def _gain_for(function: Map, seed: int) -> float:
+    """The tolerances are absolute, so a map whose slopes are all small is magnified to about 1."""
+    direction = random_weights(function.domain.size, torch.Generator().manual_seed(seed))
+    change = function.moved(_PROBE * direction) - function.value
+    slope = float(change.abs().nan_to_num(0, 0).max()) / _PROBE
+    return 2.0 ** -math.floor(math.log2(slope)) if _LEAST_SLOPE < slope < _SMALL_SLOPE else 1.0
 
 
 def _projected(slopes: Slopes, weights: Tensor, *, over_outputs: bool) -> Slopes:

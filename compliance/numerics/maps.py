@@ -73,7 +73,7 @@ class Map:
     """`function` around the point `inputs`. It must not change the tensors that it is given."""
 
     def __init__(self, function: TensorFunction, inputs: Mapping[str, Tensor]) -> None:
-        self._function = function
+        self._function, self._inputs = function, inputs
         self.domain = Space(inputs)
         self.point = self.domain.flatten(self.domain.tensors)
         self.range = Space(function(self.arguments(self.point)))
@@ -82,6 +82,12 @@ class Map:
     def __call__(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         outputs = self._function(tensors)
         return tuple(outputs[name] for name in self.range.names)
+
+    def times(self, factor: float) -> "Map":
+        def scaled(tensors: Sequence[Tensor]) -> Mapping[str, Tensor]:
+            return {name: output * factor for name, output in self._function(tensors).items()}
+
+        return Map(scaled, self._inputs)
 
     def arguments(self, point: Tensor) -> list[Tensor]:
         return [tensor.requires_grad_() for tensor in self.domain.unflatten(point)]

@@ -72,6 +72,14 @@ TABLE = (
         is_silent=True,
     ),
     Rule(
+        "broken-backward",
+        "error",
+        "backward raises, even on plain tensors",
+        "The op's output requires grad, so a caller may train through it. Most often a step has "
+        "written in place into a tensor that an earlier step saved for its own backward.",
+        "compute the step after this line out of place, or mend the backward that raises",
+    ),
+    Rule(
         "wrong-gradient",
         "error",
         "a derivative disagrees with finite differences or a pinned value",

@@ -3,8 +3,6 @@
 from compliance.rules.rule import Rule
 
 MISSING = "missing-operator"
-# A finding's note. The ranking reads it back, so that it works on a stored report too.
-DECOMPOSABLE = "torch can decompose it"
 
 TABLE = (
     Rule(

@@ -137,6 +137,15 @@ TABLE = (
         "take this out of the op, or leave it out if `torch.compiler.is_compiling()`",
     ),
     Rule(
+        "recompiles",
+        "error",
+        "each call is compiled anew, until Dynamo gives up",
+        "Dynamo makes a constant of each Python value that the op reads. One that changes with "
+        "every call, such as a module's step counter, costs a compilation each time. At the "
+        "recompile limit fullgraph=True raises, and without it the op runs uncompiled.",
+        "keep the value in a tensor, such as a buffer, and compute with that",
+    ),
+    Rule(
         "system-error",
         "error",
         "the system raised, and the cause is not known",

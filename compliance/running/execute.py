@@ -8,7 +8,8 @@ from compliance import private
 from compliance.calls.captured import Captured
 from compliance.calls.fatal import NoVerdict, raise_if_fatal
 from compliance.calls.reach import MOST_OBJECTS
-from compliance.checklist import SYSTEMS, execution_order
+from compliance.calls.variables import variables_put_back
+from compliance.checklist import SYSTEMS, derivative_of, execution_order
 from compliance.checks.base import Check
 from compliance.engine import wording
 from compliance.engine.failures import PlainFailure, Skip
@@ -35,15 +36,16 @@ def run_checks(
 ) -> Iterator[Result]:
     """One result for each check, in `execution_order`. `command` and `target` make a rerun."""
     samples = SampleSet(Subject(op, options, target, command))
-    for name in execution_order(checks):
-        had_compiler = has_compiler()
-        result = _result(samples, name, progress)
-        compiles = name in SYSTEMS and SYSTEMS[name].uses_compiler
-        if not compiles and not had_compiler and private.has_compiled():
-            # The op has loaded the compiler, too late for us to keep it from tracing wrappers.
-            samples = SampleSet(Subject(op, options, target, command))
+    with variables_put_back([op]):
+        for name in execution_order(checks):
+            had_compiler = has_compiler()
             result = _result(samples, name, progress)
-        yield result
+            compiles = name in SYSTEMS and SYSTEMS[name].uses_compiler
+            if not compiles and not had_compiler and private.has_compiled():
+                # The op loaded the compiler, too late for us to keep it from tracing wrappers.
+                samples = SampleSet(Subject(op, options, target, command))
+                result = _result(samples, name, progress)
+            yield result
 
 
 def _result(samples: SampleSet, name: str, progress: Progress) -> Result:
@@ -72,7 +74,7 @@ def _run(check: Check, conditions: ExitStack) -> None:
         if isinstance(subject.op, Probe) and tally.check not in subject.options.subclasses:
             raise Skip("it tests a subclass of yours, which `under` names")
         subject.op.set_up(subject.make)
-        if reason := subject.op.skip_reason(tally.check, subject.make):
+        if reason := subject.op.skip_reason(subject.make, derivative_of(tally.check)):
             raise Skip(reason)
         if not (samples := check.samples()):
             tally.errors.append("there are no samples")

@@ -20,11 +20,9 @@ from compliance.engine.tally import Tally
 from compliance.engine.tracing import Trace
 from compliance.explaining import advice, answers, others, refusals
 from compliance.explaining.traits import Traits
+from compliance.numerics.agreement import difference
 from compliance.rules import are_alike
-from compliance.systems.agreement import difference
-from compliance.systems.confirming import confirmed
-from compliance.systems.harness import Harness
-from compliance.systems.trials import SystemRun
+from compliance.systems.harness import Harness, SystemRun
 
 # What the system raised, how its answer differs, or the tensor that it left behind.
 Failure = Exception | str | Cause
@@ -37,6 +35,10 @@ class System(Harness):
     @abc.abstractmethod
     def traits(self) -> Traits: ...
 
+    @abc.abstractmethod
+    def runs(self, call: Call) -> Iterable[SystemRun]:
+        """It may raise `Skip`."""
+
     def __init__(self, sample_set: SampleSet, tally: Tally) -> None:
         super().__init__(sample_set, tally)
         self._reported: dict[object, Cause] = {}  # under the findings' keys
@@ -45,9 +47,13 @@ class System(Harness):
         """What only this system can tell. `first` is what stopped the run, if it failed."""
         return ()
 
-    def call_of(self, sample: Sample, *, double: bool = False) -> Call:
+    def counts(self, call: Call, run: SystemRun) -> bool:
+        """Whether the failure of this run fails the system."""
+        return True
+
+    def call_of(self, sample: Sample) -> Call:
         needs_grad = SYSTEMS[self.tally.check].needs_grad
-        return Call(sample, sample.differentiable_form if needs_grad else None, double=double)
+        return Call(sample, sample.differentiable_form if needs_grad else None)
 
     def passes(self, call: Call) -> bool:
         return not any(self._failure(call, run) for run in self.runs(call))
@@ -62,7 +68,7 @@ class System(Harness):
             failure = self._failure(call, run)
             if failure is None:
                 causes = self.own_causes(call, run, None)
-            elif run.applies():
+            elif self.counts(call, run):
                 causes = self._explained(call, run, failure)
             else:
                 continue
@@ -91,11 +97,9 @@ class System(Harness):
         if may_escape and (cause := escapes.find(run.actual, Conversion(), self.traits.kind)):
             return cause
         expected = run.known or self.record(run.expected).value or {}
-        if not difference(
-            self.subject.comparer, actual.value, expected, values=self.compares_values
-        ):
+        if not difference(self.subject.comparer, actual.value, expected, self.agreement):
             return None
-        return confirmed(self, call, run)
+        return self.really_differs(run)
 
     def _explained(self, call: Call, run: SystemRun, failure: Failure) -> list[Cause]:
         """At least one cause, unless it is reported already: the failure stands if this raises."""
@@ -143,4 +147,6 @@ class System(Harness):
         cause = replace(cause, help=advice.help_for(cause, self.traits.advice))
         self._reported.setdefault((cause.rule, cause.key), cause)
         wrapped = picked(sample.names, mix)
-        self.report(sample, cause, when=f"{when} ({sample.describe()})", wrapped=wrapped)
+        self.report(
+            sample, cause, when=f"{when}{call.focus} ({sample.describe()})", wrapped=wrapped
+        )

@@ -1,15 +1,15 @@
 """What `grad` and `jvp` share: the op as a function of what requires grad, and reverse mode."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
 from compliance.calls.tensor_sets import picked
 from compliance.engine.call import Call
 from compliance.engine.failures import Skip
-from compliance.engine.outcomes import Values
-from compliance.numerics.gradients import pull_back
+from compliance.engine.phases import Seeds
+from compliance.numerics.agreement import Values
+from compliance.systems.converted import forward_and_backward
 
 
 def require_derivative(call: Call) -> None:
@@ -24,7 +24,7 @@ def require_derivative(call: Call) -> None:
 class OfInputs:
     """For a transform: the differentiable outputs, as a function of the tensors in `inputs`."""
 
-    def __init__(self, call: Call, tensors: list[Any]) -> None:
+    def __init__(self, call: Call, tensors: list[Tensor]) -> None:
         self._call, self._tensors = call, tensors
         self.primals = tuple(picked(tensors, call.inputs))
 
@@ -37,13 +37,13 @@ class OfInputs:
         )
 
 
-def named_outputs(call: Call, differentiable: Sequence[Any]) -> Values:
+def named_outputs(call: Call, differentiable: Sequence[object]) -> Values:
     names = picked(list(call.named(call.outputs)), call.differentiable)
     return dict(zip(names, differentiable, strict=False))
 
 
-def reverse(call: Call, tensors: list[Any], cotangents: Sequence[Tensor]) -> Values:
+def reverse(call: Call, seeds: Seeds, leaves: list[Tensor] | None = None) -> Values:
     """The differentiable outputs and the gradients, by plain autograd."""
-    outputs, inputs = picked(call(tensors), call.differentiable), picked(tensors, call.inputs)
-    found = pull_back(outputs, inputs, [cotangent.clone() for cotangent in cotangents])
-    return named_outputs(call, outputs) | call.named_gradients(found, inputs)
+    constants = call.named(call.outputs).keys() - named_outputs(call, list(call.seeds[0])).keys()
+    values = forward_and_backward(call, seeds, leaves=leaves)
+    return {name: value for name, value in values.items() if name not in constants}

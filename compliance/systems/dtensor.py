@@ -3,10 +3,10 @@
 import contextlib
 import importlib
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
 
 from compliance.engine.call import Call
 from compliance.engine.causes import Cause
@@ -23,29 +23,33 @@ from compliance.explaining.traits import (
     all_converted,
     operator_name,
 )
+from compliance.numerics.agreement import SAME_FUNCTION
 from compliance.systems import private
 from compliance.systems.converted import Converter, ConvertingSystem
-from compliance.systems.trials import SystemRun
+from compliance.systems.harness import SystemRun
 from subclasses.recorder import Event
 
 
 class _ToDTensor(Converter):
-    def __init__(self, mesh: Any) -> None:
+    def __init__(self, mesh: DeviceMesh) -> None:
         self._mesh, self._api = mesh, importlib.import_module("torch.distributed.tensor")
 
-    def is_converted(self, value: Any) -> bool:
-        return isinstance(value, self._api.DTensor)
+    def is_converted(self, tensor: Tensor) -> bool:
+        return isinstance(tensor, self._api.DTensor)
 
-    def to_system(self, tensor: Tensor) -> Any:
-        return self._api.DTensor.from_local(
-            tensor, self._mesh, [self._api.Replicate()], run_check=False
-        )
+    def to_system(self, tensor: Tensor) -> Tensor:
+        placements = [self._api.Replicate()]
+        made: Tensor = self._api.DTensor.from_local(tensor, self._mesh, placements, run_check=False)
+        return made
 
     def cotangent(self, plain: Tensor, output: Tensor) -> Tensor:
         return self.to_system(plain) if self.is_converted(output) else plain
 
-    def to_plain(self, value: Any) -> Any:
-        return value.detach().full_tensor() if self.is_converted(value) else value
+    def to_plain(self, tensor: Tensor) -> Tensor:
+        if not self.is_converted(tensor):
+            return tensor
+        whole: Tensor = self._api.DTensor.full_tensor(tensor.detach())
+        return whole
 
 
 def _breaks(event: Event) -> bool:
@@ -54,6 +58,7 @@ def _breaks(event: Event) -> bool:
 
 
 class DTensor(ConvertingSystem):
+    agreement = SAME_FUNCTION
     traits = Traits(
         kind="a DTensor",
         is_compiled=False,

@@ -1,7 +1,7 @@
 """`fake`: forward and backward under FakeTensorMode, with no shape environment."""
 
 from collections.abc import Iterable
-from typing import Any
+from contextlib import AbstractContextManager
 
 from torch import Tensor
 
@@ -16,24 +16,26 @@ from compliance.explaining.traits import (
     all_converted,
     breaks_without_values,
 )
+from compliance.numerics.agreement import SAME_SHAPES
 from compliance.systems import private
 from compliance.systems.base import System
 from compliance.systems.converted import Converter, ConvertingSystem, forward_and_backward
-from compliance.systems.trials import SystemRun
+from compliance.systems.harness import SystemRun
 
 
 class _ToFake(Converter):
     def __init__(self, custom_ops: set[str] | None = None) -> None:
         self._mode = private.fake_mode(custom_ops)
 
-    def to_system(self, tensor: Tensor) -> Any:
+    def to_system(self, tensor: Tensor) -> Tensor:
         return self._mode.from_tensor(tensor)
 
-    def running(self) -> Any:
+    def running(self) -> AbstractContextManager[object]:
         return self._mode
 
 
 class Fake(ConvertingSystem):
+    agreement = SAME_SHAPES
     traits = Traits(
         kind="a fake tensor",
         is_compiled=False,
@@ -43,7 +45,7 @@ class Fake(ConvertingSystem):
         advice=FOR_TRACING,
     )
     when = "every tensor is fake"
-    compares_values = needs_a_tensor = False
+    needs_a_tensor = False
 
     def converter(self) -> Converter:
         self._custom_ops: set[str] = set()
@@ -55,10 +57,10 @@ class Fake(ConvertingSystem):
 
 def wrong_fake_kernels(system: System, call: Call, *, strides: bool) -> Iterable[Cause]:
     """Each custom op is judged at its own results, whatever is made of them later."""
-    plain = system.traced(lambda: forward_and_backward(call, Converter(), backward=True))
+    plain = system.traced(lambda: forward_and_backward(call, call.seeds[0]))
     if not any(step.custom_op for step in plain.steps):
         return ()
-    fake = system.traced(lambda: forward_and_backward(call, _ToFake(), backward=True))
+    fake = system.traced(lambda: forward_and_backward(call, call.seeds[0], _ToFake()))
     return answers.wrong_fake_kernel(plain, fake, strides=strides)
 
 

@@ -1,15 +1,13 @@
 """`grad`: `torch.func.vjp`, its pullback under vmap as in `jacrev`, and per-sample gradients."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 
 import torch
+from torch import Tensor
 
 from compliance.checks.forward import ForwardScenario
 from compliance.engine.call import Call
-from compliance.engine.failures import Skip, derivative_failure
-from compliance.engine.outcomes import Values
+from compliance.engine.failures import Skip
 from compliance.engine.tally import Tally
 from compliance.explaining.advice import (
     FOR_TRANSFORMS,
@@ -20,10 +18,12 @@ from compliance.explaining.traits import (
     backward_of,
     breaks_a_transform,
 )
+from compliance.numerics.agreement import SAME_FUNCTION, Values
 from compliance.systems import rows, vmap
 from compliance.systems.base import System
 from compliance.systems.derivatives import OfInputs, named_outputs, require_derivative, reverse
-from compliance.systems.trials import SystemRun
+from compliance.systems.harness import SystemRun
+from compliance.systems.loops import Loop
 
 _JACREV = "the cotangent is batched, as in jacrev"
 
@@ -34,6 +34,7 @@ def _wrapper_runs(call: Call) -> Iterator[WrapperRun]:
 
 
 class Grad(System):
+    agreement = SAME_FUNCTION
     traits = Traits(
         kind="a tensor of the transform",
         is_compiled=False,
@@ -43,61 +44,68 @@ class Grad(System):
         advice=FOR_TRANSFORMS,
     )
     takes_any_tensor = True
+    _per_sample: SystemRun | None = None
 
     def runs(self, call: Call) -> Iterator[SystemRun]:
         require_derivative(call)
-        both = call.cotangents(2)
+        seeds = call.seeds
+        cotangents = list(seeds[0].values())
 
-        def plain(number: int = 0) -> Values:
-            return reverse(call, call.leaves(), both[number])
-
-        def vjp(tensors: list[Any]) -> Values:
+        def vjp(tensors: list[Tensor]) -> Values:
             function = OfInputs(call, tensors)
             outputs, pullback, *_ = torch.func.vjp(function, *function.primals)
             values = named_outputs(call, outputs)
-            if [it.shape for it in outputs] != [it.shape for it in both[0]]:
+            if [it.shape for it in outputs] != [it.shape for it in cotangents]:
                 return values
-            found = pullback(tuple(cotangent.clone() for cotangent in both[0]))
+            found = pullback(tuple(cotangent.clone() for cotangent in cotangents))
             return values | call.named_gradients(found, function.primals)
 
         def jacrev() -> Values:
             function = OfInputs(call, call.copies())
             outputs, pullback, *_ = torch.func.vjp(function, *function.primals)
-            found = torch.func.vmap(pullback, randomness="same")(
-                tuple(map(torch.stack, zip(*both, strict=True)))
-            )
+            both = tuple(torch.stack([seeds[0][index], seeds[1][index]]) for index in seeds[0])
+            found = torch.func.vmap(pullback, randomness="same")(both)
             values = named_outputs(call, [torch.stack([output] * 2) for output in outputs])
             return values | call.named_gradients(found, function.primals)
 
-        first = self.record(plain)
-        if first.error is not None:
-            raise derivative_failure("backward", first.error)
+        def plain() -> Values:
+            return reverse(call, seeds[0])
+
+        if error := (first := self.record(plain)).error:
+            self.report_broken_backward(call.sample, error, lambda: self.record(plain))
+            return
         yield SystemRun(
             "it runs under vjp", lambda: vjp(call.copies()), plain, call.inputs, first.value
         )
 
-        def loop() -> Values:
-            one = plain(0)
+        def in_turn() -> Values:
+            one = plain()
             self.empty_caches()
-            return rows.stacked([one, plain(1)])
+            return rows.looped(one, reverse(call, seeds[1]))
 
-        known = rows.stacked([first.value, self.record(lambda: plain(1)).value])
-        yield SystemRun(_JACREV, jacrev, loop, known=known)
-        when = "every tensor is batched, as for per-sample gradients"
+        yield SystemRun(_JACREV, jacrev, in_turn)
         try:
             if call.unconvertible:
                 raise Skip("only ordinary dense tensors can be batched")
-            run = vmap.batched(
-                self, call, call.given, when, vjp, lambda t: reverse(call, t, both[0])
-            )
+            loop = Loop.over(self, call, call.given, lambda row, _: reverse(call, seeds[0], row))
         except Skip as skip:
             self.tally.note(f"per-sample gradients were not tried: {skip}")
-        else:
-            yield replace(run, applies=lambda: self._passes_vmap(call))
+            return
+        when = "every tensor is batched, as for per-sample gradients"
+        self._per_sample = loop.against(
+            lambda: vmap.mapped(vjp, loop.batch.stacked(), call.given), when
+        )
+        yield self._per_sample
 
-    def _passes_vmap(self, call: Call) -> bool:
+    def counts(self, call: Call, run: SystemRun) -> bool:
+        """What stops the op under vmap alone is a finding of `vmap`'s."""
+        if run is not self._per_sample:
+            return True
         other = vmap.Vmap(self.sample_set, Tally(self.subject, "vmap"))
-        return other.passes(other.call_of(call.sample))
+        if other.passes(other.call_of(call.sample)):
+            return True
+        self.tally.note("per-sample gradients were not compared, as the op fails under vmap")
+        return False
 
 
 CHECK = Grad

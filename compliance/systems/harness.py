@@ -3,23 +3,26 @@
 import abc
 import contextlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
 
-from compliance.calls.tensor_sets import NO_TENSORS, picked
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.base import Check
 from compliance.engine import wording
 from compliance.engine.call import Call
 from compliance.engine.conversions import Conversion
-from compliance.engine.failures import Skip
+from compliance.engine.failures import PlainFailure, Skip
+from compliance.engine.focus import focused
 from compliance.engine.isolation import has_compiler
+from compliance.engine.phases import Seeds
 from compliance.engine.sample import Sample
+from compliance.numerics.agreement import Agreement, Values
 from compliance.private import changed
 from compliance.progress import RUNS
 from compliance.systems.private import uses_control_flow
-from compliance.systems.trials import SystemRun
 from subclasses.recorder import Log
 
 T = TypeVar("T")
@@ -30,17 +33,27 @@ def without_logging() -> contextlib.AbstractContextManager[None]:
     return changed((lambda: logging.root.manager.disable, logging.disable), logging.CRITICAL)
 
 
+@dataclass(frozen=True)
+class SystemRun:
+    """One run under a system. It must give what the plain run gives."""
+
+    when: str
+    actual: Callable[[], Values]
+    expected: Callable[[], Values]
+    converted: TensorSet = NO_TENSORS
+    known: Values | None = None  # what `expected` gave, if it has run
+
+
 class Harness(Check, abc.ABC):
-    compares_values = True
     takes_any_tensor = False  # also one that is sparse, or a subclass already
     _needs_compiler: bool | None = None
 
+    @property
     @abc.abstractmethod
-    def call_of(self, sample: Sample, *, double: bool = False) -> Call: ...
+    def agreement(self) -> Agreement: ...
 
     @abc.abstractmethod
-    def runs(self, call: Call) -> Iterable[SystemRun]:
-        """It may raise `Skip`."""
+    def call_of(self, sample: Sample) -> Call: ...
 
     @abc.abstractmethod
     def judge(self, call: Call) -> None:
@@ -63,6 +76,9 @@ class Harness(Check, abc.ABC):
             call = self.call_of(sample)
             self._note_limits(call)
             self.judge(call)
+            if self.agreement.values and not self.tally.findings:
+                for narrower in focused(call):
+                    self.judge(narrower)
 
     def _note_limits(self, call: Call) -> None:
         if call.unconvertible and not self.takes_any_tensor:
@@ -72,6 +88,34 @@ class Harness(Check, abc.ABC):
             self.tally.note(tensors.note("converted"))
         if call.why_no_grad:
             self.tally.note(f"checked without grad only: with it, {call.why_no_grad}")
+
+    def usable_seeds(self, call: Call, plain: Callable[[Seeds], Values]) -> tuple[Seeds, Values]:
+        """The cotangents, or none if backward raises on plain tensors, and what `plain` gives."""
+        seeds = call.seeds[0]
+        if (log := self.record(lambda: plain(seeds))).error is None:
+            return seeds, log.value
+        if (forward := self.record(lambda: plain({}))).error is not None:
+            raise PlainFailure("the op, run again,", forward.error)
+        self.tally.note(f"only forward ran: backward raises {wording.first_line(log.error)}")
+        return {}, forward.value
+
+    def really_differs(self, run: SystemRun) -> Exception | str | None:
+        """Runs it again. Gives how it differs, or what it raises this time."""
+
+        def values_of(action: Callable[[], Values]) -> Values:
+            if (log := self.record(action)).error is not None:
+                raise log.error
+            values: Values = log.value
+            return values
+
+        try:
+            return self.confirmed(
+                lambda: values_of(run.actual), lambda: values_of(run.expected), self.agreement
+            )
+        except (Skip, PlainFailure):
+            raise
+        except Exception as error:
+            return error
 
     def count_run(self) -> None:
         self.tally.runs += 1

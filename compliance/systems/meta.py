@@ -16,9 +16,10 @@ from compliance.explaining.traits import (
     all_converted,
     breaks_without_values,
 )
+from compliance.numerics.agreement import SAME_SHAPES
 from compliance.systems.converted import Converter, ConvertingSystem
 from compliance.systems.fake import wrong_fake_kernels
-from compliance.systems.trials import SystemRun
+from compliance.systems.harness import SystemRun
 
 
 class _ToMeta(Converter):
@@ -30,6 +31,7 @@ class _ToMeta(Converter):
 
 
 class Meta(ConvertingSystem):
+    agreement = SAME_SHAPES
     traits = Traits(
         kind="a meta tensor",
         is_compiled=False,
@@ -39,7 +41,6 @@ class Meta(ConvertingSystem):
         advice=FOR_TRACING,
     )
     when = "every tensor is on the meta device"
-    compares_values = False
 
     def converter(self) -> Converter:
         return _ToMeta()

@@ -2,29 +2,35 @@
 
 import contextlib
 import importlib
+import itertools
 import logging
+import os
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 from unittest import mock
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.distributed.device_mesh import DeviceMesh
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from compliance.engine.private import mode_suspended
 from compliance.private import custom_op_name
 
 _torch: Any = torch
+_numbers = itertools.count()
+T = TypeVar("T")
 
 
-def fake_mode(custom_ops: set[str] | None = None) -> Any:
+def fake_mode(custom_ops: set[str] | None = None) -> FakeTensorMode:
     """It adds the custom ops that it meets to the set."""
     met = set() if custom_ops is None else custom_ops
 
-    fake = importlib.import_module("torch._subclasses.fake_tensor")
-    mode = fake.FakeTensorMode(allow_non_fake_inputs=True)
+    mode = FakeTensorMode(allow_non_fake_inputs=True)
     dispatch = mode.dispatch
 
     def noting(func: Any, *args: Any, **kwargs: Any) -> Any:
@@ -32,11 +38,11 @@ def fake_mode(custom_ops: set[str] | None = None) -> Any:
             met.add(name)
         return dispatch(func, *args, **kwargs)
 
-    mode.dispatch = noting  # no subclass, as control flow knows the mode by its exact type
+    vars(mode)["dispatch"] = noting  # no subclass, as control flow knows the mode by its exact type
     return mode
 
 
-def uses_control_flow(action: Callable[[], Any]) -> bool:
+def uses_control_flow(action: Callable[[], object]) -> bool:
     """Whether it calls `torch.cond` or its like."""
     met = []
 
@@ -52,35 +58,15 @@ def uses_control_flow(action: Callable[[], Any]) -> bool:
     return any(met)
 
 
-def draws_random_numbers(action: Callable[[], Any]) -> bool:
-    """Through an operator of torch's, from any generator."""
-    drawn = []
-
-    class Mode(TorchDispatchMode):
-        supports_higher_order_operators = True
-
-        def __torch_dispatch__(
-            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            if torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()):
-                listed = func._schema.arguments
-                given = {a.name: a.default_value for a in listed}
-                given |= dict(zip(given, args, strict=False), **kwargs or {})
-                drawn.append(all(given.get(it, 1) for it in ("dropout_p", "training", "train")))
-            return func(*args, **kwargs or {})
-
-    with Mode():
-        action()
-    return any(drawn)
-
-
 @contextlib.contextmanager
-def one_rank_mesh(device: torch.device) -> Iterator[Any]:
+def one_rank_mesh(device: torch.device) -> Iterator[DeviceMesh]:
     """On a group of the `fake` backend, which opens no socket. A group of the caller's stays."""
     store = importlib.import_module("torch.testing._internal.distributed.fake_pg").FakeStore
-    mesh = importlib.import_module("torch.distributed.device_mesh").DeviceMesh
     world, hook = _torch.distributed.distributed_c10d._world, sys.excepthook
     count, group = world.group_count, None
+    # At DETAIL, torch wraps each group in one of Gloo's, which would open a socket.
+    level = _torch.distributed.get_debug_level()
+    _torch.distributed.set_debug_level(_torch.distributed.DebugLevel.OFF)
     if dist.is_initialized():
         group = dist.new_group([dist.get_rank()], backend="fake", use_local_synchronization=True)
     else:
@@ -88,32 +74,70 @@ def one_rank_mesh(device: torch.device) -> Iterator[Any]:
     try:
         # DTensor caches by mesh. The name keeps our entries from a mesh of the caller's.
         name = ("compliance" if group is None else f"compliance_{group.group_name}",)
-        yield mesh.from_group(group or dist.group.WORLD, device.type, mesh_dim_names=name)
+        yield DeviceMesh.from_group(group or world.default_pg, device.type, mesh_dim_names=name)
     finally:
         dist.destroy_process_group(group)
+        _torch.distributed.set_debug_level(level)
         world.group_count, sys.excepthook = count, hook
 
 
 def why_no_compiler() -> str | None:
+    dynamo = importlib.import_module("torch._dynamo")
+    if dynamo.config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1":
+        return "torch.compile is turned off in this process"
     try:
-        importlib.import_module("torch._dynamo").eval_frame.check_if_dynamo_supported()
+        dynamo.eval_frame.check_if_dynamo_supported()
     except RuntimeError as error:
-        return str(error)
+        return f"this torch cannot compile: {error}"
     return None
 
 
+def recompile_limit() -> int:
+    config = _torch._dynamo.config
+    return int(getattr(config, "recompile_limit", None) or config.cache_size_limit)
+
+
 @contextlib.contextmanager
-def compiled_once(function: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
-    """Dynamo caches and counts by code object, so this one gets its own, and its own globals."""
-    code, names = function.__code__.replace(), dict(function.__globals__)
-    own = types.FunctionType(code, names, closure=function.__closure__)
-    try:
+def refusing_to_recompile() -> Iterator[None]:
+    """A call that needs another compilation raises an error that `is_recompile` knows."""
+    with _torch._dynamo.config.patch(error_on_recompile=True):
+        yield
+
+
+def is_recompile(error: Exception) -> bool:
+    return isinstance(error, _torch._dynamo.exc.RecompileError)
+
+
+@contextlib.contextmanager
+def compiled_afresh(function: Callable[..., T]) -> Iterator[Callable[..., T]]:
+    """Dynamo caches by code object, and remembers by name what varied. So it gets its own."""
+    code = function.__code__.replace(co_name=f"{function.__name__}_{next(_numbers)}")
+    own = types.FunctionType(code, dict(function.__globals__), closure=function.__closure__)
+    modes: list[contextlib.AbstractContextManager[object]] = []
+
+    def aot_eager(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Callable[..., object]:
+        run = _torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+        def under_our_mode(*tensors: Tensor) -> object:
+            with modes[-1]:
+                return run(*tensors)
+
+        return under_our_mode
+
+    compiled: Callable[..., T] = torch.compile(own, fullgraph=True, backend=aot_eager)
+
+    def call(*args: object) -> T:
         with (
+            mode_suspended() as mode,
             _torch._dynamo.config.patch(suppress_errors=False),
             # pytest adds a handler there. torch then prints fake subclasses, which few allow.
             mock.patch.object(logging.getLogger("torch.__trace"), "handlers", []),
             torch.compiler.set_stance("default"),
         ):
-            yield torch.compile(own, fullgraph=True, backend="aot_eager", dynamic=False)
+            modes.append(mode)
+            return compiled(*args)
+
+    try:
+        yield call
     finally:
         _torch._C._dynamo.eval_frame.reset_code(code)

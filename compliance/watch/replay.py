@@ -57,7 +57,7 @@ class Replay(OpInfo):
         """One call may be in place and the next not."""
         return sample.written if isinstance(sample, _Recorded) else ()
 
-    def skip_reason(self, check: str, make: Make) -> str | None:
+    def skip_reason(self, make: Make, derivative: str | None = None) -> str | None:
         setting = _setting(make)
         if self._repeatable(setting):
             return None

@@ -6,6 +6,7 @@ import types
 import pytest
 import torch
 
+import compliance
 from compliance.calls.variables import variables_put_back
 
 LIBRARY = """
@@ -55,6 +56,24 @@ def test_a_variable_is_put_back(statement):
         op()
         assert lib.state() != before
     assert lib.state() == before
+
+
+@pytest.mark.parametrize("as_argument", [False, True])
+def test_one_op_does_not_change_anothers_verdict(as_argument):
+    source = """
+class Loud(torch.nn.Module):
+    def forward(self, x):
+        lib.enable()
+        return x + 1
+
+def scale(x):
+    return x * (x.max().item() if lib.DEBUG else 2)
+"""
+    ops, x = module("ops", source, lib=module("lib", LIBRARY), torch=torch), torch.ones(3)
+    call = (lambda layer, x: layer(x), (ops.Loud(), x)) if as_argument else (ops.Loud(), (x,))
+    assert compliance.check(*call).ok
+    assert compliance.check(ops.scale, (x,)).ok
+    assert not ops.lib.DEBUG
 
 
 def test_a_probe_in_a_closure_is_left():

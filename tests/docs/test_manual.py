@@ -120,7 +120,7 @@ def test_each_repair_works(rule, repairs):
     )
     assert [finding.rule for finding in faulty.findings] == [rule], str(faulty)
     assert [result.status for result in repaired.results] == ["passed"], str(repaired)
-    if rule != "inplace-random":
+    if rule not in ("inplace-random", "recompiles"):
         torch.testing.assert_close(after(x), before(x))
 
 

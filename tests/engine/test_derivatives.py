@@ -222,10 +222,12 @@ def test_skips_say_why(function, check, reason, verdict):
     assert reason in result.reason
 
 
-def test_a_backward_that_fails_on_plain_tensors_is_an_error(verdict):
+def test_a_backward_that_fails_on_plain_tensors_is_a_finding(verdict):
     result, _ = verdict(backward_with(lambda ctx, a, b, g, h: a[9]), check="backward")
-    assert result.status == "error"
-    assert result.reason.startswith("backward fails on plain tensors: IndexError")
+    (finding,) = result.findings
+    assert (result.status, finding.rule) == ("failed", "broken-backward")
+    assert finding.message.startswith("on plain tensors, backward raises IndexError")
+    assert "a[9]" in finding.source
 
 
 @pytest.mark.parametrize("check", ["backward", "forward_ad"])

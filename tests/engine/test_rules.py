@@ -165,7 +165,7 @@ COMPLIANT = {
     "python and numpy generators": lambda a: a * random.random() * np.random.rand(),
     "uninitialised": lambda a: (torch.empty(200), a.new_empty(200)),
     "nan": lambda a: (-a).sqrt(),
-    "non-tensors": lambda a: (a.shape, "text", None, {"twice": a * 2}, object()),
+    "non-tensors": lambda a: (a.shape, "text", None, {"twice": a * 2}, slice(2)),
     "sparse": lambda a: (a.to_sparse() * 2).coalesce().to_dense().add_(a),
     "quantized": lambda a: torch.quantize_per_tensor(a.detach(), 0.1, 0, torch.quint8),
     "nested": lambda a, b: F.linear(torch.nested.nested_tensor([torch.ones(2, 3)]), a.outer(b)),

@@ -48,7 +48,7 @@ class _Observer:
         op, make = self._subject.op, self._subject.make
         with isolated(make.device):
             op.set_up(make)
-            samples = {} if op.skip_reason("forward", make) else dict(self._named_samples())
+            samples = {} if op.skip_reason(make) else dict(self._named_samples())
             with private.deterministic():
                 for number, (name, sample) in enumerate(samples.items()):
                     changeable = those(sample.fresh(NO_TENSORS), is_plain) & sample.independent

@@ -8,10 +8,9 @@ from compliance.engine import diagnosis, judging, wording
 from compliance.engine.causes import Cause, notes_on
 from compliance.engine.conversions import Conversion
 from compliance.engine.isolation import ready_for_wrappers
-from compliance.engine.outcomes import Values
 from compliance.engine.sample import Sample
+from compliance.numerics.agreement import Values, difference
 from compliance.rules import RULES
-from compliance.systems.agreement import difference
 from compliance.systems.subclass.culprits import Inquiry, definition_in
 from compliance.systems.subclass.listening import Handled
 from compliance.systems.subclass.tested import Tested

@@ -1,9 +1,8 @@
 """Runs forward and backward with some of the tensors as the user's subclass."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,8 +11,9 @@ from compliance.calls import layouts
 from compliance.calls.tensor_sets import TensorSet
 from compliance.engine.call import Call
 from compliance.engine.conversions import Conversion
-from compliance.engine.outcomes import Values
+from compliance.engine.phases import Seeds
 from compliance.engine.round_trip import NoRoundTrip, takes
+from compliance.numerics.agreement import Values
 from compliance.numerics.gradients import is_reentrant
 from compliance.systems.converted import Converter, forward_and_backward
 from compliance.systems.subclass.private import FUNCTION, handlers_of
@@ -28,8 +28,8 @@ class Mix:
     call: Call
     tested: Tested
     tensors: TensorSet
+    seeds: Seeds
     cotangents: bool = False
-    backward: bool = True
     # For each cotangent, whether the subclass's run wrapped it. The other runs do likewise.
     wrapped_cotangents: list[bool] = field(default_factory=list)
 
@@ -45,7 +45,7 @@ class Mix:
 
     def _run(self, converter: Converter) -> Values:
         self.call.sample.subject.reseed(only_torch=True)  # `wrap` may round at random
-        return forward_and_backward(self.call, converter, backward=self.backward)
+        return forward_and_backward(self.call, self.seeds, converter)
 
     def _after_round_trip(self, tensor: Tensor) -> Tensor:
         back = self.tested.round_trip(tensor)[1]
@@ -53,20 +53,20 @@ class Mix:
 
 
 class _Likewise(Converter):
-    def __init__(self, mix: Mix, convert: Callable[[Tensor], Any]) -> None:
+    def __init__(self, mix: Mix, convert: Callable[[Tensor], Tensor]) -> None:
         self._mix, self._convert, self.only = mix, convert, mix.tensors
         self._decisions = iter(mix.wrapped_cotangents)
 
-    def to_system(self, tensor: Tensor) -> Any:
+    def to_system(self, tensor: Tensor) -> Tensor:
         return self._convert(tensor)
 
-    def cotangent(self, plain: Tensor, output: Tensor) -> Any:
+    def cotangent(self, plain: Tensor, output: Tensor) -> Tensor:
         return self._convert(plain) if next(self._decisions, False) else plain
 
-    def to_plain(self, value: Any) -> Any:
-        return self._mix.tested.unwrap(wrapper.unwrap(value))
+    def to_plain(self, tensor: Tensor) -> Tensor:
+        return self._mix.tested.unwrap(wrapper.unwrap(tensor))
 
-    def running(self) -> contextlib.AbstractContextManager[Any]:
+    def running(self) -> contextlib.AbstractContextManager[object]:
         return torch.set_grad_enabled(not self._mix.tested.subclass.inference_only)
 
 
@@ -80,16 +80,18 @@ class _ToSubclass(_Likewise):
         mix.wrapped_cotangents.append(cotangent is not plain)
         return cotangent
 
-    def pull_back(self, outputs: Any, inputs: Any, cotangents: Any) -> Any:
+    def pull_back(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], cotangents: Sequence[Tensor]
+    ) -> Sequence[Tensor | None]:
         """A `__torch_function__` subclass may keep its graph inside, so it must see this call."""
         has_function = any(FUNCTION in handlers_of(it) for it in self._mix.tested.classes)
         if has_function and not is_reentrant(outputs):
             return torch.autograd.grad(outputs, inputs, cotangents, allow_unused=True)
         return super().pull_back(outputs, inputs, cotangents)
 
-    def to_plain(self, value: Any) -> Any:
-        plain = self._mix.tested.unwrap(value)
-        if plain is not value and not plain.is_nested and plain.shape != value.shape:
-            shapes = list(value.shape), list(plain.shape)
+    def to_plain(self, tensor: Tensor) -> Tensor:
+        plain = self._mix.tested.unwrap(tensor)
+        if plain is not tensor and not plain.is_nested and plain.shape != tensor.shape:
+            shapes = list(tensor.shape), list(plain.shape)
             raise ValueError("a result has shape {}, but wraps one of shape {}".format(*shapes))
         return plain

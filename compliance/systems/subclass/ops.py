@@ -15,13 +15,12 @@ from compliance.engine.round_trip import NoRoundTrip, takes
 from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
 from compliance.engine.tally import Tally
-from compliance.systems.confirming import confirmed
-from compliance.systems.harness import Harness
+from compliance.numerics.agreement import Agreement
+from compliance.systems.harness import Harness, SystemRun
 from compliance.systems.subclass.blame import Blame
 from compliance.systems.subclass.culprits import Inquiry
 from compliance.systems.subclass.mixes import Mix
 from compliance.systems.subclass.tested import Tested
-from compliance.systems.trials import SystemRun
 
 
 class WithSubclass(Harness):
@@ -32,13 +31,14 @@ class WithSubclass(Harness):
         self._tested = Tested(tally)
         self._explained: set[tuple[str, str]] = set()  # errors, each with its mix
 
-    def call_of(self, sample: Sample, *, double: bool = False) -> Call:
-        if self._tested.subclass.inference_only:
-            return Call(sample, double=double, with_grad=False)
-        return Call(sample, sample.differentiable_form, double=double)
+    @property
+    def agreement(self) -> Agreement:
+        return self._tested.agreement
 
-    def runs(self, call: Call) -> Iterator[SystemRun]:
-        return (run for run, _ in self._runs(call))
+    def call_of(self, sample: Sample) -> Call:
+        if self._tested.subclass.inference_only:
+            return Call(sample, with_grad=False)
+        return Call(sample, sample.differentiable_form)
 
     def judge(self, call: Call) -> None:
         for run, mix in self._runs(call):
@@ -48,19 +48,19 @@ class WithSubclass(Harness):
 
     def _runs(self, call: Call) -> Iterator[tuple[SystemRun, Mix]]:
         taken, lossy = self._taken(call)
-        plain = Mix(call, self._tested, NO_TENSORS)
-        if (first := self.record(plain.with_round_trips)).error is not None:
-            self.tally.note(f"only forward ran: backward raises {wording.first_line(first.error)}")
-            plain.backward = False
+        seeds, first = self.usable_seeds(
+            call, lambda seeds: Mix(call, self._tested, NO_TENSORS, seeds).with_round_trips()
+        )
         mixes = [(tensors, True) for tensors in batching.mixes(call, taken)]
-        mixes += [(taken, False)] * bool(call.differentiable and plain.backward)
+        if seeds:
+            mixes.append((taken, False))
         for tensors, cotangents in mixes:
-            mix = Mix(call, self._tested, tensors, cotangents, plain.backward)
+            mix = Mix(call, self._tested, tensors, seeds, cotangents)
             names = (picked(call.sample.names, it) for it in (tensors, call.given - tensors))
-            when = wording.being_subclasses(*names) + ", and the cotangent is plain" * (
-                not cotangents
-            )
-            known = None if lossy else first.value
+            when = wording.being_subclasses(*names)
+            if not cotangents:
+                when += ", and the cotangent is plain"
+            known = None if lossy else first
             yield SystemRun(when, mix.with_subclass, mix.with_round_trips, tensors, known), mix
 
     def _taken(self, call: Call) -> tuple[TensorSet, bool]:
@@ -98,8 +98,10 @@ class WithSubclass(Harness):
             expected = log.value
         if actual.error is not None:
             return actual.error
-        how = self._tested.difference(actual.value, expected)
-        return how if how and confirmed(self, call, run) else None
+        if not self._tested.difference(actual.value, expected, is_rough=False):
+            return None
+        failure = self.really_differs(run)
+        return self._tested.with_tolerance(failure) if isinstance(failure, str) else failure
 
     def _explain(self, call: Call, run: SystemRun, mix: Mix, failure: Exception | str) -> None:
         if isinstance(failure, Exception):  # one that differs only in sizes has the same cause
@@ -115,7 +117,10 @@ class WithSubclass(Harness):
         blame = Blame(call.sample, mix.with_wrapper, plain.value)
         causes = [blame.at(culprit, inquiry) for culprit in inquiry.culprits()]
         sample = call.sample
-        wrapped, when = picked(sample.names, mix.tensors), f"{run.when} ({sample.describe()})"
+        wrapped, when = (
+            picked(sample.names, mix.tensors),
+            f"{run.when}{call.focus} ({sample.describe()})",
+        )
         for cause in causes or [blame.elsewhere(failure, self._tested, inquiry)]:
             self.report(sample, cause, wrapped=tuple(wrapped), when=when)
 

@@ -32,7 +32,7 @@ class PlainCall:
             # Other values, such as an address or a stride, may well differ on a copy.
             if isinstance(wanted, Tensor | float):
                 actual = {name: self._tested.unwrap(got)}
-                if how := self._tested.difference(actual, {name: wanted}, is_verdict=False):
+                if how := self._tested.difference(actual, {name: wanted}, is_rough=True):
                     return how
         return None
 

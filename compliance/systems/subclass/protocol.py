@@ -12,7 +12,7 @@ from compliance.checks.base import Check
 from compliance.engine import wording
 from compliance.engine.causes import Cause
 from compliance.engine.conversions import Conversion
-from compliance.engine.failures import Skip
+from compliance.engine.failures import Skip, Unavailable
 from compliance.engine.round_trip import NoRoundTrip, takes_in_some_form
 from compliance.engine.sample import Sample
 from compliance.errors import UsageError
@@ -63,14 +63,16 @@ class _Kit(Kit):
             self.examined = [self.examined, *sorted(calls, key=lambda it: it.is_dispatched)][-1]
 
     def same(self, what: str, actual: Any, expected: Any, at: str | None = None) -> None:
-        if how := self._tested.difference({what: self.unwrap(actual)}, {what: expected}):
+        if how := self._tested.difference(
+            {what: self.unwrap(actual)}, {what: expected}, is_rough=True
+        ):
             raise Broken(how, at)
 
     @contextlib.contextmanager
     def compiled(self, function: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
         if reason := private.why_no_compiler():
-            self.skip(f"this torch cannot compile: {reason}")
-        with private.compiled_once(function) as compiled:
+            raise Unavailable(reason)
+        with private.compiled_afresh(function) as compiled:
             yield compiled
 
 

@@ -1,19 +1,19 @@
 """The user's subclass during one check: its tensors, and how close its results must be."""
 
 import functools
-from typing import Any
+from dataclasses import replace
+from typing import TypeVar
 
 from torch import Tensor
 from torch.nn import Parameter
 
-from compliance.engine.outcomes import Values
 from compliance.engine.round_trip import loss_of, round_trip
 from compliance.engine.tally import Tally
-from compliance.numerics.comparison import Comparer
-from compliance.systems.agreement import difference
+from compliance.numerics.agreement import SAME_FUNCTION, Agreement, Values, difference
 
 # A lossy subclass rounds again after each operator, so results get a few times the loss.
 _LOSSES_ALLOWED, _MOST_ALLOWED = 4, 0.1
+T = TypeVar("T")
 
 
 class Tested:
@@ -33,34 +33,37 @@ class Tested:
             self._families += ([it for it in bases if it not in (Tensor, Parameter)][-1],)
         return wrapped, back
 
-    def is_wrapped(self, value: Any) -> bool:
+    def is_wrapped(self, value: object) -> bool:
         return isinstance(value, self._families)
 
-    def unwrap(self, value: Any) -> Any:
+    def unwrap(self, value: T) -> T | Tensor:
         """Any other value stays as it is."""
-        if not self.is_wrapped(value):
+        if not (isinstance(value, Tensor) and self.is_wrapped(value)):
             return value
-        plain = self.subclass.unwrap(value)
+        plain: Tensor = self.subclass.unwrap(value)
         if self.is_wrapped(plain):
             raise TypeError(f"a {type(value).__name__} unwraps to another one")
         return plain.detach()
 
-    def difference(self, actual: Values, expected: Values, is_verdict: bool = True) -> str | None:
-        how = difference(self._tally.subject.comparer, actual, expected)
-        if not how or not (limit := self._tolerance):
-            return how
-        lenient = Comparer({}, (limit, limit))
-        if how := difference(lenient, actual, expected, values=False):
-            return how
-        if how := difference(lenient, actual, expected):
-            return f"{how} (the tolerance is {limit:.2g})"
-        if is_verdict and self.subclass.tolerance is None:
+    def difference(self, actual: Values, expected: Values, *, is_rough: bool) -> str | None:
+        """`is_rough` is for values that cannot be computed again, to measure their rounding."""
+        comparer = self._tally.subject.comparer
+        slack = {name: comparer.rough_slack(it) for name, it in expected.items() if is_rough}
+        if not difference(comparer, actual, expected, slack=slack):
+            return None
+        how = difference(comparer, actual, expected, self.agreement, slack)
+        if not how and self.subclass.tolerance is None:
+            limit = self.agreement.tolerance
             self._tally.note(f"the subclass is lossy, so results got a tolerance of {limit:.2g}")
-        return None
+        return how and self.with_tolerance(how)
+
+    def with_tolerance(self, how: str) -> str:
+        limit = self.agreement.tolerance
+        return f"{how} (the tolerance is {limit:.2g})" if limit else how
 
     @functools.cached_property
-    def _tolerance(self) -> float:
-        if self.subclass.tolerance is not None:
-            return self.subclass.tolerance
-        loss = loss_of(self.subclass, self._tally.subject.make)
-        return min(_LOSSES_ALLOWED * loss, _MOST_ALLOWED)
+    def agreement(self) -> Agreement:
+        if (tolerance := self.subclass.tolerance) is None:
+            loss = loss_of(self.subclass, self._tally.subject.make)
+            tolerance = min(_LOSSES_ALLOWED * loss, _MOST_ALLOWED)
+        return replace(SAME_FUNCTION, tolerance=tolerance)

@@ -1,0 +1,141 @@
+"""Runs again before a difference counts, to rule out chance and rounding."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from compliance import private
+from compliance.calls.fatal import raise_if_fatal
+from compliance.engine import rounding, wording
+from compliance.engine.failures import PlainFailure
+from compliance.engine.private import OperatorMode
+from compliance.engine.randomness import Touched
+from compliance.numerics.agreement import Agreement, Values, difference
+from compliance.numerics.comparison import Comparer, elements_of, is_opaque, largest
+from subclasses.wrapper import unwrap
+
+Run = Callable[[], Values]
+
+# A sound op stops at the first few. Fewer would leave some element of a large result unmoved.
+_PLAIN_RUNS, _OWN_RUNS = 12, 4
+_MARGIN = 3  # times the distance that an element was seen to move
+_ALWAYS_SMALL = 1e-5  # own rounding up to here counts, even where the result is all zeros
+
+
+class Confirmation:
+    """Whether `other` really gives another answer than `plain`. `notes` say what went unjudged."""
+
+    def __init__(self, other: Run, plain: Run, comparer: Comparer, agreement: Agreement) -> None:
+        self.notes: list[str] = []
+        self._other, self._plain = other, plain
+        self._comparer, self._agreement = comparer, agreement
+        self._actual: Values = {}
+        self._expected: Values = {}
+
+    def difference(self, slack: dict[str, Tensor] | None = None) -> str | None:
+        """Beyond `slack`. It raises what `other` raises, and `PlainFailure` if `plain` does."""
+        try:
+            with private.deterministic():  # which also fills uninitialised memory
+                expected, actual, again = self._plain_run(), self._other(), self._plain_run()
+        except Exception:  # not every system can fill memory
+            expected, actual, again = self._plain_run(), self._other(), self._plain_run()
+        comparer, agreement = self._comparer, self._agreement
+        shapes = agreement.of_shapes()
+        if difference(comparer, again, expected, shapes):
+            self.notes.append("shapes that differ from run to run were not compared")
+            return None
+        if (how := difference(comparer, actual, expected, shapes)) or not agreement.values:
+            return how
+        for name, value in expected.items():
+            if not comparer.difference(again[name], value):
+                self._actual[name], self._expected[name] = actual[name], value
+                if comparer.overflow_hides(actual[name], value):
+                    self.notes.append(f"{name} was not compared where it overflows float16")
+            elif is_opaque(value):
+                self.notes.append(f"{name} was not compared: a {type(value).__name__} has no `==`")
+            else:
+                self.notes.append(f"{name} differs from run to run, so it was not compared")
+        return self._beyond_chance(slack or {}) if self._difference(slack or {}) else None
+
+    def _plain_run(self) -> Values:
+        try:
+            return self._plain()
+        except Exception as error:
+            raise_if_fatal(error)
+            raise PlainFailure("the op, run again,", error) from error
+
+    def _difference(self, slack: dict[str, Tensor]) -> str | None:
+        return difference(self._comparer, self._actual, self._expected, self._agreement, slack)
+
+    def _beyond_chance(self, chance: dict[str, Tensor]) -> str | None:
+        if not self._agreement.compares_random:
+            chance = _added(chance, self._touched(self._plain))
+        if not self._difference(chance):
+            return None
+        slack = self._with_rounding(self._plain, _PLAIN_RUNS, chance, None)
+        if self._difference(slack) and not self._agreement.compares_random:
+            # A compiler turns NumPy's draws into torch's, so the plain run does not show them all.
+            slack = _added(slack, self._touched(self._other))
+        share = self._agreement.own_rounding
+        most = {
+            name: torch.tensor(share * largest(value) + _ALWAYS_SMALL, device="cpu")
+            for name, value in self._expected.items()
+        }
+        if self._difference(slack) and not self._difference(_added(slack, most)):
+            slack = self._with_rounding(self._other, _OWN_RUNS, slack, most)
+        if how := self._difference(slack):
+            return how
+        visible = {name: self._comparer.rough_slack(it) for name, it in self._expected.items()}
+        if self._difference(_added(chance, visible)):
+            self.notes.append("it differs from the plain run only by rounding")
+        return None
+
+    def _touched(self, run: Run) -> dict[str, Tensor]:
+        """Endless slack for the elements that a random number reaches."""
+        mode = Touched()
+        masks = {name: mode.mask(unwrap(it)) for name, it in self._under(mode, run).items()}
+        touched = {name: mask for name, mask in masks.items() if mask.any()}
+        if touched:
+            names = wording.in_a_row(list(touched))
+            self.notes.append(f"what random numbers touch was not compared, in {names}")
+        return {name: torch.where(mask, torch.inf, 0.0) for name, mask in touched.items()}
+
+    def _with_rounding(
+        self, run: Run, count: int, slack: dict[str, Tensor], most: dict[str, Tensor] | None
+    ) -> dict[str, Tensor]:
+        """`slack`, and what this run is seen to round, as soon as that explains the difference."""
+        spreads: dict[str, rounding.Spread] = {}
+        widened = slack
+        for mode in rounding.modes(count):
+            for name, value in self._under(mode, run).items():
+                if (elements := elements_of(value)) is not None:
+                    spreads.setdefault(name, rounding.Spread(elements)).add(elements)
+            moved = {
+                name: it.distance * _MARGIN * self._comparer.strictness(self._expected[name])
+                for name, it in spreads.items()
+            }
+            if most:
+                moved = {name: distance.minimum(most[name]) for name, distance in moved.items()}
+            if not self._difference(widened := _added(slack, moved)):
+                break
+        return widened
+
+    def _under(self, mode: OperatorMode, run: Run) -> Values:
+        """The values that are compared. A run that fails, as a validation may, excuses nothing."""
+        try:
+            with mode:
+                values = run()
+        except Exception as error:
+            raise_if_fatal(error)
+            return {}
+        return {
+            name: values[name]
+            for name, expected in self._expected.items()
+            if name in values
+            and not self._comparer.difference(values[name], expected, values=False)
+        }
+
+
+def _added(first: dict[str, Tensor], second: dict[str, Tensor]) -> dict[str, Tensor]:
+    return first | second | {name: first[name] + second[name] for name in first.keys() & second}

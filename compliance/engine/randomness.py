@@ -1,0 +1,73 @@
+"""Follows random numbers through a run, to know which elements of its results they touch."""
+
+import functools
+import weakref
+
+import torch
+from torch import Tensor
+
+from compliance.calls import layouts
+from compliance.engine.private import OperatorCall, OperatorMode
+from subclasses.operators import tensors_in
+
+
+class Touched(OperatorMode):
+    """It marks bytes of memory, so that views share their marks.
+
+    Pointwise operators, copies, `cat` and `stack` keep elements apart. Any other operator spreads
+    a random number over its whole result.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._marks = weakref.WeakKeyDictionary[torch.UntypedStorage, Tensor]()
+        self._is_anywhere = False  # Python has read a random number, or it is in a sparse tensor
+
+    def mask(self, value: object) -> Tensor:
+        """True for each element that a random number has touched. It may have no dimensions."""
+        marks = self._marks_of(value) if isinstance(value, Tensor) else None
+        if self._is_anywhere or marks is None:
+            return torch.tensor(self._is_anywhere, device="cpu")
+        return marks.any(-1)
+
+    def perform(self, call: OperatorCall) -> object:
+        masks = [self.mask(tensor) for tensor in call.operands]
+        result = call.run()
+        if self._is_anywhere or call.is_about_memory:
+            return result
+        if not call.draws and not any(mask.any() for mask in masks):
+            return result
+        if call.has(torch.Tag.data_dependent_output):
+            self._is_anywhere = True
+        touched = self._spread(call, masks)
+        for tensor in (*tensors_in(result), *call.written):
+            self._mark(tensor, touched)
+        return result
+
+    def _spread(self, call: OperatorCall, masks: list[Tensor]) -> Tensor:
+        is_pointwise = call.has(torch.Tag.pointwise) or call.name in ("_to_copy", "copy_")
+        if is_pointwise and not call.draws:
+            return functools.reduce(torch.logical_or, masks)
+        if call.name in ("cat", "stack") and not call.written:
+            return tensors_in(call.run(lambda it: self.mask(it).expand(it.shape)))[0]
+        return torch.tensor(True, device="cpu")
+
+    def _mark(self, tensor: Tensor, touched: Tensor) -> None:
+        if not layouts.is_ordinary(tensor) or layouts.overlaps_itself(tensor):
+            self._is_anywhere = True
+            return
+        if (storage := tensor.untyped_storage()) not in self._marks:
+            self._marks[storage] = torch.zeros(storage.nbytes(), dtype=torch.bool, device="cpu")
+        if (marks := self._marks_of(tensor)) is not None:
+            marks |= touched[..., None]
+
+    def _marks_of(self, tensor: Tensor) -> Tensor | None:
+        """With one more dimension, for each element's bytes."""
+        if not layouts.is_dense(tensor) or tensor.untyped_storage() not in self._marks:
+            return None
+        size = tensor.itemsize
+        strides = [stride * size for stride in tensor.stride()]
+        marks = self._marks[tensor.untyped_storage()]
+        return marks.as_strided(
+            (*tensor.shape, size), (*strides, 1), tensor.storage_offset() * size
+        )
