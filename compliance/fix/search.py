@@ -131,9 +131,11 @@ class _Search:
                 state = self.mend(state, other, steps - 1)
             except Refusal as refusal:
                 raise Refusal(f"{problem}{refusal}") from None
-        calls, passing = self._verifier.vary(candidate), self._verifier.guard(state, ops)
+        varied, passing = self._verifier.vary(candidate), self._verifier.guard(state, ops)
         file, known = candidate.edit.source.path, len(candidate.before.patches)
-        patch = Patch(fault, file, candidate.edit.summary, ops, calls, passing)
+        patch = Patch(
+            fault, file, varied.edit.summary, ops, varied.calls, varied.derivatives, passing
+        )
         return replace(state, patches=(*candidate.before.patches, patch, *state.patches[known:]))
 
 

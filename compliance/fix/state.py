@@ -48,6 +48,7 @@ class Patch:
     summary: str
     ops: tuple[str, ...]  # that reach it
     calls: int  # on which the old and the new code were compared
+    derivatives: frozenset[str]  # the kinds that some of those calls gave
     passing: tuple[str, ...]  # the checks and systems that passed, and still do
 
 

@@ -14,7 +14,7 @@ from compliance.fix.verifying import has_verdict
 from compliance.model import Finding
 from compliance.project.paths import shown
 
-_COMPARED = "values, dtypes, shapes, gradients, errors, aliasing and the arguments' contents"
+_DERIVATIVES = ("gradients", "tangents")
 
 
 def render(outcome: Outcome, *, is_written: bool) -> str:
@@ -42,7 +42,11 @@ def _patch(patch: Patch, verb: str) -> str:
     lines = [f"{verb}[{finding.rule}]: {visible(patch.summary)}", f"  --> {location(finding)}"]
     if shown(patch.file) != finding.file:
         lines.append(f"   = edited: {visible(shown(patch.file))}")
-    lines.append(f"   = compared: {_COMPARED}")
+    derivatives = "".join(f"{it}, " for it in _DERIVATIVES if it in patch.derivatives)
+    compared = f"values, dtypes, shapes, {derivatives}errors, aliasing and the arguments' contents"
+    lines.append(f"   = compared: {compared}")
+    if lacking := [it for it in _DERIVATIVES if it not in patch.derivatives]:
+        lines.append(f"   = not compared, as no call gave any: {', '.join(lacking)}")
     lines.append(f"   = on: {plural(patch.calls, 'call')} of {visible(listed(patch.ops))}")
     if patch.passing:
         lines.append(f"   = passes: {', '.join(patch.passing)}")

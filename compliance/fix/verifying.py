@@ -9,7 +9,7 @@ from compliance.checklist import CHECKS, ORDER, TIERS, report_order
 from compliance.fix.lines import LineMap
 from compliance.fix.state import State
 from compliance.fix.syntax.edits import Edit, Refusal
-from compliance.fix.trial.agreement import disagreement
+from compliance.fix.trial.agreement import derivatives_in, disagreement
 from compliance.fix.trial.behaviour import Behaviour, behaviour_of
 from compliance.fix.trial.copy import Checks, Copy
 from compliance.fix.trial.variations import Kind
@@ -33,6 +33,7 @@ class CandidatePatch:
     reaching: tuple[str, ...]  # the ops that run an edited function
     checked: tuple[str, ...] = ()
     calls: int = 0
+    derivatives: frozenset[str] = frozenset()  # the kinds that were compared
 
 
 class Verifier:
@@ -58,11 +59,11 @@ class Verifier:
         """Checks the other ops that reach it."""
         return self._checked(candidate, candidate.reaching[1:])
 
-    def vary(self, candidate: CandidatePatch) -> int:
-        """Compares those ops in full, which is the slowest step. It counts all calls so far."""
+    def vary(self, candidate: CandidatePatch) -> CandidatePatch:
+        """Compares those ops in full, which is the slowest step."""
         candidate = self._compared(candidate, candidate.reaching[1:])
         _require_run(candidate)
-        return candidate.calls
+        return candidate
 
     def guard(self, state: State, ops: Sequence[str]) -> tuple[str, ...]:
         """Runs the checks and systems that were not selected. Names all that pass."""
@@ -91,7 +92,7 @@ class Verifier:
                     f"{op} may run the edited code, and cannot be compared: {answer.reason}"
                 )
             self._behaviours[op, varied] = answer[0]
-        calls, footprints = candidate.calls, {}
+        calls, derivatives, footprints = candidate.calls, candidate.derivatives, {}
         for op, answer in candidate.after.copy.ask(question, ops).items():
             if isinstance(answer, Failure):
                 raise Refusal(f"{op} no longer runs: {answer.reason}")
@@ -101,7 +102,9 @@ class Verifier:
             if found := disagreement(old, pickle.loads(answer[0])):
                 raise Refusal(f"{op} would behave differently: {found[1]}", calls + found[0])
             calls, footprints[op] = calls + len(old), answer[1]
-        return replace(candidate, after=candidate.after.knowing((), footprints), calls=calls)
+            derivatives |= derivatives_in(old)
+        after = candidate.after.knowing((), footprints)
+        return replace(candidate, after=after, calls=calls, derivatives=derivatives)
 
     def _checked(self, candidate: CandidatePatch, ops: Sequence[str]) -> CandidatePatch:
         results = candidate.after.copy.check({op: self._selected[op] for op in ops})

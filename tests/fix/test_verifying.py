@@ -125,10 +125,28 @@ def test_it_says_what_was_compared_and_what_is_stale(project):
     (project.root / "expected-failures.toml").write_text(f"format = 1\n[[expected]]\n{entry}")
     output = project.fix().output
     assert "repaired[mixed-inplace]: `+=` is out of place\n  --> lib.py:8 in f\n" in output
-    assert "compared: values, dtypes, shapes, gradients, errors, aliasing" in output
+    assert "compared: values, dtypes, shapes, gradients, tangents, errors, aliasing" in output
     assert " calls of `f`" in output
     assert "stale: f, vmap: mixed-inplace no longer happens: delete entry 1" in output
     assert output.endswith("1 finding: 1 repaired by 1 patch to 1 file; 0 left\n")
+
+
+@pytest.mark.usefixtures("unguarded")
+def test_it_claims_no_derivatives_of_an_op_that_has_none(project):
+    project.write(PLAIN, "LABELS, LABELS + 1")
+    output = project.fix().output
+    assert "not compared, as no call gave any: gradients, tangents" in output
+
+
+@pytest.mark.usefixtures("unguarded")
+def test_a_listed_finding_is_repaired_though_a_sample_is_skipped(project):
+    samples = "lambda make: [SampleInput(make(3), make(3)), SampleInput(1.0, 2.0)]"
+    project.write(
+        PLAIN.replace("x * 2", "torch.as_tensor(x) * 2"), XW, f"g = OpInfo('g', lib.f, {samples})"
+    )
+    entry = 'op = "g"\ncheck = "vmap"\nrule = "mixed-inplace"\nreason = "old"\n'
+    (project.root / "expected-failures.toml").write_text(f"[[expected]]\n{entry}")
+    assert "stale: g, vmap: mixed-inplace no longer happens" in project.fix().output
 
 
 @pytest.mark.usefixtures("unguarded")

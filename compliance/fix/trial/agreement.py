@@ -21,6 +21,17 @@ def disagreement(old: Behaviour, new: Behaviour) -> tuple[int, str] | None:
     return None
 
 
+def derivatives_in(old: Behaviour) -> set[str]:
+    """Those that some call gives, and that `disagreement` so has values to compare."""
+    found = set()
+    for (_, mode), record in old.items():
+        names = ["tangents"] if mode.is_forward else [None, "gradients"]
+        for name, values in zip(names, record.stages, strict=False):
+            if name and mode.inputs and not isinstance(values, Raised):
+                found.add(name)
+    return found
+
+
 def _difference(old: Record, new: Record) -> str | None:
     for stage, before, after in zip(_STAGES, old.stages, new.stages, strict=False):
         if isinstance(before, Raised):

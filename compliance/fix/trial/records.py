@@ -111,7 +111,7 @@ class RecordedCall:
         generator, given = self._sample.subject.fresh_generator(), [*self._given]
         with forward_ad.dual_level():
             for i in self._inputs:
-                given[i] = forward_ad.make_dual(given[i], layouts.random_like(given[i], generator))
+                given[i] = private.make_dual(given[i], layouts.random_like(given[i], generator))
             outputs = self._sample.call(given)
             duals = {
                 i: forward_ad.unpack_dual(it) for i, it in enumerate(outputs) if torch.is_tensor(it)
