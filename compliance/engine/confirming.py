@@ -10,9 +10,9 @@ from compliance.calls.fatal import raise_if_fatal
 from compliance.engine import rounding, wording
 from compliance.engine.failures import PlainFailure
 from compliance.engine.private import OperatorMode
-from compliance.engine.randomness import Touched
+from compliance.engine.touched import Touched
 from compliance.numerics.agreement import Agreement, Values, difference
-from compliance.numerics.comparison import Comparer, elements_of, is_opaque, largest
+from compliance.numerics.comparison import Comparer, elements_of, is_opaque, largest, usual_size
 from subclasses.wrapper import unwrap
 
 Run = Callable[[], Values]
@@ -20,6 +20,7 @@ Run = Callable[[], Values]
 # A sound op stops at the first few. Fewer would leave some element of a large result unmoved.
 _PLAIN_RUNS, _OWN_RUNS = 12, 4
 _MARGIN = 3  # times the distance that an element was seen to move
+_NARROW_STEPS = 2
 _ALWAYS_SMALL = 1e-5  # own rounding up to here counts, even where the result is all zeros
 
 
@@ -73,7 +74,8 @@ class Confirmation:
             chance = _added(chance, self._touched(self._plain))
         if not self._difference(chance):
             return None
-        slack = self._with_rounding(self._plain, _PLAIN_RUNS, chance, None)
+        slack = _added(chance, self._narrow(torch.bfloat16) or self._narrow(torch.float16))
+        slack = self._with_rounding(self._plain, _PLAIN_RUNS, slack, None)
         if self._difference(slack) and not self._agreement.compares_random:
             # A compiler turns NumPy's draws into torch's, so the plain run does not show them all.
             slack = _added(slack, self._touched(self._other))
@@ -101,13 +103,24 @@ class Confirmation:
             self.notes.append(f"what random numbers touch was not compared, in {names}")
         return {name: torch.where(mask, torch.inf, 0.0) for name, mask in touched.items()}
 
+    def _narrow(self, dtype: torch.dtype) -> dict[str, Tensor]:
+        """Slack for what has been in this type, which has too few steps to measure them all."""
+        mode, slack = Touched(dtype), {}
+        for name, value in self._under(mode, self._plain).items():
+            mask, elements = mode.mask(unwrap(value)), elements_of(self._expected[name])
+            if elements is not None and mask.any():
+                sizes = elements.abs().nan_to_num(0.0, 0.0) * mask
+                steps = _NARROW_STEPS * torch.finfo(dtype).eps * self._comparer.strictness(value)
+                slack[name] = steps * (sizes + usual_size(sizes, 0.25)) * mask
+        return slack
+
     def _with_rounding(
         self, run: Run, count: int, slack: dict[str, Tensor], most: dict[str, Tensor] | None
     ) -> dict[str, Tensor]:
         """`slack`, and what this run is seen to round, as soon as that explains the difference."""
         spreads: dict[str, rounding.Spread] = {}
         widened = slack
-        for mode in rounding.modes(count):
+        for mode in (rounding.Unchanged(), *map(rounding.Rerounding, range(count))):
             for name, value in self._under(mode, run).items():
                 if (elements := elements_of(value)) is not None:
                     spreads.setdefault(name, rounding.Spread(elements)).add(elements)

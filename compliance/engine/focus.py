@@ -8,7 +8,7 @@ from torch import Tensor
 from compliance.calls import layouts
 from compliance.engine.call import Call
 from compliance.engine.conversions import Conversion
-from compliance.engine.randomness import Touched
+from compliance.engine.touched import Touched
 from compliance.numerics.comparison import largest
 
 _SMALL = 1e-3  # of the largest element. An error there is lost in the tolerance of a sum

@@ -55,9 +55,12 @@ class OperatorCall:
     def has(self, tag: torch.Tag) -> bool:
         return tag in self.info.operator.tags
 
-    def run(self, convert: Callable[[Tensor], Tensor] = lambda tensor: tensor) -> object:
+    def converted(self, convert: Callable[[Tensor], Tensor]) -> "OperatorCall":
         args, kwargs = tree_map_only(Tensor, convert, (self.args, self.kwargs))
-        return self.info.operator(*args, **kwargs)
+        return OperatorCall(self.info, args, kwargs)
+
+    def run(self) -> object:
+        return self.info.operator(*self.args, **self.kwargs)
 
 
 class OperatorMode(_python_dispatch.TorchDispatchMode, abc.ABC):

@@ -5,7 +5,6 @@ The op's Python sees the same dtypes in every run, so it takes the same path.
 
 import contextlib
 import random
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -14,27 +13,48 @@ from compliance.calls import layouts
 from compliance.engine.private import OperatorCall, OperatorMode
 from subclasses.operators import tensors_in
 
-# The low bits that are rounded away. Those of the wide types allow for long sums in one kernel.
-_DROPPED_BITS = {torch.float64: 26, torch.float32: 7, torch.float16: 2, torch.bfloat16: 1}
+# The low bits that are rounded away. They allow for long sums in one kernel, which the narrow
+# types add up in float32.
+_DROPPED_BITS = {torch.float64: 26, torch.float32: 7, torch.float16: 0, torch.bfloat16: 0}
 _COMPARISONS = ("eq", "ne", "ge", "gt", "le", "lt")
 _INTEGERS = {8: torch.int64, 4: torch.int32, 2: torch.int16}  # by their size
 
 
-class Coarse(OperatorMode):
-    """Each operand loses its low bits, and goes up or down at random."""
+class Unchanged(OperatorMode):
+    """The run to measure from. It needs a mode too, as ATen takes other paths under one."""
+
+    def perform(self, call: OperatorCall) -> object:
+        return call.run()
+
+
+class Rerounding(OperatorMode):
+    """Operands lose their low bits, operators compute in double, and results go up or down.
+
+    The first shows what cancels between terms, the second what cancels inside a kernel, as in
+    gelu, and the third what a sum absorbs, as in `1 + 1e-9`. Each direction is a hash of the value,
+    so equal values stay equal, and `x == x.max()` still holds. Whole numbers stay whole.
+    """
 
     def __init__(self, seed: int) -> None:
         super().__init__()
-        self._multiplier = random.Random(seed).getrandbits(63) | 1
+        # Two runs in a row toss opposite coins, so that no value keeps its direction by chance.
+        self._multiplier = random.Random(seed // 2).getrandbits(63) | 1
+        self._is_opposite = seed % 2 == 1
 
     def perform(self, call: OperatorCall) -> object:
-        if call.is_about_memory:
+        if call.is_about_memory or call.draws:
             return call.run()
-        if call.name in _COMPARISONS and not isinstance(call.args[1], Tensor):
-            # The number must round as the elements do, or `logits == -1e9` would no longer hold.
-            tensor, number = call.args
-            if _can_round(tensor):
-                call.args = tensor, self._rounded(tensor.new_tensor(number)).item()
+        call = self._with_coarse_operands(call)
+        precise = None
+        with contextlib.suppress(RuntimeError):  # it has no kernel for double
+            precise = _in_double(call).run()
+        result = call.run()
+        for ours, theirs in zip(tensors_in(result), tensors_in(precise), strict=False):
+            if _can_round(ours) and ours.shape == theirs.shape:
+                ours.copy_(self._either_neighbour(theirs, ours.dtype, call))
+        return result
+
+    def _with_coarse_operands(self, call: OperatorCall) -> OperatorCall:
         written = {id(tensor) for tensor in call.written}
 
         def coarse(tensor: Tensor) -> Tensor:
@@ -43,55 +63,38 @@ class Coarse(OperatorMode):
             target = tensor
             if id(tensor) not in written:
                 target = tensor.new_empty_strided(tensor.shape, tensor.stride())
-            return target.copy_(self._rounded(tensor))
+            return target.copy_(self._coarse(tensor))
 
-        return call.run(coarse)
+        call = call.converted(coarse)
+        if call.name in _COMPARISONS and not isinstance(call.args[1], Tensor):
+            # The number must round as the elements do, or `logits == -1e9` would no longer hold.
+            tensor, number = call.args
+            if _can_round(tensor):
+                call.args = tensor, self._coarse(tensor.new_tensor(number)).item()
+        return call
 
-    def _rounded(self, tensor: Tensor) -> Tensor:
-        """Equal values stay equal and whole numbers stay whole, so `x == x.max()` still holds."""
+    def _coarse(self, tensor: Tensor) -> Tensor:
         if tensor.is_complex():
-            return torch.complex(self._rounded(tensor.real), self._rounded(tensor.imag))
-        step = 1 << _DROPPED_BITS[tensor.dtype]
-        bits = tensor.abs().view(_INTEGERS[tensor.itemsize])
+            return torch.complex(self._coarse(tensor.real), self._coarse(tensor.imag))
+        step, bits = 1 << _DROPPED_BITS[tensor.dtype], _bits(tensor)
         below = bits & -step
-        goes_up = (below.long() * self._multiplier < 0) & (below != bits)  # a hash of the value
-        rounded = (below + step).where(goes_up, below).view(tensor.dtype).copysign(tensor)
+        rounded = (below + step).where(self._coin(below) & (below != bits), below)
+        rounded = rounded.view(tensor.dtype).copysign(tensor)
         return rounded.where(rounded.isfinite() & tensor.isfinite(), tensor)
 
+    def _either_neighbour(self, precise: Tensor, dtype: torch.dtype, call: OperatorCall) -> Tensor:
+        """One of the two numbers in `dtype` around each element. What was filled in is kept."""
+        nearest = precise.to(dtype)
+        if nearest.is_complex():
+            return nearest
+        is_kept = (nearest == precise) | (nearest == 0) | self._coin(~_bits(nearest))
+        for number in (it for it in call.args if isinstance(it, int | float)):
+            is_kept |= precise == float(number)
+        other = nearest.nextafter(torch.where(precise > nearest, torch.inf, -torch.inf).to(dtype))
+        return nearest.where(is_kept | ~(other.isfinite() & nearest.isfinite()), other)
 
-class Precise(OperatorMode):
-    """Each operator computes in double, and its result is then rounded the other way.
-
-    That shows what cancels inside a kernel, as in gelu, and what a sum absorbs, as in `1 + 1e-9`.
-    """
-
-    def perform(self, call: OperatorCall) -> object:
-        precise = None
-        if not (call.is_about_memory or call.draws):
-            with contextlib.suppress(RuntimeError):  # it has no kernel for double
-                precise = call.run(lambda tensor: in_double(tensor).clone())
-        result = call.run()
-        for ours, theirs in zip(tensors_in(result), tensors_in(precise), strict=False):
-            if _can_round(ours) and ours.shape == theirs.shape:
-                ours.copy_(_other_neighbour(theirs, ours.dtype, call))
-        return result
-
-
-def _other_neighbour(precise: Tensor, dtype: torch.dtype, call: OperatorCall) -> Tensor:
-    """Of the two numbers in `dtype` around each element, the further one. A fill is kept."""
-    nearest = precise.to(dtype)
-    if nearest.is_complex():
-        return nearest
-    is_kept = (nearest == precise) | (nearest == 0)
-    for number in (it for it in call.args if isinstance(it, int | float)):
-        is_kept |= precise == float(number)
-    other = nearest.nextafter(torch.where(precise > nearest, torch.inf, -torch.inf).to(dtype))
-    return nearest.where(is_kept | ~(other.isfinite() & nearest.isfinite()), other)
-
-
-def modes(count: int) -> Iterator[OperatorMode]:
-    yield Precise()
-    yield from map(Coarse, range(count))
+    def _coin(self, bits: Tensor) -> Tensor:
+        return (bits.long() * self._multiplier < 0) != self._is_opposite
 
 
 class Spread:
@@ -112,6 +115,17 @@ def in_double(tensor: Tensor) -> Tensor:
     if not layouts.is_inexact(tensor):
         return tensor
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def _in_double(call: OperatorCall) -> OperatorCall:
+    wide = call.converted(lambda tensor: in_double(tensor).clone())
+    if wide.kwargs.get("dtype") in _DROPPED_BITS:
+        wide.kwargs["dtype"] = torch.float64
+    return wide
+
+
+def _bits(tensor: Tensor) -> Tensor:
+    return tensor.abs().view(_INTEGERS[tensor.itemsize])
 
 
 def _can_round(tensor: Tensor) -> bool:

@@ -53,9 +53,7 @@ class Comparer:
 
     def small_slack(self, expected: object) -> Tensor:
         """`atol`, or less where most elements are small. A few large ones do not raise it."""
-        elements, usual = elements_of(expected), 1.0
-        if elements is not None and (sizes := elements.abs()[elements != 0]).numel():
-            usual = min(1.0, float(sizes.kthvalue(math.ceil(0.75 * len(sizes))).values))
+        usual = min(1.0, usual_size(expected, 0.75) or 1.0)
         return torch.tensor(self.tolerance(_dtype_of(expected)).atol * usual, device="cpu")
 
     def strictness(self, expected: object) -> float:
@@ -140,6 +138,13 @@ def largest(value: object) -> float:
     if (elements := elements_of(value)) is None or not elements.numel():
         return 0.0
     return float(elements.abs().nan_to_num(0.0, 0.0).max())
+
+
+def usual_size(value: object, share: float) -> float:
+    """The size that this share of a leaf's elements stay under, leaving out zeros."""
+    if (elements := elements_of(value)) is None or not (sizes := elements[elements != 0]).numel():
+        return 0.0
+    return float(sizes.abs().kthvalue(math.ceil(share * len(sizes))).values)
 
 
 def is_opaque(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""Follows random numbers through a run, to know which elements of its results they touch."""
+"""Follows some numbers through a run, to know which elements of its results they touch."""
 
 import functools
 import weakref
@@ -15,16 +15,18 @@ class Touched(OperatorMode):
     """It marks bytes of memory, so that views share their marks.
 
     Pointwise operators, copies, `cat` and `stack` keep elements apart. Any other operator spreads
-    a random number over its whole result.
+    a mark over its whole result. By default, the numbers that it follows are the random ones.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: torch.dtype | None = None) -> None:
+        """With a `dtype`, it follows every number that has been of that type."""
         super().__init__()
+        self._dtype = dtype
         self._marks = weakref.WeakKeyDictionary[torch.UntypedStorage, Tensor]()
-        self._is_anywhere = False  # Python has read a random number, or it is in a sparse tensor
+        self._is_anywhere = False  # Python has read a marked number, or it is in a sparse tensor
 
     def mask(self, value: object) -> Tensor:
-        """True for each element that a random number has touched. It may have no dimensions."""
+        """True for each element that is touched. It may have no dimensions."""
         marks = self._marks_of(value) if isinstance(value, Tensor) else None
         if self._is_anywhere or marks is None:
             return torch.tensor(self._is_anywhere, device="cpu")
@@ -35,21 +37,23 @@ class Touched(OperatorMode):
         result = call.run()
         if self._is_anywhere or call.is_about_memory:
             return result
-        if not call.draws and not any(mask.any() for mask in masks):
+        is_source = call.draws
+        if self._dtype is not None:
+            is_source = any(it.dtype is self._dtype for it in (*call.operands, *tensors_in(result)))
+        if not is_source and not any(mask.any() for mask in masks):
             return result
         if call.has(torch.Tag.data_dependent_output):
             self._is_anywhere = True
-        touched = self._spread(call, masks)
+        touched = torch.tensor(True, device="cpu") if is_source else self._spread(call, masks)
         for tensor in (*tensors_in(result), *call.written):
             self._mark(tensor, touched)
         return result
 
     def _spread(self, call: OperatorCall, masks: list[Tensor]) -> Tensor:
-        is_pointwise = call.has(torch.Tag.pointwise) or call.name in ("_to_copy", "copy_")
-        if is_pointwise and not call.draws:
+        if call.has(torch.Tag.pointwise) or call.name in ("_to_copy", "copy_"):
             return functools.reduce(torch.logical_or, masks)
         if call.name in ("cat", "stack") and not call.written:
-            return tensors_in(call.run(lambda it: self.mask(it).expand(it.shape)))[0]
+            return tensors_in(call.converted(lambda it: self.mask(it).expand(it.shape)).run())[0]
         return torch.tensor(True, device="cpu")
 
     def _mark(self, tensor: Tensor, touched: Tensor) -> None:
