@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 FORMAT = 1
-NOT_CALLED = "not called: "  # starts the reason of an op for which a scan found no call
 
 Severity = Literal["error", "warning"]
 Status = Literal["failed", "crashed", "error", "xpassed", "xfailed", "skipped", "passed"]

@@ -1,9 +1,9 @@
 """How far a check has got. A worker keeps it in memory that its parent can read."""
 
-from typing import Any
+from collections.abc import MutableSequence
 
 SAMPLE, SAMPLES, RUNS = range(3)
-Progress = Any  # three whole numbers, at those places
+Progress = MutableSequence[int]  # three whole numbers, at those places
 
 
 def in_words(progress: Progress) -> str:

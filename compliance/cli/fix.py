@@ -15,9 +15,9 @@ from compliance.cli.output import FAILED, PASSED, flag_options, terminal
 from compliance.cli.scan import title, warn_of_caveats
 from compliance.diagnostics.escaping import visible
 from compliance.errors import UsageError
-from compliance.fix.ownership import project_root
 from compliance.project.config import find_config
 from compliance.project.files import write_atomically
+from compliance.project.ownership import project_root
 from compliance.running.flags import FLAGS, TIMEOUT
 
 _FLAGS = [it for it in FLAGS if it.name in ("checks", "under", "seed", "expected-failures")]

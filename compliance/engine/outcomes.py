@@ -1,7 +1,5 @@
 """What an op or its variant gives on plain tensors, with a name for each value."""
 
-from typing import Any
-
 import torch
 
 from compliance.calls.results import Leaves
@@ -9,9 +7,8 @@ from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.engine import plain, wording
 from compliance.engine.phases import NO_GRAD, Forward, random_cotangents, random_tangents
 from compliance.engine.sample import Sample
+from compliance.numerics.agreement import Values
 from compliance.numerics.maps import scattered
-
-Values = dict[str, Any]
 
 
 def _named(values: Leaves, prefix: str = "") -> Values:

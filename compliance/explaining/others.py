@@ -15,7 +15,6 @@ from compliance.engine.isolation import ready_for_wrappers
 from compliance.engine.tracing import FunctionClass, Trace
 from compliance.explaining.answers import codes_of
 from compliance.explaining.traits import Traits
-from compliance.rules import are_alike as are_alike
 from subclasses.location import Place
 
 Found = tuple[Cause, str, TensorSet]  # with when it happens, and which tensors are converted

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from compliance.fix.lines import unified_diff
-from compliance.fix.ownership import is_own, name_in_project
 from compliance.fix.syntax.source import Refusal, Source
 from compliance.project.files import probe, write_atomically
 from compliance.project.importing import python_files
+from compliance.project.ownership import is_project_file, name_in_project
 from compliance.project.paths import shown
 from compliance.running.pool import signals_held
 
@@ -25,7 +25,7 @@ class Files:
         self._originals: dict[Path, bytes] = {}
 
     def source(self, path: Path, edited: Texts) -> Source:
-        if not is_own(path, self.root):
+        if not is_project_file(path, self.root):
             raise Refusal("the file is not the project's own")
         if path not in self._originals:
             self._originals[path] = path.read_bytes()

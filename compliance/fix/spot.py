@@ -9,13 +9,13 @@ from pathlib import Path
 import libcst as cst
 
 from compliance.fix.files import Files
-from compliance.fix.ownership import is_own
 from compliance.fix.state import Fault, State
 from compliance.fix.syntax.edits import Refusal
 from compliance.fix.syntax.nodes import Node, code, walk
 from compliance.fix.syntax.scope import Scope
 from compliance.fix.syntax.source import Source
 from compliance.model import Role
+from compliance.project.ownership import is_project_file
 
 
 def _complains(node: cst.CSTNode) -> bool:
@@ -62,14 +62,14 @@ class Spot:
         anchors = (it for it in self._anchors if it.role == role)
         places = ((Path(it.file).resolve(), it.line) for it in anchors if it.file and it.line)
         for path, line in dict.fromkeys(places):
-            if is_own(path, self.files.root):
+            if is_project_file(path, self.files.root):
                 yield self.files.source(path, self._texts), line
 
     def reached_class(self, name: str) -> tuple[Source, cst.ClassDef]:
         """Among namesakes, the one nearest to a line that the op runs."""
         lines = {line for it in self._footprints for line in it.lines}
         found = []
-        for path in sorted({path for path, _ in lines if is_own(path, self.files.root)}):
+        for path in sorted({path for path, _ in lines if is_project_file(path, self.files.root)}):
             if re.search(rb"class\s+%s\b" % name.encode(), path.read_bytes()):
                 source = self.files.source(path, self._texts)
                 ran = [line for file, line in lines if file == path]

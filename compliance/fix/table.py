@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compliance.diagnostics.grouping import by_cause
-from compliance.fix.ownership import is_own, project_root
 from compliance.model import Run
+from compliance.project.ownership import is_project_file, project_root
 
 
 @dataclass(frozen=True)
@@ -47,4 +47,4 @@ def count_repairable(report: Run) -> tuple[int, int]:
     found = ((r, f) for r in report.results for f in r.findings if not f.expected)
     firsts = [group.finding for group in by_cause(found)]
     files = [Path(it.file) for it in firsts if it.file and repairs_for(it.rule)]
-    return sum(is_own(file, project_root()) for file in files), len(firsts)
+    return sum(is_project_file(file, project_root()) for file in files), len(firsts)

@@ -19,6 +19,7 @@ from compliance.running.job import Failure
 
 # These slow ones judge only derivatives, which have been compared with the old ones by then.
 _IMPLIED = ("gradcheck", "gradgradcheck")
+# What a patch must not break, selected or not.
 _GUARDS = [it for it in (*CHECKS, *TIERS["all"]) if it not in _IMPLIED]
 
 

@@ -167,13 +167,13 @@ def on_os_exit(action: Callable[[int], int]) -> Iterator[None]:
         process.clear()  # a module may have imported the name meanwhile
 
 
-def is_users(filename: str) -> bool:
+def is_shown_frame(filename: str) -> bool:
     """Whether a frame is worth showing: it is neither ours nor the import system's."""
     hidden = [*(_INSTALLED_IN / name for name in _PACKAGES), Path(importlib.__file__).parent]
     return not filename.startswith(("<frozen", *(f"{folder}{os.sep}" for folder in hidden)))
 
 
 def users_traceback(error: BaseException) -> str:
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_shown_frame(f.filename)]
     lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
     return "".join(lines).rstrip()

@@ -5,7 +5,7 @@ import re
 import signal
 from pathlib import Path
 
-from compliance.project.importing import is_users
+from compliance.project.importing import is_shown_frame
 from compliance.project.paths import shown
 from compliance.running import worker
 from compliance.running.job import Failure
@@ -43,7 +43,9 @@ def _frames(dump: str) -> list[str]:
             continue
         outermost = [i for i, it in enumerate(frames) if it[0] == worker.__file__][-1:]
         above = frames[: outermost[0]] if outermost else frames
-        for file, line, name in reversed([f for f in above if is_users(f[0])][:_FRAMES_SHOWN]):
+        for file, line, name in reversed(
+            [f for f in above if is_shown_frame(f[0])][:_FRAMES_SHOWN]
+        ):
             lines.append(f'  File "{shown(Path(file))}", line {line}, in {_unescaped(name)}')
             if source := linecache.getline(file, int(line)).strip():
                 lines.append(f"    {source}")

@@ -31,7 +31,7 @@ def run_checks(
     checks: Sequence[str],
     options: Options,
     target: str | None = None,
-    progress: Progress = None,
+    progress: Progress | None = None,
     command: str = "check",
 ) -> Iterator[Result]:
     """One result for each check, in `execution_order`. `command` and `target` make a rerun."""
@@ -48,7 +48,7 @@ def run_checks(
             yield result
 
 
-def _result(samples: SampleSet, name: str, progress: Progress) -> Result:
+def _result(samples: SampleSet, name: str, progress: Progress | None) -> Result:
     samples.subject.progress = [0, 0, 0] if progress is None else progress
     samples.subject.progress[:] = [0, 0, 0]
     tally = Tally(samples.subject, name)

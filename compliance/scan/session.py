@@ -9,7 +9,7 @@ from pathlib import Path
 
 from compliance.diagnostics.wording import plural
 from compliance.errors import UsageError
-from compliance.model import NOT_CALLED, Result
+from compliance.model import Result
 from compliance.options import Options
 from compliance.project.selection import name_filter
 from compliance.running import confinement, forking
@@ -101,7 +101,7 @@ class Scan:
         if found and found.problem:
             advice = f"\nhelp: {_HELP}" if found.skip_kind == "not-called" else ""
             for check in task.checks:
-                skipped = task.result(check, "skipped", NOT_CALLED + found.problem + advice)
+                skipped = task.result(check, "skipped", f"not called: {found.problem}{advice}")
                 yield replace(skipped, skip_kind=found.skip_kind)
 
     def _with_remarks(self, results: Sequence[Result]) -> Iterator[Result]:

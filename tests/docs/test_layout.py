@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_contract_names_every_folder_and_module():
-    (contract,) = tomlkit.parse((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"][
+    contract, _ = tomlkit.parse((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"][
         "contracts"
     ]
     named = {name.strip() for row in contract["layers"] for name in row.split("|")}

@@ -85,6 +85,6 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def unguarded(monkeypatch):
-    """Leaves out the systems that were not selected, which take most of the time."""
-    monkeypatch.setattr("compliance.fix.verifying.Verifier.guard", lambda *_: ())
+def selected_only(monkeypatch):
+    """A patch is guarded by no check or system but the selected ones, which saves most of the time."""
+    monkeypatch.setattr("compliance.fix.verifying._GUARDS", ())

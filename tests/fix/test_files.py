@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from compliance.fix.ownership import is_own
+from compliance.project.ownership import is_project_file
 
-pytestmark = pytest.mark.usefixtures("unguarded")
+pytestmark = pytest.mark.usefixtures("selected_only")
 
 SOURCE = "import torch\n\ndef f(x):\n    y = x * 2  # caf\xe9\n    y[y < 0] = 0\n    return y"
 REPAIRED = SOURCE.replace("y[y < 0] = 0", "y = y.masked_fill(y < 0, 0)")
@@ -100,7 +100,7 @@ def test_which_files_are_the_projects(project, tmp_path_factory):
         path.touch()
     (project.root / "link.py").symlink_to(outside)
     paths = (project.lib, outside, installed, project.root / "link.py")
-    assert [is_own(path, project.root) for path in paths] == [True, False, False, False]
+    assert [is_project_file(path, project.root) for path in paths] == [True, False, False, False]
 
 
 def test_check_counts_what_may_be_repaired_without_loading_libcst(project):

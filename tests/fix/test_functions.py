@@ -31,7 +31,7 @@ def assert_per_sample_gradients(project):
     project.assert_vmap_is_the_old_loop()
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_inputs_and_outputs_are_saved_with_their_comments(project):
     forward = "y = x.exp()\n# Both are needed.\nctx.save_for_backward(x, y)\nreturn y"
     project.write(function(forward, "x, y = ctx.saved_tensors\nreturn grad * y"))
@@ -69,7 +69,7 @@ def test_default_arguments_and_attributes_work_under_every_system_that_they_did(
     assert_per_sample_gradients(project)
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_an_intermediate_that_cannot_be_computed_again_becomes_a_hidden_output(project):
     forward = "keep = torch.rand_like(x) > 0.5\nctx.save_for_backward(keep)\nreturn x * keep"
     project.write(function(forward, "return grad * ctx.saved_tensors[0]"))
@@ -82,7 +82,7 @@ def test_an_intermediate_that_cannot_be_computed_again_becomes_a_hidden_output(p
     assert torch.equal(gradients.sum(1), values)
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_subclasses_that_pass_ctx_on_are_split_too(project):
     source = function(
         "ctx.k = k\nreturn x * k", "return grad * ctx.k, None", "cls, ctx, x, k", "@classmethod"
@@ -100,7 +100,7 @@ f = Double.apply
     assert_per_sample_gradients(project)
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_a_fault_inside_forward_is_repaired_too(project):
     forward = "y = x.clone()\ny[x < 0] = 0\nctx.save_for_backward(y)\nreturn y"
     project.write(function(forward, "return grad * (ctx.saved_tensors[0] > 0)"))
@@ -130,7 +130,7 @@ NEW_STYLE = (
 )
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_a_function_that_lacks_only_the_rule_gets_it(project):
     project.write(function("return x * 2", "return grad * 2", "x", NEW_STYLE))
     assert "generate_vmap_rule = True" in project.repaired()
@@ -143,7 +143,7 @@ def test_a_rule_that_is_turned_off_stays_off(project):
     assert "no vmap rule may be generated" in project.refusal()
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_a_cotangent_is_reshaped(project):
     project.write(function("return x * 2", "return (grad.view(-1) * 2).view(grad.shape)"))
     outcome = project.run("fix", "ops.py")
@@ -157,7 +157,7 @@ def test_a_view_that_is_written_through_stays(project):
     assert "not repaired" in outcome.output and project.lib.read_bytes() == project.before
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 @pytest.mark.parametrize("returning", ["return x", "y = x\nreturn y"])
 def test_a_saved_input_is_returned_as_a_view(project, returning):
     backward = "(x,) = ctx.saved_tensors\nreturn -grad * x"

@@ -10,7 +10,7 @@ from compliance.fix.table import REPAIRS
 from compliance.fix.trial.copy import Copy
 from compliance.model import Anchor, Finding, Result
 
-pytestmark = pytest.mark.usefixtures("unguarded")
+pytestmark = pytest.mark.usefixtures("selected_only")
 
 X, XW = "make(4, 3)", "make(4, 3), make(4, 3)"
 NO_GRAD = "make(4, 3, requires_grad=False), make(4, 3, requires_grad=False)"

@@ -35,7 +35,7 @@ def test_an_op_that_crashes_is_not_taken_to_be_untouched(project):
     assert "h may run the edited code, and cannot be compared" in project.refusal("-k", "f")
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_a_declared_error_stays(project):
     wider = "lambda make: [ErrorInput(SampleInput(make(3), make(4, 3)), match='broadcast')]"
     project.write(PLAIN, XW, f"f = op('f', {XW!r}, error_inputs={wider})")
@@ -68,7 +68,7 @@ def test_an_error_does_not_become_a_wrong_answer(project):
     assert "would then give a wrong answer" in project.refusal()
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_the_dtype_is_kept_under_autocast(project):
     project.write(
         "def f(x, w):\n    y = x.float() @ x.float().T\n    y += w[:, :1].float()\n    return y\n",
@@ -79,7 +79,7 @@ def test_the_dtype_is_kept_under_autocast(project):
         assert project.functions()[1](torch.ones(4, 3), torch.ones(4, 3)).dtype is torch.bfloat16
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_the_dtype_is_kept_for_a_soft_mask_that_no_sample_has(project):
     project.write("def f(x, m):\n    y = x * 2\n    y *= m\n    return y\n", "make(4), LABELS > 0")
     project.repaired()
@@ -93,7 +93,7 @@ def test_no_op_is_varied_for_an_edit_that_another_op_refuses_as_given(project):
     assert {*(project.root / "dtypes").read_text().split()} == {"torch.float32"}
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_gradients_are_compared_though_a_tensor_refuses_grad(project):
     source = """
     def f(x, w):
@@ -104,7 +104,7 @@ def test_gradients_are_compared_though_a_tensor_refuses_grad(project):
     assert "x * loss.detach()" in project.repaired()
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_a_made_up_call_that_never_ends_is_given_up(project):
     source = """
     def f(x, w):
@@ -118,7 +118,7 @@ def test_a_made_up_call_that_never_ends_is_given_up(project):
     assert "y + w" in project.repaired("--timeout", "60")
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_it_says_what_was_compared_and_what_is_stale(project):
     project.write(PLAIN, XW)
     entry = 'op = "f"\ncheck = "vmap"\nrule = "mixed-inplace"\nreason = "old"\n'
@@ -131,14 +131,14 @@ def test_it_says_what_was_compared_and_what_is_stale(project):
     assert output.endswith("1 finding: 1 repaired by 1 patch to 1 file; 0 left\n")
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_it_claims_no_derivatives_of_an_op_that_has_none(project):
     project.write(PLAIN, "LABELS, LABELS + 1")
     output = project.fix().output
     assert "not compared, as no call gave any: gradients, tangents" in output
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_a_listed_finding_is_repaired_though_a_sample_is_skipped(project):
     samples = "lambda make: [SampleInput(make(3), make(3)), SampleInput(1.0, 2.0)]"
     project.write(
@@ -149,7 +149,7 @@ def test_a_listed_finding_is_repaired_though_a_sample_is_skipped(project):
     assert "stale: g, vmap: mixed-inplace no longer happens" in project.fix().output
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_scan_finds_the_ops(project):
     project.write(PLAIN + "open('ops.py', 'w').close()\n")
     outcome = project.run("fix", "--scan", "lib", "--checks", "none", "--under", "vmap")
@@ -158,7 +158,7 @@ def test_scan_finds_the_ops(project):
     assert (project.root / "ops.py").read_text()
 
 
-@pytest.mark.usefixtures("unguarded")
+@pytest.mark.usefixtures("selected_only")
 def test_a_subclass_of_the_edited_module_can_be_the_system(project):
     source = """
     import compliance

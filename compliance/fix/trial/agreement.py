@@ -2,12 +2,11 @@
 
 import torch
 
-from compliance.engine.outcomes import Values
 from compliance.fix.trial.behaviour import Behaviour
 from compliance.fix.trial.records import Raised, Record
 from compliance.fix.trial.variations import Kind
+from compliance.numerics.agreement import Values, difference
 from compliance.numerics.comparison import Comparer
-from compliance.systems.agreement import difference
 
 _STAGES = ("the call", "its backward", "its second backward")
 

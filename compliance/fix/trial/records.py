@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dis
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -21,13 +20,13 @@ from compliance.calls.kinds import ATOMS, TENSOR
 from compliance.calls.reach import Reach
 from compliance.calls.results import leaves
 from compliance.calls.tensor_sets import TensorSet, picked, those
+from compliance.calls.torch_errors import is_raised_by_user
 from compliance.calls.walk import Walk
 from compliance.engine import wording
-from compliance.engine.outcomes import Values
 from compliance.engine.sample import Sample
 from compliance.fix.trial.variations import AS_GIVEN, AUTOCAST, Kind, Variation
-from compliance.numerics.gradients import pull_back
-from subclasses.location import Owner, Site
+from compliance.numerics.agreement import Values
+from compliance.numerics.gradients import pull_back, zero_filled
 from subclasses.private import storage_id
 
 
@@ -82,7 +81,9 @@ class RecordedCall:
             try:
                 self.record.stages.append(stage())
             except Exception as error:
-                self.record.stages.append(Raised(wording.first_line(error), _is_meant(error)))
+                self.record.stages.append(
+                    Raised(wording.first_line(error), is_raised_by_user(error))
+                )
                 break
 
     def _forward(self) -> Values:
@@ -90,7 +91,7 @@ class RecordedCall:
         callee, args, kwargs = sample.snapshot.bind(self._given)
         reached = Reach([callee] if is_in_depth else []).nodes
         outside = [(it.value, private.version(it.value)) for it in reached if it.kind is TENSOR]
-        values = {f"`{name}`": it for name, it in zip(sample.names, self._given, strict=True)}
+        values: Values = dict(zip((f"`{it}`" for it in sample.names), self._given, strict=True))
         call = functools.partial(sample.invoke, callee, args, kwargs)
         with torch.autocast("cpu", torch.bfloat16, enabled=self._way is AUTOCAST):
             outputs = call()
@@ -133,10 +134,7 @@ class RecordedCall:
         seeded = [(it, layouts.random_like(it, generator)) for it in inexact]
         outputs, seeds = ([pair[i] for pair in seeded if pair[0].requires_grad] for i in (0, 1))
         found = pull_back(outputs, inputs, seeds, True, create_graph) if outputs else ()
-        return [
-            torch.zeros_like(x) if g is None else g
-            for x, g in zip(inputs, found or [None] * len(inputs), strict=True)
-        ]
+        return zero_filled(found or [None] * len(inputs), inputs)
 
     def _named(self, what: str, gradients: Sequence[Tensor]) -> Values:
         names = (f"{what} of `{name}`" for name in picked(self._sample.names, self._inputs))
@@ -145,16 +143,6 @@ class RecordedCall:
 
 def is_plain(tensor: Tensor) -> bool:
     return layouts.is_ordinary(tensor.detach())
-
-
-def _is_meant(error: Exception) -> bool:
-    link = error.__traceback__
-    while link is not None and link.tb_next is not None:
-        link = link.tb_next
-    assert link is not None
-    code = link.tb_frame.f_code
-    is_users = Site(code.co_filename, 0, "").owner is Owner.USER
-    return is_users and dis.opname[code.co_code[link.tb_lasti]] == "RAISE_VARARGS"
 
 
 def _frozen(values: Values) -> Values:
@@ -176,7 +164,7 @@ def _frozen(values: Values) -> Values:
 def _aliases(values: Values) -> Values:
     """For each tensor, the first that it shares memory with."""
     firsts: dict[object, str] = {}
-    found = {}
+    found: Values = {}
     for name, value in values.items():
         if isinstance(value, Tensor) and is_plain(value) and value.numel():
             first = firsts.setdefault(storage_id(value), name)

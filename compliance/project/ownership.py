@@ -1,4 +1,4 @@
-"""Which files `fix` may edit."""
+"""Which files are the project's own, and so may be edited."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def _root_of(folder: Path) -> Path:
     )
 
 
-def is_own(file: Path, root: Path) -> bool:
+def is_project_file(file: Path, root: Path) -> bool:
     """Whether it is Python source in the project at `root`, and of no installed package."""
     file = file.resolve()
     if file.suffix != ".py" or not file.is_file() or name_in_project(file, root) is None:

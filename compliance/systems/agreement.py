@@ -1,1 +1,0 @@
-from compliance.numerics.agreement import difference as difference
