@@ -128,6 +128,35 @@ def vmap(call: Call) -> None:
         raise NotApplicable
     for mix in [range(count), *([i] for i in range(count) if count > 1)]:
         _batched(call, mix, call, call)
+        _backward_through_vmap(call, mix, 0)
+    _backward_through_vmap(call, range(count), -1)
+    _unlike_rows(call)
+
+
+def _backward_through_vmap(call: Call, mix: Any, dim: int) -> None:
+    """With the batch in this dimension. Both rows are the sample, so both give its gradients."""
+    try:
+        expected = call.both_passes(call.tensors())
+    except Exception:
+        return
+    leaves, given, dims = call.tensors(), [], []
+    for index, leaf in enumerate(leaves):
+        given.append(torch.stack([leaf, leaf]).movedim(0, dim) if index in mix else leaf)
+        dims.append(dim if index in mix else None)
+    outputs = func.vmap(call, tuple(dims), randomness="different")(*given)
+    halves = [torch.stack([c, c]) / 2 for c in call.cotangents]
+    call.compare([*(it[0] for it in outputs), *call.gradients(leaves, outputs, halves)], expected)
+
+
+def _unlike_rows(call: Call) -> None:
+    """A shape that depends on values shows beside a row of zeros or of ones."""
+    for fill in (torch.zeros_like, torch.ones_like):
+        try:
+            call(*call.tensors(fill))
+        except Exception:
+            continue
+        batches = map(torch.stack, zip(call.tensors(), call.tensors(fill), strict=True))
+        func.vmap(call, randomness="different")(*batches)
 
 
 def grad(call: Call) -> None:
@@ -223,8 +252,12 @@ def dtensor(call: Call) -> None:
 def compile(call: Call) -> None:
     torch._dynamo.reset()
     call.compiled = torch.compile(call.function, fullgraph=True, backend="aot_eager")
-    actual, call.compiled = call.both_passes(call.tensors()), None
-    call.compare(actual, call.both_passes(call.tensors()))
+    tensors, plain = call.tensors(), call.tensors()
+    actual = call.both_passes(tensors)
+    for _ in range(10):  # past the recompile limit
+        call(*call.tensors())
+    call.compiled = None
+    call.compare([*actual, *tensors], [*call.both_passes(plain), *plain])
 
 
 SYSTEMS = {system.__name__: system for system in (vmap, grad, jvp, fake, meta, dtensor, compile)}
