@@ -1,6 +1,6 @@
 """Three subclasses that others wrote, for `--under benchmarks/real_subclasses.py:NAME`.
 
-reports/subclasses.md has the findings, and `subclass_findings.py` confirms each without the checker.
+reports/subclasses.md has the findings. `subclass_findings.py` confirms each without the checker.
 INT8 needs torchao.
 """
 

@@ -1,7 +1,5 @@
 """The `double_backward` check: backward with `create_graph=True`, and the backward of that."""
 
-from typing import Any
-
 from compliance.calls.results import Leaves
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
 from compliance.checks.backward import Backward, BackwardScenario
@@ -16,7 +14,9 @@ from subclasses.recorder import Event, Log
 class DoubleBackwardScenario(BackwardScenario):
     phase: phases.DoubleBackward
 
-    def __init__(self, forward: ForwardScenario, used: TensorSet, main: Any = None) -> None:
+    def __init__(
+        self, forward: ForwardScenario, used: TensorSet, main: BackwardScenario | None = None
+    ) -> None:
         super().__init__(forward, used, main)
         self.has_stand_in = False
         self.first_order = BackwardScenario(forward, used)

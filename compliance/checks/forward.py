@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from compliance.calls.results import Leaves
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet
@@ -18,7 +17,7 @@ from compliance.engine.escapes import Escapes
 from compliance.engine.failures import PlainFailure, Skip
 from compliance.engine.phases import NO_GRAD, Pass
 from compliance.engine.roles import Calls
-from compliance.engine.sample import Sample
+from compliance.engine.sample import Op, Sample
 from compliance.engine.scenario import Scenario
 from subclasses.recorder import Log
 from subclasses.wrapper import can_wrap
@@ -31,7 +30,7 @@ class ForwardScenario(Scenario):
         self,
         sample: Sample,
         requires_grad: TensorSet | None,
-        function: Any = None,
+        function: Op | None = None,
         like: ForwardScenario | None = None,
         few: bool = False,
     ) -> None:
@@ -64,7 +63,7 @@ class ForwardScenario(Scenario):
     def value_name(self, index: int) -> str:
         return phases.output_name(self.sample, index, self.reference.value)
 
-    def stand_in(self) -> Sequence[Any] | None:
+    def stand_in(self) -> Sequence[object] | None:
         return self._like.reference.value if self._like else None
 
     @functools.cached_property

@@ -34,7 +34,7 @@ class TangentScenario(Scenario):
 
     def source_name(self, index: int) -> str:
         is_tangent, primal = divmod(index, self.phase.first_tangent)
-        return super().source_name(primal) + ".tangent" * is_tangent
+        return super().source_name(primal) + (".tangent" if is_tangent else "")
 
     def value_name(self, index: int) -> str:
         name = phases.output_name(self.sample, index // 2, self.reference.value, per_output=2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -74,9 +75,8 @@ class Reference(Check):
                 comparer,
                 replace(SAME_STEPS, own_rounding=0),  # an op may not be less precise than `ref`
             ).difference(slack)
-        zeros = (
-            f"{name} {it}" for name in actual if (it := _wrong_zero(actual[name], wanted[name]))
-        )
+        signs = zip(actual, map(_wrong_zero, outputs, expected), strict=True)
+        zeros = (f"{name} {wrong}" for name, wrong in signs if wrong)
         if how := how or next(zeros, None):
             self._report(sample, how)
 
@@ -112,7 +112,7 @@ def _as_array(tensor: torch.Tensor) -> Any:
 def _numbers_in(value: object) -> torch.Tensor | None:
     if isinstance(value, torch.Tensor):
         return as_dense(value.detach()).cpu()
-    array = np.array(value)
+    array = np.array(value if isinstance(value, np.ndarray | np.generic | Number) else None)
     return torch.from_numpy(array) if array.dtype.kind in "biufc" else None
 
 
@@ -138,10 +138,11 @@ def _cast(value: object, dtype: torch.dtype | None) -> object:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _wrong_zero(output: object, expected: object) -> str | None:
-    if not (isinstance(output, torch.Tensor) and isinstance(expected, torch.Tensor)):
+def _wrong_zero(ours: object, theirs: object) -> str | None:
+    output, expected = _numbers_in(ours), _numbers_in(theirs)
+    if output is None or expected is None or not output.is_floating_point():
         return None
-    if not output.is_floating_point():
+    if output.shape != expected.shape:
         return None
     wrong = (output == 0) & (expected == 0) & (output.signbit() != expected.signbit())
     if not wrong.any():

@@ -77,7 +77,7 @@ class Samples(Check):
         return name == "out" or (name == "inplace" and self.subject.op.inplace_variant is not None)
 
 
-def _parameters(sample: Sample, count: int, keywords: Collection[str]) -> dict[str, Any] | None:
+def _parameters(sample: Sample, count: int, keywords: Collection[str]) -> dict[str, object] | None:
     """Each parameter's default, from the schema that fits the call or from the signature."""
     for schema in private.schemas_of(sample.function):
         listed = schema.arguments
@@ -98,7 +98,7 @@ def _parameters(sample: Sample, count: int, keywords: Collection[str]) -> dict[s
 class _Omitting(Conversion):
     """Leaves the tensors plain, and calls the op without one argument."""
 
-    def __init__(self, sample: Sample, place: int | str, default: Any) -> None:
+    def __init__(self, sample: Sample, place: int | str, default: object) -> None:
         super().__init__()
         self._sample, self._place, self._default = sample, place, default
 
@@ -111,7 +111,7 @@ class _Omitting(Conversion):
         return self._sample.invoke(function, args, kwargs)
 
 
-def _effects(sample: Sample, inputs: TensorSet, omitting: _Omitting | None = None) -> Any:
+def _effects(sample: Sample, inputs: TensorSet, omitting: _Omitting | None = None) -> object:
     """The outputs, the arguments afterwards and the gradients. None if the call raises."""
     if (made := Forward(sample, inputs).run(omitting)).log.error is not None:
         return None
@@ -122,7 +122,7 @@ def _effects(sample: Sample, inputs: TensorSet, omitting: _Omitting | None = Non
     return [outputs, made.inputs, [g.contiguous() if layouts.is_dense(g) else g for g in gradients]]
 
 
-def _is_same(first: Any, second: Any) -> bool:
+def _is_same(first: object, second: object) -> bool:
     if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
         return _placement(first) == _placement(second) and layouts.is_identical(first, second)
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
@@ -130,7 +130,7 @@ def _is_same(first: Any, second: Any) -> bool:
     return first is second or (type(first) in ATOMS and type(second) in ATOMS and first == second)
 
 
-def _placement(tensor: torch.Tensor) -> Any:
+def _placement(tensor: torch.Tensor) -> object:
     return tensor.device, tensor.requires_grad, layouts.is_dense(tensor) and tensor.stride()
 
 

@@ -1,7 +1,7 @@
 """The `subgradients` check: derivatives that the descriptor pins, in both modes."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import torch
 
@@ -83,7 +83,7 @@ class Subgradients(Check):
             site = custom_formula(outputs, "backward" if mode == "reverse" else "jvp")
             self.report(form, Cause("wrong-gradient", message, site), key=(where, mode, name))
 
-    def _pins(self, sample: Sample, gradients: Sequence[Any]) -> Pins:
+    def _pins(self, sample: Sample, gradients: Sequence[object]) -> Pins:
         inputs = sorted(sample.requires_grad)
         if len(gradients) != len(inputs):
             counts = f"{len(gradients)} gradients for {len(inputs)} tensors that require grad"

@@ -26,11 +26,12 @@ class PassThrough(torch.Tensor):
             return result if func in get_default_nowrap_functions() else _passed_on(result)
 
 
-def _passed_on(result: Any) -> Any:
+def _passed_on(result: object) -> object:
     if isinstance(result, list | tuple) and any(isinstance(r, torch.Tensor) for r in result):
         return getattr(result, "_make", type(result))([_passed_on(item) for item in result])
-    is_plain = type(result) is torch.Tensor and is_dense(result)
-    return result.as_subclass(PassThrough) if is_plain else result
+    if type(result) is torch.Tensor and is_dense(result):
+        return result.as_subclass(PassThrough)
+    return result
 
 
 class _ToPassThrough(Conversion):

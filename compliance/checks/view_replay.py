@@ -1,7 +1,5 @@
 """The `view_replay` check: an output that is a view can be made again from a new base."""
 
-from typing import Any
-
 import torch
 
 from compliance import private
@@ -52,7 +50,7 @@ def _replay_problem(view: torch.Tensor, base: torch.Tensor) -> str | None:
     return None
 
 
-def _metadata(tensor: torch.Tensor) -> dict[str, Any]:
+def _metadata(tensor: torch.Tensor) -> dict[str, object]:
     return {
         "shape": list(tensor.shape),
         "strides": list(tensor.stride()),

@@ -25,5 +25,5 @@ def condition(call: Call, mix: TensorSet) -> str:
     if mix == call.given and len(mix) > 1:
         return "every tensor is batched"
     names = picked(call.sample.names, mix)
-    only = "only " * (mix != call.given)
+    only = "" if mix == call.given else "only "
     return f"{only}{wording.listed(names)} {'is' if len(names) == 1 else 'are'} batched"

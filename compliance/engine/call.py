@@ -17,12 +17,11 @@ from compliance.engine import phases, wording
 from compliance.engine.conversions import Conversion
 from compliance.engine.failures import PlainFailure
 from compliance.engine.phases import Seeds
-from compliance.engine.sample import Sample
+from compliance.engine.sample import Op, Sample
 from compliance.numerics.agreement import Values
 from compliance.numerics.gradients import zero_filled
 from subclasses.recorder import Log
 
-Op = Callable[..., object]
 Through = Callable[[Op], Op]
 
 
@@ -62,7 +61,7 @@ class Call:
         self,
         convert: Callable[[Tensor], Tensor] = lambda tensor: tensor,
         only: TensorSet | None = None,
-    ) -> list[Any]:
+    ) -> list[Tensor]:
         """Fresh copies, which are parameters and require grad where the sample's do."""
         copies, snapshot = self.sample.copies(), self.sample.snapshot
         mix = self.given if only is None else only

@@ -21,7 +21,6 @@ Run = Callable[[], Values]
 _PLAIN_RUNS, _OWN_RUNS = 12, 4
 _MARGIN = 3  # times the distance that an element was seen to move
 _NARROW_STEPS = 2
-_ALWAYS_SMALL = 1e-5  # own rounding up to here counts, even where the result is all zeros
 
 
 class Confirmation:
@@ -79,16 +78,13 @@ class Confirmation:
         if self._difference(slack) and not self._agreement.compares_random:
             # A compiler turns NumPy's draws into torch's, so the plain run does not show them all.
             slack = _added(slack, self._touched(self._other))
+        visible = {name: self._comparer.rough_slack(it) for name, it in self._expected.items()}
         share = self._agreement.own_rounding
-        most = {
-            name: torch.tensor(share * largest(value) + _ALWAYS_SMALL, device="cpu")
-            for name, value in self._expected.items()
-        }
+        most = {name: visible[name] + share * largest(it) for name, it in self._expected.items()}
         if self._difference(slack) and not self._difference(_added(slack, most)):
             slack = self._with_rounding(self._other, _OWN_RUNS, slack, most)
         if how := self._difference(slack):
             return how
-        visible = {name: self._comparer.rough_slack(it) for name, it in self._expected.items()}
         if self._difference(_added(chance, visible)):
             self.notes.append("it differs from the plain run only by rounding")
         return None

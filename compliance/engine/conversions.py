@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import torch
 
@@ -14,6 +14,7 @@ from subclasses.scratch import ScratchMode
 from subclasses.wrapper import wrap
 
 _FROM_EVERY_INPUT = -1
+T = TypeVar("T")
 
 
 class Conversion:
@@ -33,14 +34,14 @@ class Conversion:
         """The result does not require grad."""
         return tensor
 
-    def record(self, action: Callable[[], Any]) -> Log:
+    def record(self, action: Callable[[], object]) -> Log:
         """Runs a phase. The log holds what it returned or raised."""
         log = self.recorder.record(action)
         if log.error is not None:
             raise_if_fatal(log.error)
         return log
 
-    def call(self, op: Callable[..., Any], inputs: Sequence[torch.Tensor], *more: Any) -> Any:
+    def call(self, op: Callable[..., T], inputs: Sequence[torch.Tensor], *more: object) -> T:
         """Within a phase, `op(inputs, *more)` is the user's code."""
         self.recorder.inputs = inputs
         result = op(inputs, *more)
@@ -63,7 +64,7 @@ class Wrapping(Conversion):
 class WrappingScratchToo(Wrapping):
     """It also watches the plain tensors that the op makes."""
 
-    def call(self, op: Callable[..., Any], inputs: Sequence[torch.Tensor], *more: Any) -> Any:
+    def call(self, op: Callable[..., T], inputs: Sequence[torch.Tensor], *more: object) -> T:
         with ScratchMode(self.recorder):
             return super().call(op, inputs, *more)
 

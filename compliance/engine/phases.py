@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch.autograd import forward_ad
@@ -16,13 +15,14 @@ from compliance.calls.snapshot import Copies
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked, shifted, those
 from compliance.calls.torch_errors import says_leaf_was_written
 from compliance.engine.conversions import Conversion
-from compliance.engine.sample import Sample
+from compliance.engine.sample import Op, Sample
 from compliance.numerics import gradients
 from subclasses.recorder import Log
 from subclasses.wrapper import unwrap
 
 NO_GRAD = None  # in place of the tensors that require grad: grad mode is off
 Seeds = Mapping[int, torch.Tensor]  # cotangents, by the index of their output
+Gradients = Sequence[torch.Tensor | None]
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class Pass:
 class Forward:
     """`function` stands in for the op."""
 
-    def __init__(self, sample: Sample, requires_grad: TensorSet | None, function: Any = None):
+    def __init__(self, sample: Sample, requires_grad: TensorSet | None, function: Op | None = None):
         self.sample, self.requires_grad, self.function = sample, requires_grad, function
 
     def run(self, conversion: Conversion | None = None) -> Pass:
@@ -81,7 +81,7 @@ class Backward:
         """The log's value is the gradients of the inputs."""
         return conversion.record(lambda: self._differentiate(made, conversion, retain_graph))
 
-    def _differentiate(self, made: Pass, conversion: Conversion, retain: bool) -> Any:
+    def _differentiate(self, made: Pass, conversion: Conversion, retain: bool) -> Gradients:
         cotangents = converted_seeds(self.seeds, conversion, self.first_cotangent)
         inputs = picked(made.leaves, self.inputs)
         return self._pull_back(conversion, self._outputs(made), inputs, cotangents, retain)
@@ -94,10 +94,18 @@ class Backward:
                 raise RuntimeError(f"{name} no longer requires grad")
         return [values[index] for index in self.seeds]
 
-    def _pull_back(self, conversion: Conversion, *given: Any, create_graph: bool = False) -> Any:
+    def _pull_back(
+        self,
+        conversion: Conversion,
+        outputs: Sequence[torch.Tensor],
+        inputs: Sequence[torch.Tensor],
+        cotangents: Sequence[torch.Tensor],
+        retain: bool,
+        create_graph: bool = False,
+    ) -> Gradients:
         self.sample.subject.reseed(only_torch=self.sample.is_torch_builtin)
-        everything: Any = *given, create_graph, self.reentrant
-        return conversion.call(lambda _: gradients.pull_back(*everything), ())
+        given = outputs, inputs, cotangents, retain, create_graph, self.reentrant
+        return conversion.call(lambda _: gradients.pull_back(*given), ())
 
 
 class DoubleBackward(Backward):
@@ -109,7 +117,7 @@ class DoubleBackward(Backward):
         self.first_second = self.first_cotangent + max(first.seeds) + 1
         self.sources |= shifted(second_seeds, self.first_second)
 
-    def _differentiate(self, made: Pass, conversion: Conversion, retain: bool) -> Any:
+    def _differentiate(self, made: Pass, conversion: Conversion, retain: bool) -> Gradients:
         """The gradients, then their gradients in the inputs and in the cotangents."""
         seeds = converted_seeds(self.seeds, conversion, self.first_cotangent)
         cotangents = [seed.requires_grad_() for seed in seeds]
@@ -120,7 +128,7 @@ class DoubleBackward(Backward):
         if not self.second_seeds:
             return list(first)
         seeds = converted_seeds(self.second_seeds, conversion, self.first_second)
-        outputs = [first[index] for index in self.second_seeds]
+        outputs = [it for index in self.second_seeds if (it := first[index]) is not None]
         return [*first, *self._pull_back(conversion, outputs, inputs + cotangents, seeds, retain)]
 
 
@@ -143,7 +151,7 @@ class ForwardAD:
         return log
 
     def _push_forward(self, conversion: Conversion) -> Leaves:
-        sample, values = self.sample, list[Any]()
+        sample, values = self.sample, list[object]()
         tensors = converted_leaves(sample, conversion, NO_TENSORS)
         with forward_ad.dual_level():
             for index, copies in self.tangents.items():
@@ -156,7 +164,9 @@ class ForwardAD:
         return outputs.with_values(values)
 
 
-def converted_leaves(sample: Sample, conversion: Conversion, requires_grad: TensorSet) -> list[Any]:
+def converted_leaves(
+    sample: Sample, conversion: Conversion, requires_grad: TensorSet
+) -> list[torch.Tensor]:
     copies = sample.copies()
     if mix := conversion.mix:
         for index, leader in enumerate(sample.snapshot.leaders):
@@ -170,10 +180,10 @@ def converted_seeds(seeds: Seeds, conversion: Conversion, first: int) -> list[to
 
 
 def outputs_and_writes(
-    sample: Sample, conversion: Conversion, tensors: list[torch.Tensor], function: Any
+    sample: Sample, conversion: Conversion, tensors: list[torch.Tensor], function: Op | None
 ) -> Leaves:
     """The op's outputs, then the arguments that it is meant to write."""
-    values: Leaves = conversion.call(sample.call, tensors, function)
+    values = conversion.call(sample.call, tensors, function)
     if sample.mutated:
         values += picked(tensors, sample.mutated)
     return values
@@ -187,7 +197,7 @@ def output_name(sample: Sample, index: int, values: Leaves, *, per_output: int =
     return values.name(index, outputs)
 
 
-def differentiable(outputs: Sequence[Any]) -> TensorSet:
+def differentiable(outputs: Sequence[object]) -> TensorSet:
     return those(outputs, lambda value: isinstance(value, torch.Tensor) and value.requires_grad)
 
 

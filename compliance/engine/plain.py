@@ -1,7 +1,6 @@
 """Runs on plain tensors, for the checks that judge values rather than subclasses."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 
@@ -63,7 +62,7 @@ def as_variant(sample: Sample, variant: str) -> Sample:
     return sample.redirected(function, [0] if variant == "inplace" else [])
 
 
-def unfit_for_inplace(sample: Sample, outputs: Sequence[Any]) -> str | None:
+def unfit_for_inplace(sample: Sample, outputs: Sequence[object]) -> str | None:
     """Why no in-place form could give these outputs."""
     given = sample.arguments()
     if not (targets := tensors_in(given.args[:1])):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import NamedTuple
 
 import torch
 
@@ -21,6 +21,8 @@ from compliance.errors import UsageError
 from opinfo import SampleInput
 from opinfo.samples import summarize
 from subclasses.wrapper import can_wrap
+
+Op = Callable[..., object]
 
 
 class OutOfReach(NamedTuple):
@@ -45,7 +47,7 @@ class Sample:
         given: SampleInput,
         number: int | None = None,
         among: Sized = (),
-        function: Callable[..., Any] | None = None,
+        function: Op | None = None,
         mutates: Iterable[int | str] = (),
         apart: Collection[int] = (),
     ) -> None:
@@ -53,7 +55,7 @@ class Sample:
         self.function = subject.op.op if function is None else function
         form = subject.op.differentiable_form(given) if function is None else function
         # What the derivative checks call, where that is not the op itself.
-        self.differentiable_form: Any = None if form is self.function else form
+        self.differentiable_form = None if form is self.function else form
         self._declared = signatures.declared_writes(function) if function else subject.writes
         self._mutates = (*mutates, *subject.op.mutates_in(given))
 
@@ -82,7 +84,7 @@ class Sample:
         self.is_torchs = not takes_code and signatures.is_torchs(self.function)
         self.out_of_reach = list(self._out_of_reach(walk))
 
-    def redirected(self, function: Callable[..., Any], mutates: Iterable[int | str] = ()) -> Sample:
+    def redirected(self, function: Op, mutates: Iterable[int | str] = ()) -> Sample:
         """The same arguments, for another function."""
         place, mutates = (self.number, self._among), (*self._mutates, *mutates)
         other = Sample(self.subject, self.arguments(), *place, function, mutates)
@@ -151,12 +153,12 @@ class Sample:
         """Plain copies to `call` with."""
         return self.snapshot.as_leaves(self.copies(), requires_grad)
 
-    def call(self, tensors: Sequence[torch.Tensor], function: Any = None) -> Leaves:
+    def call(self, tensors: Sequence[torch.Tensor], function: Op | None = None) -> Leaves:
         """Calls the op, or `function` in its place, around these tensors."""
         own, args, kwargs = self.snapshot.bind(tensors)
         return self.invoke(own if function is None else function, args, kwargs)
 
-    def invoke(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Leaves:
+    def invoke(self, function: Op, args: Sequence[object], kwargs: Mapping[str, object]) -> Leaves:
         """With the same random state every time."""
         self.subject.reseed(only_torch=self.is_torch_builtin and function is self.function)
         try:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from compliance.calls.captured import Captured
 from compliance.engine.failures import Skip
@@ -74,8 +74,8 @@ class SampleSet:
         return samples
 
     def _bounded(
-        self, field: str, entries: Iterable[Any], sample_of: Callable[[Any], Sample]
-    ) -> Iterator[tuple[Sample, Any]]:
+        self, field: str, entries: Iterable[Entry], sample_of: Callable[[Entry], Sample]
+    ) -> Iterator[tuple[Sample, Entry]]:
         size = 0
         for count, entry in enumerate(entries, start=1):
             size += (sample := sample_of(entry)).size

@@ -3,7 +3,6 @@
 import shlex
 import weakref
 import zlib
-from typing import Any
 
 import torch
 
@@ -37,7 +36,7 @@ class Subject:
         self.progress: Progress = [0, 0, 0]
         self.store = SpillStore()
         # By sample and scenario. `backward` makes most of the runs that `forward` needs.
-        self.forward_runs: weakref.WeakKeyDictionary[Any, dict[Any, Observations]]
+        self.forward_runs: weakref.WeakKeyDictionary[object, dict[object, Observations]]
         self.forward_runs = weakref.WeakKeyDictionary()
         self._generator = torch.Generator()
         self._accelerator = () if options.device == "cpu" else (self.make.device,)

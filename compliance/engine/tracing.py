@@ -2,10 +2,10 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -16,6 +16,9 @@ from subclasses import location
 from subclasses.location import Owner, Place, Site
 from subclasses.private import tree_leaves
 from subclasses.recorder import Log
+
+if TYPE_CHECKING:
+    from _typeshed import TraceFunction
 
 FunctionClass = type[torch.autograd.Function]
 
@@ -29,7 +32,7 @@ class Step:
     operands: list[torch.Tensor]
     has_grad_mode: bool
     modules: list[torch.nn.Module]  # being called, the innermost first
-    result: Any = None
+    result: object = None
 
     @property
     def name(self) -> str:
@@ -60,7 +63,7 @@ class Visit:
 
 
 class Trace(TorchFunctionMode):
-    def __init__(self, action: Callable[[], Any], conversion: Conversion | None = None) -> None:
+    def __init__(self, action: Callable[[], object], conversion: Conversion | None = None) -> None:
         self.steps: list[Step] = []
         self.visits: dict[CodeType, Visit] = {}
         self.applied: list[tuple[FunctionClass, Place]] = []
@@ -78,7 +81,7 @@ class Trace(TorchFunctionMode):
             self._running = outer
         return step.result
 
-    def perform(self, step: Step, args: Any, kwargs: dict[str, Any]) -> Any:
+    def perform(self, step: Step, args: Sequence[object], kwargs: dict[str, object]) -> object:
         return step.function(*args, **kwargs)
 
     def maker_of(self, tensor: torch.Tensor) -> Step | None:
@@ -93,7 +96,7 @@ class Trace(TorchFunctionMode):
                     return
                 tensor = step.operands[0]
 
-    def _follow(self, action: Callable[[], Any]) -> Any:
+    def _follow(self, action: Callable[[], object]) -> object:
         with contextlib.ExitStack() as stack:
             stack.enter_context(private.changed((sys.gettrace, sys.settrace), self._on_call))
             if sys.getprofile() is None:  # a profiler in C could not be put back
@@ -108,7 +111,7 @@ class Trace(TorchFunctionMode):
         if isinstance(owner, type(torch.autograd.Function)) and called.__name__ == "apply":
             self.applied.append((owner, location.here()))
 
-    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def _on_call(self, frame: FrameType, event: str, argument: object) -> "TraceFunction | None":
         code = frame.f_code
         is_generated = code.co_filename == "<string>" and code.co_name.startswith(("__", "<"))
         if is_generated or Site(code.co_filename, 0, "").owner is not Owner.USER:
@@ -118,11 +121,11 @@ class Trace(TorchFunctionMode):
             self.visits[code] = Visit(callers[0] if callers else None, self._running, [])
         return self._on_line
 
-    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def _on_line(self, frame: FrameType, event: str, argument: object) -> "TraceFunction | None":
         if event == "line":
             self.visits[frame.f_code].lines.append(frame.f_lineno)
         return self._on_line
 
 
-def tensors_among(value: Any) -> list[torch.Tensor]:
+def tensors_among(value: object) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]

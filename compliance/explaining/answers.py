@@ -47,7 +47,7 @@ def wrong_fake_kernel(plain: Trace, fake: Trace, *, strides: bool) -> Iterator[C
         if real.custom_op != faked.custom_op or faked.result is None:
             return
         counts = len(faked.results), len(real.results)
-        problems = ["gives {} tensors, not {}".format(*counts)] * (counts[0] != counts[1])
+        problems = [] if counts[0] == counts[1] else ["gives {} tensors, not {}".format(*counts)]
         for index, pair in enumerate(zip(faked.results, real.results, strict=False)):
             if how := metadata_difference(*pair, strides=strides):
                 problems.append(

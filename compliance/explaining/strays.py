@@ -1,8 +1,7 @@
 """Finds every plain tensor that a system refuses, by converting each one and going on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from torch import Tensor
 
@@ -26,7 +25,7 @@ class Strays(Trace):
         self._refused: list[Step] = []
         super().__init__(action)
 
-    def perform(self, step: Step, args: Any, kwargs: dict[str, Any]) -> Any:
+    def perform(self, step: Step, args: Sequence[object], kwargs: dict[str, object]) -> object:
         try:
             return super().perform(step, args, kwargs)
         except Exception:

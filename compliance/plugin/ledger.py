@@ -5,16 +5,20 @@ from __future__ import annotations
 import pickle
 from collections.abc import Generator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import pytest
 
 from compliance.model import Result, Status
 
-if TYPE_CHECKING:
-    from compliance.plugin.cases import Case
 
-CASE: pytest.StashKey[Case] = pytest.StashKey()
+class Recording(Protocol):
+    """What the ledger needs of a case."""
+
+    def take_record(self, selected: int) -> Record: ...
+
+
+CASE: pytest.StashKey[Recording] = pytest.StashKey()
 _ATTRIBUTE = "compliance_record"
 _NEVER_RAN = "the test did not call case.run(), so nothing was checked"
 
@@ -83,7 +87,7 @@ class Ledger:
             self._finished[crashitem] = self._started[crashitem].cut_short("crashed", reason)
 
 
-def case_of(item: pytest.Item) -> Case | None:
+def case_of(item: pytest.Item) -> Recording | None:
     marker = item.get_closest_marker("compliance")
     if marker is not None and "ops" in marker.kwargs and hasattr(item, "callspec"):
         case: Case | None = item.callspec.params.get("case")

@@ -19,6 +19,8 @@ from compliance.project.paths import NOT_SOURCES, shown, working_folder
 _PACKAGES = ("compliance", "opinfo", "subclasses")
 _INSTALLED_IN = Path(__file__).resolve().parents[2]
 # Submodules that a walk over a package leaves out.
+# Where Python looks without our help. A worker imports this before it loads any target.
+PATH_AT_START = {Path(entry).resolve() for entry in sys.path} - {Path.cwd()}
 NOT_LIBRARY = ("_*", "conftest", "setup", "test", "tests", "test_*", "*_test")
 _SCRIPTS = {"__main__.py", "conftest.py", "noxfile.py", "setup.py"}
 

@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+from compliance.project.importing import PATH_AT_START
 from compliance.scan.values import Constant, Ref, source
 
 _TAKEN = {"make", "samples", "calling", "initialised", "functools", "torch", "op", "OPS"}
@@ -69,13 +70,10 @@ def _place_of(name: str, folder: Path, root: Path) -> tuple[str | None, bool]:
     base, tail = Path(*parts[:-depth]), parts[-depth:]
     is_importable = ".".join(tail) == name and all(map(str.isidentifier, tail))
     is_installed = "site-packages" in parts or file.suffix != ".py"
-    if is_installed or (is_importable and (base in (folder, root) or base in _PATH_AT_START)):
+    if is_installed or (is_importable and (base in (folder, root) or base in PATH_AT_START)):
         return None, True
     relative = Path(os.path.relpath(base if is_importable else file, folder)).as_posix()
     return f"str(Path(__file__).parent / {source(Constant(relative), str)})", is_importable
-
-
-_PATH_AT_START = {Path(entry).resolve() for entry in sys.path} - {Path.cwd()}
 
 
 def _statement(module: str, aliases: dict[str, str]) -> str:

@@ -3,28 +3,25 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import torch
 
 from compliance.calls.results import Leaves
 from compliance.engine import wording
-from compliance.engine.call import Call, Op
+from compliance.engine.call import Call
 from compliance.engine.causes import Cause
 from compliance.engine.conversions import Conversion
 from compliance.engine.failures import Unavailable
 from compliance.engine.phases import Seeds
-from compliance.explaining.advice import (
-    FOR_TRACING,
-)
+from compliance.engine.sample import Op
 from compliance.explaining.traits import (
-    Traits,
-    all_converted,
     operator_name,
 )
 from compliance.numerics.agreement import SAME_FUNCTION, Values
 from compliance.systems import private
 from compliance.systems.base import System
-from compliance.systems.converted import PLAIN, Converter, forward_and_backward
+from compliance.systems.converted import PLAIN, WITHOUT_VALUES, Converter, forward_and_backward
 from compliance.systems.fake import wrong_fake_kernels
 from compliance.systems.harness import SystemRun
 from subclasses.recorder import Event
@@ -56,14 +53,7 @@ def _breaks(event: Event) -> bool:
 
 class Compile(System):
     agreement = SAME_FUNCTION
-    traits = Traits(
-        kind="a traced tensor",
-        is_compiled=True,
-        needs=(),
-        wrapper_runs=all_converted,
-        breaks=_breaks,
-        advice=FOR_TRACING,
-    )
+    traits = replace(WITHOUT_VALUES, kind="a traced tensor", is_compiled=True, breaks=_breaks)
     takes_any_tensor = True
 
     @contextlib.contextmanager

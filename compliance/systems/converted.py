@@ -10,6 +10,8 @@ from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.engine.call import Call
 from compliance.engine.failures import Skip
 from compliance.engine.phases import Seeds
+from compliance.explaining.advice import FOR_TRACING
+from compliance.explaining.traits import Traits, all_converted, breaks_without_values
 from compliance.numerics.agreement import Values
 from compliance.numerics.gradients import pull_back
 from compliance.systems.base import System
@@ -43,6 +45,15 @@ class Converter:
 
 
 PLAIN = Converter()
+# For tensors that have a storage, but no values in it.
+WITHOUT_VALUES = Traits(
+    kind="a tensor without values",
+    is_compiled=False,
+    needs=(),
+    wrapper_runs=all_converted,
+    breaks=breaks_without_values,
+    advice=FOR_TRACING,
+)
 
 
 class ConvertingSystem(System):

@@ -2,24 +2,22 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from torch import Tensor
 
 from compliance.engine.call import Call
 from compliance.engine.causes import Cause
 from compliance.explaining import answers
-from compliance.explaining.advice import (
-    FOR_TRACING,
-)
-from compliance.explaining.traits import (
-    Traits,
-    all_converted,
-    breaks_without_values,
-)
 from compliance.numerics.agreement import SAME_SHAPES
 from compliance.systems import private
 from compliance.systems.base import System
-from compliance.systems.converted import Converter, ConvertingSystem, forward_and_backward
+from compliance.systems.converted import (
+    WITHOUT_VALUES,
+    Converter,
+    ConvertingSystem,
+    forward_and_backward,
+)
 from compliance.systems.harness import SystemRun
 
 
@@ -36,14 +34,7 @@ class _ToFake(Converter):
 
 class Fake(ConvertingSystem):
     agreement = SAME_SHAPES
-    traits = Traits(
-        kind="a fake tensor",
-        is_compiled=False,
-        needs=(),
-        wrapper_runs=all_converted,
-        breaks=breaks_without_values,
-        advice=FOR_TRACING,
-    )
+    traits = replace(WITHOUT_VALUES, kind="a fake tensor")
     when = "every tensor is fake"
     needs_a_tensor = False
 

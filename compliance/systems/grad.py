@@ -1,6 +1,7 @@
 """`grad`: `torch.func.vjp`, its pullback under vmap as in `jacrev`, and per-sample gradients."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,14 +10,9 @@ from compliance.checks.forward import ForwardScenario
 from compliance.engine.call import Call
 from compliance.engine.failures import Skip
 from compliance.engine.tally import Tally
-from compliance.explaining.advice import (
-    FOR_TRANSFORMS,
-)
 from compliance.explaining.traits import (
-    Traits,
     WrapperRun,
     backward_of,
-    breaks_a_transform,
 )
 from compliance.numerics.agreement import SAME_FUNCTION, Values
 from compliance.systems import rows, vmap
@@ -24,6 +20,7 @@ from compliance.systems.base import System
 from compliance.systems.derivatives import OfInputs, named_outputs, require_derivative, reverse
 from compliance.systems.harness import SystemRun
 from compliance.systems.loops import Loop
+from compliance.systems.vmap import Vmap
 
 _JACREV = "the cotangent is batched, as in jacrev"
 
@@ -35,13 +32,11 @@ def _wrapper_runs(call: Call) -> Iterator[WrapperRun]:
 
 class Grad(System):
     agreement = SAME_FUNCTION
-    traits = Traits(
+    traits = replace(
+        Vmap.traits,
         kind="a tensor of the transform",
-        is_compiled=False,
         needs=("setup_context",),
         wrapper_runs=_wrapper_runs,
-        breaks=breaks_a_transform,
-        advice=FOR_TRANSFORMS,
     )
     takes_any_tensor = True
     _per_sample: SystemRun | None = None
@@ -101,7 +96,7 @@ class Grad(System):
         """What stops the op under vmap alone is a finding of `vmap`'s."""
         if run is not self._per_sample:
             return True
-        other = vmap.Vmap(self.sample_set, Tally(self.subject, "vmap"))
+        other = Vmap(self.sample_set, Tally(self.subject, "vmap"))
         if other.passes(other.call_of(call.sample)):
             return True
         self.tally.note("per-sample gradients were not compared, as the op fails under vmap")

@@ -1,6 +1,7 @@
 """`jvp`: `torch.func.jvp`, then under vmap over tangents as in `jacfwd`, against reverse mode."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -14,13 +15,8 @@ from compliance.engine import wording
 from compliance.engine.call import Call
 from compliance.engine.phases import random_tangents
 from compliance.engine.rounding import in_double
-from compliance.explaining.advice import (
-    FOR_TRANSFORMS,
-)
 from compliance.explaining.traits import (
-    Traits,
     WrapperRun,
-    breaks_a_transform,
 )
 from compliance.numerics.agreement import SAME_FUNCTION, Values
 from compliance.numerics.comparison import largest
@@ -28,6 +24,7 @@ from compliance.systems import rows
 from compliance.systems.base import System
 from compliance.systems.derivatives import OfInputs, named_outputs, require_derivative, reverse
 from compliance.systems.harness import SystemRun
+from compliance.systems.vmap import Vmap
 
 _SLOPES = (
     "in forward mode, the derivative along a random tangent",
@@ -46,13 +43,11 @@ class Jvp(System):
     """Both modes give cotangent · Jacobian · tangent, so one backward judges every tangent."""
 
     agreement = SAME_FUNCTION
-    traits = Traits(
+    traits = replace(
+        Vmap.traits,
         kind="a tensor of the transform",
-        is_compiled=False,
         needs=("setup_context", "jvp"),
         wrapper_runs=_wrapper_runs,
-        breaks=breaks_a_transform,
-        advice=FOR_TRANSFORMS,
     )
     takes_any_tensor = True
 

@@ -1,23 +1,16 @@
 """`meta`: forward and backward with every tensor on the meta device."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from compliance.engine.call import Call
 from compliance.engine.causes import Cause
-from compliance.explaining.advice import (
-    FOR_TRACING,
-)
 from compliance.explaining.strays import Strays
-from compliance.explaining.traits import (
-    Traits,
-    all_converted,
-    breaks_without_values,
-)
 from compliance.numerics.agreement import SAME_SHAPES
-from compliance.systems.converted import Converter, ConvertingSystem
+from compliance.systems.converted import WITHOUT_VALUES, Converter, ConvertingSystem
 from compliance.systems.fake import wrong_fake_kernels
 from compliance.systems.harness import SystemRun
 
@@ -32,14 +25,7 @@ class _ToMeta(Converter):
 
 class Meta(ConvertingSystem):
     agreement = SAME_SHAPES
-    traits = Traits(
-        kind="a meta tensor",
-        is_compiled=False,
-        needs=(),
-        wrapper_runs=all_converted,
-        breaks=breaks_without_values,
-        advice=FOR_TRACING,
-    )
+    traits = replace(WITHOUT_VALUES, kind="a meta tensor")
     when = "every tensor is on the meta device"
 
     def converter(self) -> Converter:

@@ -9,9 +9,10 @@ from torch import Tensor
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked, those
 from compliance.checks.forward import ForwardScenario
 from compliance.engine import batching, wording
-from compliance.engine.call import Call, Op
+from compliance.engine.call import Call
 from compliance.engine.failures import Skip
 from compliance.engine.phases import Seeds
+from compliance.engine.sample import Op
 from compliance.explaining.advice import (
     FOR_TRANSFORMS,
 )

@@ -114,6 +114,14 @@ def test_the_only_op_of_a_file_anywhere(file):
     assert (forward.op, forward.status, forward.samples) == ("scaled", "passed", 2)
 
 
+def test_a_worker_that_starts_afresh_also_says_where_the_file_is(monkeypatch):
+    monkeypatch.setattr("compliance.running.forking.can_fork", lambda: False)
+    Path("src/deep").mkdir(parents=True)
+    Path("src/deep/custom.py").write_text(CUSTOM)
+    run_init("src/deep/custom.py")
+    assert "sys.path.insert" in Path("scaled_opinfo.py").read_text()
+
+
 def test_it_says_when_no_guess_works():
     assert "no guessed call works: ValueError: never" in run_init("myops.py:picky")
     assert check_starter().results[0].status == "error"

@@ -5,7 +5,8 @@ import contextlib
 import inspect
 import traceback
 from collections.abc import Callable
-from typing import Any
+
+from torch import Tensor
 
 from compliance.calls import signatures
 from compliance.engine import wording
@@ -18,7 +19,7 @@ from compliance.systems.subclass.tested import Tested
 from subclasses.location import Owner, Site
 
 # What a subclass does for these is usual. A line that they do not run is special to an operator.
-_USUAL: tuple[Callable[[Any, Any], Any], ...] = (
+_USUAL: tuple[Callable[[Tensor, Tensor], Tensor], ...] = (
     lambda x, _: x.detach(),
     lambda x, _: x.clone(),
     lambda x, _: x.mul(2),
@@ -29,14 +30,15 @@ _USUAL: tuple[Callable[[Any, Any], Any], ...] = (
 class Inquiry:
     """Runs a failed action again, with a listener. It is given that listener."""
 
-    def __init__(self, tested: Tested, action: Callable[[Listener], Any]) -> None:
+    def __init__(self, tested: Tested, action: Callable[[Listener], object]) -> None:
         self._tested, self._listener = tested, Listener(tested)
         with self._listener.listening():
             self._error = Conversion().record(lambda: action(self._listener)).error
             self.calls = list(self._listener.calls)
             for usual in _USUAL:
                 with contextlib.suppress(Exception):
-                    plain: Any = tested.example
+                    plain = tested.example
+                    assert plain is not None
                     usual(tested.subclass.wrap(plain.clone()), plain)
 
     def culprits(self) -> list[Handled]:

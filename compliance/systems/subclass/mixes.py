@@ -12,6 +12,7 @@ from compliance.calls.tensor_sets import TensorSet
 from compliance.engine.call import Call
 from compliance.engine.conversions import Conversion
 from compliance.engine.phases import Seeds
+from compliance.engine.private import mode_suspended
 from compliance.engine.round_trip import NoRoundTrip, takes
 from compliance.numerics.agreement import Values
 from compliance.numerics.gradients import is_reentrant
@@ -48,7 +49,8 @@ class Mix:
         return forward_and_backward(self.call, self.seeds, converter)
 
     def _after_round_trip(self, tensor: Tensor) -> Tensor:
-        back = self.tested.round_trip(tensor)[1]
+        with mode_suspended():  # what it loses is no rounding of the op's
+            back = self.tested.round_trip(tensor)[1]
         return back if layouts.overlaps_itself(tensor) else tensor.copy_(back)
 
 

@@ -1,12 +1,12 @@
 """A call that reached the subclass's handler, made on plain tensors."""
 
 import contextlib
-from typing import Any
 
 from torch import Tensor
 
 from compliance.calls.copies import Copier
 from compliance.engine.round_trip import takes
+from compliance.engine.sample import Op
 from compliance.engine.tracing import tensors_among
 from compliance.systems.subclass.tested import Tested
 from subclasses.private import tree_leaves, tree_map_only
@@ -15,14 +15,14 @@ from subclasses.private import tree_leaves, tree_map_only
 class PlainCall:
     """It copies the operands before the handler can write them."""
 
-    def __init__(self, tested: Tested, function: Any, args: Any, kwargs: Any) -> None:
+    def __init__(self, tested: Tested, function: Op, args: object, kwargs: object) -> None:
         self._tested, self._function = tested, function
         self._operands = tensors_among((args, kwargs))
         self._copies = Copier(list(map(tested.unwrap, self._operands)))()
         pending = iter(self._copies)
         self.args, self.kwargs = tree_map_only(Tensor, lambda _: next(pending), (args, kwargs))
 
-    def difference(self, result: Any) -> str | None:
+    def difference(self, result: object) -> str | None:
         """How the handler's result, or what it left in the operands, is wrong."""
         expected = self._function(*self.args, **self.kwargs)
         results = zip(tree_leaves(result), tree_leaves(expected), strict=True)
@@ -37,13 +37,13 @@ class PlainCall:
         return None
 
 
-def stand_in(tested: Tested, function: Any, args: Any, kwargs: Any) -> Any:
+def stand_in(tested: Tested, function: Op, args: object, kwargs: object) -> object:
     """What a handler that falls back to unwrapped tensors would return."""
     given = tensors_among((args, kwargs))
     plain = {id(it): tested.unwrap(it) for it in given}
     targets = {id(plain[id(it)]): it for it in given}
 
-    def wrapped(result: Tensor) -> Any:
+    def wrapped(result: Tensor) -> Tensor:
         if id(result) in targets:
             return targets[id(result)]
         with contextlib.suppress(Exception):

@@ -62,7 +62,7 @@ class _Kit(Kit):
             calls = self._listener.calls[start:]
             self.examined = [self.examined, *sorted(calls, key=lambda it: it.is_dispatched)][-1]
 
-    def same(self, what: str, actual: Any, expected: Any, at: str | None = None) -> None:
+    def same(self, what: str, actual: object, expected: object, at: str | None = None) -> None:
         if how := self._tested.difference(
             {what: self.unwrap(actual)}, {what: expected}, is_rough=True
         ):

@@ -66,4 +66,4 @@ class Tested:
         if (tolerance := self.subclass.tolerance) is None:
             loss = loss_of(self.subclass, self._tally.subject.make)
             tolerance = min(_LOSSES_ALLOWED * loss, _MOST_ALLOWED)
-        return replace(SAME_FUNCTION, tolerance=tolerance)
+        return replace(SAME_FUNCTION, tolerance=tolerance, own_rounding=0)
