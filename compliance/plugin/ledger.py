@@ -13,7 +13,9 @@ from compliance.model import Result, Status
 
 
 class Recording(Protocol):
-    """What the ledger needs of a case."""
+    """What the hooks need of a case."""
+
+    def run(self) -> Result: ...
 
     def take_record(self, selected: int) -> Record: ...
 
@@ -90,7 +92,7 @@ class Ledger:
 def case_of(item: pytest.Item) -> Recording | None:
     marker = item.get_closest_marker("compliance")
     if marker is not None and "ops" in marker.kwargs and hasattr(item, "callspec"):
-        case: Case | None = item.callspec.params.get("case")
+        case: Recording | None = item.callspec.params.get("case")
         return case
     return item.stash.get(CASE, None)
 
