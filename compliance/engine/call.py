@@ -96,16 +96,16 @@ class Call:
         function = values[-1] if self.function is None else self.function
         return self.sample.invoke(through(function) if through else function, args, kwargs)
 
-    def left_behind(self) -> Values:
-        """Copies of the tensors that the latest call got, and of any buffer that it rebound."""
+    def left_behind(self) -> dict[str, Tensor]:
+        """The tensors that the latest call got, and any buffer that it rebound."""
         values, tensors = self.latest
-        now = {self.sample.names[index]: tensors[index] for index in sorted(self.given)}
+        now = dict(zip(self.sample.names, tensors, strict=True))
         walk = Walk(values)
         registered = registered_in(walk) - set(map(id, tensors))
         for node in walk.tensor_nodes:
             if id(node.value) in registered:
                 now[self.sample.name_at(node.root, walk.path(node))] = node.value
-        return {f"`{name}` after the call": it.detach().clone() for name, it in now.items()}
+        return {f"`{name}`": tensor for name, tensor in now.items()}
 
     def named(self, values: Leaves) -> Values:
         return {phases.output_name(self.sample, i, values): it for i, it in enumerate(values)}

@@ -65,7 +65,9 @@ class Compile(System):
 
     def runs(self, call: Call) -> Iterator[SystemRun]:
         def first_call(seeds: Seeds, converter: Converter = PLAIN) -> Values:
-            return forward_and_backward(call, seeds, converter) | call.left_behind()
+            values = forward_and_backward(call, seeds, converter)
+            state = call.left_behind() | self.sample_set.captured.buffers()
+            return values | {f"after the call, {name}": _copy(it) for name, it in state.items()}
 
         seeds, known = self.usable_seeds(call, first_call)
         if error := (second := Conversion().record(call.again)).error:
@@ -103,11 +105,12 @@ class Compile(System):
 
 
 def _of_second_call(call: Call, outputs: Leaves) -> Values:
-    """Copies, as a later call may write a buffer that this one has returned."""
-    return {
-        f"on a second call, {name}": it.detach().clone() if isinstance(it, torch.Tensor) else it
-        for name, it in call.named(outputs).items()
-    }
+    return {f"on a second call, {name}": _copy(it) for name, it in call.named(outputs).items()}
+
+
+def _copy(value: object) -> object:
+    """A later call may write the tensor."""
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
 
 
 CHECK = Compile

@@ -232,9 +232,9 @@ def differs_later(self, x, rate):
 @pytest.mark.parametrize(
     ("update", "named"),
     [
-        (writes_its_buffer, "`mean` after the call"),
-        (rebinds_its_buffer, "`mean` after the call"),
-        (writes_its_input, "`x` after the call"),
+        (writes_its_buffer, "after the call, `mean`"),
+        (rebinds_its_buffer, "after the call, `mean`"),
+        (writes_its_input, "after the call, `x`"),
         (differs_later, "on a second call, the output"),
     ],
 )
@@ -243,6 +243,15 @@ def test_compile_must_leave_the_same_state(under, update, named):
     (finding,) = under("compile", Stateful(update), x).findings
     assert named in finding.message
     assert under("compile", Stateful(lambda s, x, _: update(s, x, 0.5)), x).status == "passed"
+
+
+@pytest.mark.parametrize("update", [writes_its_buffer, rebinds_its_buffer])
+def test_compile_must_leave_the_same_state_behind_a_closure(under, update):
+    wrong, right = Stateful(update), Stateful(lambda s, x, _: update(s, x, 0.5))
+    (finding,) = under("compile", lambda x: wrong(x)).findings
+    assert "`mean` of the captured Stateful" in finding.message
+    assert under("compile", lambda x: right(x)).status == "passed"
+    assert wrong.mean == 0
 
 
 def test_compiling_every_call_fails_and_a_few_times_is_noted(under):
