@@ -98,7 +98,7 @@ class Verifier:
             if isinstance(answer, Failure):
                 raise Refusal(f"{op} no longer runs: {answer.reason}")
             old: Behaviour = pickle.loads(self._behaviours[op, varied])
-            if candidate.edit.needs_like_tensors:
+            if candidate.edit.assumptions:
                 old = {call: it for call, it in old.items() if it.kind is not Kind.UNLIKE}
             if found := disagreement(old, pickle.loads(answer[0])):
                 raise Refusal(f"{op} would behave differently: {found[1]}", calls + found[0])

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
+from compliance.fix.assumptions import Assumption, Waiver
 from compliance.fix.spot import Spot
 from compliance.fix.syntax import nodes
 from compliance.fix.syntax.aliasing import require_temporary
@@ -15,6 +16,7 @@ from compliance.fix.syntax.selecting import guarded, is_boolean, is_elementwise,
 from compliance.fix.syntax.writes import operator_of
 
 _SUMMARY = "`where` chooses between the two sides"
+_ALIKE = Assumption("both sides have one dtype and shape", (Waiver.UNLIKE_TENSORS,))
 _RETURNED = "return"
 _MOST_STATEMENTS = 6
 # Beside the elementwise ones. None of them raises for some values, or has an effect.
@@ -31,11 +33,11 @@ def edits(spot: Spot) -> Iterator[Edit]:
     for node in spot.nodes(cst.IfExp)[-1:]:
         scope = spot.scope(node)
         if (text := _value(scope, node, {})) != code(node):
-            yield Edit(spot.source, _SUMMARY, {node: expression(text)}, needs_like_tensors=True)
+            yield Edit(spot.source, _SUMMARY, {node: expression(text)}, assumptions=[_ALIKE])
     for branch in spot.branches():
         if isinstance(spot.source.parent(branch), cst.IndentedBlock | cst.If):
             changes = _changes(spot.scope(branch), branch)
-            yield Edit(spot.source, _SUMMARY, changes, needs_like_tensors=True)
+            yield Edit(spot.source, _SUMMARY, changes, assumptions=[_ALIKE])
 
 
 def _changes(scope: Scope, branch: cst.If) -> Changes:

@@ -4,10 +4,11 @@ import difflib
 import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import libcst as cst
 
+from compliance.fix.assumptions import Assumption
 from compliance.fix.syntax import nodes
 from compliance.fix.syntax.nodes import Small, code, is_docstring, only, replaced, statement, within
 from compliance.fix.syntax.source import Refusal, Source
@@ -22,7 +23,9 @@ class Edit:
     changes: Mapping[cst.CSTNode, nodes.Replacement]
     settles: Sequence[cst.CSTNode] = ()  # beside what it changes: no fault may be left in these
     is_last_resort: bool = False  # it is tried after the others, however small it is
-    needs_like_tensors: bool = False  # it holds only if dtypes and shapes go together as sampled
+    assumptions: Sequence[Assumption] = ()  # with none, it is safe
+    cost: str | None = None  # the work that it adds to each call, such as "one more copy of `y`"
+    helpers: Mapping[str, str] = field(default_factory=dict)  # functions that it adds, by name
 
     @functools.cached_property
     def text(self) -> bytes:
