@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from compliance.engine.wording import first_line
 from compliance.fix.lines import unified_diff
 from compliance.fix.syntax.source import Refusal, Source
 from compliance.project.files import probe, write_atomically
@@ -15,7 +16,20 @@ from compliance.project.paths import shown
 from compliance.running.pool import signals_held
 
 Texts = Mapping[Path, bytes]
-_parsed = functools.lru_cache(maxsize=16)(Source)
+TOO_DEEP = "the file holds an expression that is nested too deeply to rewrite"
+
+
+@functools.lru_cache(maxsize=32)
+def _parsed(path: Path, text: bytes) -> Source | str:
+    """The file, or why it cannot be rewritten."""
+    try:
+        return Source(path, text)
+    except Refusal as refusal:
+        return str(refusal)
+    except RecursionError:
+        return TOO_DEEP
+    except Exception as error:  # one odd file must not cost the other patches
+        return f"the file cannot be parsed: {first_line(error)}"
 
 
 class Files:
@@ -27,9 +41,14 @@ class Files:
     def source(self, path: Path, edited: Texts) -> Source:
         if not is_project_file(path, self.root):
             raise Refusal("the file is not the project's own")
+        if isinstance(source := _parsed(path, self.text(path, edited)), str):
+            raise Refusal(source)
+        return source
+
+    def text(self, path: Path, edited: Texts) -> bytes:
         if path not in self._originals:
             self._originals[path] = path.read_bytes()
-        return _parsed(path, edited.get(path, self._originals[path]))
+        return edited.get(path, self._originals[path])
 
     def others_matching(self, pattern: str, but: Path) -> Iterator[Path]:
         files = (it for it in python_files(self.root) if it.resolve() != but and it.is_file())

@@ -1,6 +1,7 @@
 """Where a file's lines go when it is edited, and the edit as a unified diff."""
 
 import difflib
+import functools
 import os
 from collections.abc import Iterable
 
@@ -12,20 +13,27 @@ class LineMap:
         before, after = old.splitlines(), new.splitlines()
         self._places: dict[int, range] = {}
         self.written: set[int] = set()  # of the new text; a line that only moved is not
-        known = {line.strip() for line in before}
-        matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
-        for tag, start, stop, first, last in matcher.get_opcodes():
+        opcodes = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+        changed = (before[start:stop] for tag, start, stop, _, _ in opcodes if tag != "equal")
+        removed = {line.strip() for lines in changed for line in lines}
+        for tag, start, stop, first, last in opcodes:
             for step, index in enumerate(range(start, stop)):
                 one = range(first + step + 1, first + step + 2)
-                is_whole = tag == "replace" and stop - start != last - first
+                is_whole = stop - start != last - first
                 self._places[index + 1] = range(first + 1, last + 1) if is_whole else one
-            self.written |= {i + 1 for i in range(first, last) if after[i].strip() not in known}
+            if tag != "equal":
+                self.written |= {
+                    i + 1 for i in range(first, last) if after[i].strip() not in removed
+                }
 
     def moved(self, line: int) -> int:
         return self._places[line].start if line in self._places else line
 
     def all_moved(self, lines: Iterable[int]) -> set[int]:
         return {new for line in lines for new in self._places.get(line, ())}
+
+
+line_map = functools.lru_cache(maxsize=256)(LineMap)
 
 
 def unified_diff(name: str, old: bytes, new: bytes) -> bytes:

@@ -1,169 +1,170 @@
-"""Repairs one fault after another, until nothing changes."""
+"""Repairs the faults in batches, until nothing changes. Only a batch that fails is split."""
 
-import importlib
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from compliance.engine.wording import first_line
+from compliance.diagnostics.wording import plural
+from compliance.fix.drafting import Drafter
 from compliance.fix.files import Files
-from compliance.fix.spot import Spot
+from compliance.fix.moving import Moves
+from compliance.fix.runs import Runs
 from compliance.fix.state import Fault, Patch, State, faults_in
-from compliance.fix.syntax.edits import Edit, Refusal
 from compliance.fix.table import repairs_for
 from compliance.fix.trial.behaviour import footprints_of
 from compliance.fix.trial.copy import Copy
 from compliance.fix.trial.footprints import Footprints
-from compliance.fix.verifying import CandidatePatch, Verifier, require_loud
+from compliance.fix.verifying import (
+    Objection,
+    Objections,
+    Proof,
+    Reason,
+    Verifier,
+    needs_of,
+    raise_any,
+)
 from compliance.model import Result
-from compliance.rules import RULES, are_alike
+from compliance.rules import RULES
+from compliance.running.pool import CannotStart
 
-_MOST_EDITS = 16  # tried for one fault
 _MOST_STEPS = 3  # of edits that are only of use together
-_MOST_FOLLOWED = 2  # edits of one fault that need another
-_UNBATCHABLE = ("system-error", "no-batching-rule", "escaped-tensor")
+_IN_HELPER = Reason("only our wrapper finds it, in a helper that is written for the real systems")
 
 
 @dataclass
 class Outcome:
     found: tuple[Result, ...]  # before any patch
     state: State
-    reasons: dict[object, str] = field(default_factory=dict)  # by a fault's key
+    reasons: dict[object, Reason] = field(default_factory=dict)  # by a fault's key
+    proofs: dict[str, Proof] = field(default_factory=dict)  # by op
 
 
-def repair(copy: Copy, files: Files, tell: Callable[[str], None]) -> Outcome:
-    """It writes nothing. `tell` is given a line for each fault that is tried."""
+def repair(copy: Copy, files: Files, tell: Callable[[str], None], *, unsafe: bool) -> Outcome:
+    """It writes nothing. `tell` is given a line for each batch that is run."""
     ops = copy.ops()
     results = tuple(copy.check(ops))
     outcome = Outcome(results, State(copy, results, {}))
-    if not any(repairs_for(fault.finding.rule) for fault in faults_in(results)):
+    if not _waiting(outcome.state):
         return outcome
     footprints = {
         op: it if isinstance(it, Footprints) else Footprints(is_unknown=True)
-        for op, it in copy.ask(footprints_of, ops).items()
+        for op, it in copy.ask(dict.fromkeys(ops, footprints_of)).items()
     }
     outcome.state = outcome.state.knowing((), footprints)
-    search = _Search(files, Verifier(copy, ops))
-    tried: dict[object, int] = {}  # how many patches had reached the fault's ops by then
-    while waiting := _waiting(outcome.state, tried):
-        fault = waiting[0]
-        tell(f"trying {fault.finding.rule} in {fault.ops[0]}; {len(waiting) - 1} more to go")
-        tried[fault.key] = _patches_reaching(outcome.state, fault)
-        try:
-            outcome.state = search.mend(outcome.state, fault)
-        except Refusal as refusal:
-            outcome.reasons[fault.key] = str(refusal)
+    verifier = Verifier(Runs(files, outcome.state), ops)
+    _Search(outcome, files, Drafter(files, takes_unsafe=unsafe), verifier, tell).run()
     return outcome
 
 
-def _waiting(state: State, tried: dict[object, int]) -> list[Fault]:
-    """Functions come after what is wrong inside them, and second tries come last."""
-    faults = [
-        fault
-        for fault in faults_in(state.results)
-        if repairs_for(fault.finding.rule)
-        and tried.get(fault.key) != _patches_reaching(state, fault)
-    ]
-    return sorted(faults, key=lambda it: (it.key in tried, it.finding.rule.startswith("no-")))
-
-
-def _patches_reaching(state: State, fault: Fault) -> int:
-    return sum(not set(fault.ops).isdisjoint(patch.ops) for patch in state.patches)
-
-
+@dataclass
 class _Search:
-    def __init__(self, files: Files, verifier: Verifier) -> None:
-        self._files, self._verifier = files, verifier
+    outcome: Outcome
+    files: Files
+    drafter: Drafter
+    verifier: Verifier
+    tell: Callable[[str], None]
+    # After a batch has failed: the most independent patches that may reach an op, or None for all.
+    limits: dict[str | None, int] = field(default_factory=dict)
 
-    def mend(self, state: State, fault: Fault, steps: int = _MOST_STEPS) -> State:
-        """The smallest edit that settles the fault alone, or else one that does with others."""
-        refusals: list[Refusal] = []
-        edits = self._edits(state, fault, refusals)
-        unfinished: list[CandidatePatch] = []
-        for edit in edits:
+    def run(self) -> None:
+        while (state := self._with_roots(self.outcome.state, ())).pending:
             try:
-                candidate = self._verifier.start(state, edit, fault.ops[0])
-                if not _left(candidate, fault):
-                    return self._finish(candidate, fault, steps)
-                unfinished.append(candidate)
-            except Refusal as refusal:
-                refusals.append(refusal)
-        for candidate in unfinished[:_MOST_FOLLOWED]:
-            try:
-                return self._finish(candidate, fault, steps)
-            except Refusal as refusal:
-                refusals.insert(0, refusal)
-        raise max(refusals, key=lambda it: it.furthest, default=Refusal("no repair fits this line"))
+                self._prove(state)
+                self.limits.clear()
+            except Objections as objections:
+                for objection in objections.found:
+                    self._blame(objections.state, objection)
 
-    def _edits(self, state: State, fault: Fault, refusals: list[Refusal]) -> list[Edit]:
-        spot, edits = Spot(self._files, state, fault), dict[object, Edit]()
-        spot.require_repairable()
-        for row in repairs_for(fault.finding.rule):
-            module = importlib.import_module(f"compliance.fix.repairs.{row.name}")
-            try:
-                for edit in module.edits(spot):
-                    if edit.is_sound:
-                        edits.setdefault((*edit.changes, edit.new_code), edit)
-            except Refusal as refusal:
-                refusals.append(refusal)
-            except Exception as error:  # one odd line must not cost the other patches
-                refusals.append(Refusal(f"`{row.name}` cannot rewrite it: {first_line(error)}"))
-        places = {(it.finding.file, it.finding.line) for it in faults_in(state.results)}
+    def _prove(self, state: State) -> None:
+        """Takes in what the patches need or uncover, so that the slow steps are run only once."""
+        unchecked = state.pending
+        try:
+            while unchecked:
+                first = unchecked[0].fault
+                more = plural(len(state.pending) - 1, "other repair")
+                self.tell(f"trying {first.finding.rule} in {first.ops[0]}, with {more}")
+                state = self.verifier.checked(state, state.ops_of(unchecked))
+                count = len(state.patches)
+                state = self._with_needs(state)
+                state = self._with_roots(state, state.patches[count:])
+                unchecked = state.patches[count:]
+            self.outcome.state, proofs = self.verifier.proved(state)
+            self.outcome.proofs |= proofs
+        except CannotStart as error:
+            reason = Reason(f"the project would no longer import: {error.failure.reason}")
+            raise Objections(state, [Objection(reason)]) from None
 
-        def cost(edit: Edit) -> float:
-            settled = places & {(str(edit.source.path), line) for line in edit.settled_lines}
-            return edit.size / max(len(settled), 1)
+    def _with_roots(self, state: State, unchecked: Sequence[Patch]) -> State:
+        """With a patch for each waiting fault that no unchecked patch may have settled."""
+        place = 0
+        # Each patch moves the lines of the faults that follow. Their order stays.
+        while place < len(waiting := _waiting(state)):
+            fault, place = waiting[place], place + 1
+            if all(state.is_in_helper(*member) for member in fault.members):
+                self.outcome.reasons[fault.key] = _IN_HELPER
+            elif not _may_be_gone(state, unchecked, fault):
+                patch = self.drafter.patch_for(state, fault)
+                if isinstance(patch, Reason):
+                    self.outcome.reasons[fault.key] = patch
+                elif self._has_room(state, patch):
+                    state, unchecked = self.drafter.applied(state, patch), [*unchecked, patch]
+        return state
 
-        ranked = sorted(edits.values(), key=cost)
-        usual = [edit for edit in ranked if not edit.is_last_resort]
-        return [*usual[:_MOST_EDITS], *(edit for edit in ranked if edit.is_last_resort)]
+    def _with_needs(self, state: State) -> State:
+        """With a patch for each fault that a pending patch needs gone."""
+        if not (needs := needs_of(state)):
+            return state
+        # From here on, a difference is that of the patch which follows.
+        state = self.verifier.compared(state, state.ops_of(parent for parent, _ in needs))
+        count, texts, objections = len(state.patches), state.copy.texts, []
+        for parent, needed in reversed(needs):  # the latest patch that needs a fault gets it
+            fault = Moves(self.files, texts, state.copy.texts).fault(needed)
+            if _may_be_gone(state, state.patches[count:], fault):
+                continue
+            patch: Patch | Reason = Reason(fault.finding.message)
+            if parent.depth < _MOST_STEPS:
+                patch = self.drafter.patch_for(state, fault, parent)
+            if isinstance(patch, Patch):
+                state = self.drafter.applied(state, patch)
+                continue
+            text = f"`{(fault.finding.source or '').strip()}` would be left: {patch.text}"
+            # Elsewhere than on its own lines, another patch may have uncovered the fault.
+            is_own = state.holds(parent, parent.settled, fault.finding)
+            op = None if is_own else min(parent.ops.intersection(fault.ops))
+            objections.append(Objection(Reason(text, patch.is_held_back), op, parent))
+        raise_any(state, objections)
+        return state
 
-    def _finish(self, candidate: CandidatePatch, fault: Fault, steps: int) -> State:
-        candidate = self._verifier.widen(candidate)
-        state, ops = candidate.after, candidate.reaching
-        for other in _left(candidate, fault):
-            if other.key not in {it.key for it in faults_in(state.results)}:
-                continue  # an earlier step has settled it too
-            other = next(it for it in faults_in(state.results) if it.key == other.key)
-            problem = f"`{(other.finding.source or '').strip()}` would be left: "
-            if steps == 1:
-                raise Refusal(problem + other.finding.message)
-            try:
-                state = self.mend(state, other, steps - 1)
-            except Refusal as refusal:
-                raise Refusal(f"{problem}{refusal}") from None
-        varied, passing = self._verifier.vary(candidate), self._verifier.guard(state, ops)
-        file, known = candidate.edit.source.path, len(candidate.before.patches)
-        patch = Patch(
-            fault, file, varied.edit.summary, ops, varied.calls, varied.derivatives, passing
-        )
-        return replace(state, patches=(*candidate.before.patches, patch, *state.patches[known:]))
+    def _has_room(self, state: State, patch: Patch) -> bool:
+        limits = ((op, it) for op, it in self.limits.items() if op is None or op in patch.ops)
+        return all(len({it.root for it in _reaching(state, op)}) < most for op, most in limits)
 
-
-def _left(candidate: CandidatePatch, fault: Fault) -> list[Fault]:
-    """The faults that must go too before the edit is of any use. It refuses one that is of none."""
-    first, file, left = fault.finding, str(candidate.edit.source.path), []
-    settled = candidate.lines.all_moved(candidate.edit.settled_lines) | candidate.lines.written
-    old = faults_in(candidate.before.results)
-    known = {(case, it.key) for it in old for case in it.cases}
-    for other in faults_in(it for it in candidate.after.results if it.op in candidate.checked):
-        it, is_new = other.finding, any((case, other.key) not in known for case in other.cases)
-        if is_new:
-            require_loud(it)
-        is_there = it.file == file and it.line in settled
-        is_same_case = not other.cases.isdisjoint(fault.cases)
-        # Reads and writes break every subclass. The others count only where the fault showed.
-        is_in_the_way = RULES[it.rule].family is not None or (
-            is_same_case and (repairs_for(it.rule) or it.rule in _UNBATCHABLE)
-        )
-        if other.key == fault.key and (is_there or not _has_twin(old, fault)):
-            raise Refusal("the finding would stay", furthest=-1)
-        if (is_there and is_in_the_way) or (
-            is_new and is_same_case and are_alike(it.rule, first.rule)
-        ):
-            left.append(other)
-    return left
+    def _blame(self, state: State, objection: Objection) -> None:
+        """Refutes the patch at fault, or halves the patches that may be."""
+        if objection.patch and objection.op is None:
+            suspects = [objection.patch]
+        else:
+            suspects = _reaching(state, objection.op)
+        if (count := len({it.root for it in suspects})) > 1:
+            self.limits[objection.op] = count // 2
+        else:
+            self.drafter.refute(objection.patch or suspects[-1], objection.reason)
 
 
-def _has_twin(faults: list[Fault], fault: Fault) -> bool:
-    """Whether another line of the function has the same text and the same fault."""
-    return sum(it.key == fault.key for it in faults) > 1
+def _waiting(state: State) -> list[Fault]:
+    """Those whose rule has a repair. Functions come after what is wrong inside them."""
+    faults = [it for it in faults_in(state.results) if repairs_for(it.finding.rule)]
+    return sorted(faults, key=lambda it: it.finding.rule.startswith("no-"))
+
+
+def _reaching(state: State, op: str | None) -> list[Patch]:
+    return [it for it in state.pending if op is None or op in it.ops]
+
+
+def _may_be_gone(state: State, unchecked: Sequence[Patch], fault: Fault) -> bool:
+    """Whether only another run can tell if the fault is still there."""
+    # A repaired write may give a tensor that takes the function's later writes too.
+    is_write = RULES[fault.finding.rule].family == "write"
+    return any(
+        state.holds(it, it.settled | it.functions if is_write else it.settled, fault.finding)
+        for it in unchecked
+    )

@@ -1,11 +1,14 @@
 import subprocess
 from textwrap import dedent
 
+import libcst as cst
 import pytest
 import torch
 from click.testing import CliRunner
 
 from compliance.cli import main
+from compliance.fix.proposing import Proposals
+from compliance.fix.syntax.edits import Edit
 
 IMPORTS = "import math\n\nimport torch\n\n\n"
 DESCRIPTORS = """\
@@ -82,6 +85,28 @@ def project(tmp_path, monkeypatch):
     for name in ("GITHUB_ACTIONS", "GITHUB_WORKSPACE", "FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)
     return Project(tmp_path.resolve())
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """`plant(old, new, **fields)` offers `new` for the statement `old`, in place of the real repairs.
+
+    For a compound statement, `old` is its first line.
+    """
+    planted = []
+
+    def proposals_for(spot):
+        source, edits = spot.source, []
+        for node in spot.nodes(cst.SimpleStatementLine) + spot.nodes(cst.If):
+            bare = source.module.code_for_node(node.with_changes(leading_lines=()))
+            for old, new, fields in planted:
+                if bare.splitlines()[0] == old:
+                    change = list(cst.parse_module(f"{new}\n").body)
+                    edits.append(Edit(source, "planted", {node: change}, **fields))
+        return Proposals(edits, [])
+
+    monkeypatch.setattr("compliance.fix.drafting.proposals_for", proposals_for)
+    return lambda old, new, **fields: planted.append((old, new, fields))
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +22,7 @@ from compliance.project.config import Config
 from compliance.project.paths import working_folder
 from compliance.project.targets import load_targets
 from compliance.running.job import Failure, Job, Question
-from compliance.running.pool import CannotStart, Workers, ask, run_jobs
+from compliance.running.pool import Workers, ask, run_jobs
 from compliance.running.runner import Runner
 from compliance.running.settings import Settings
 from compliance.running.worker import Task
@@ -56,22 +56,19 @@ class Copy:
         return sorted(results, key=lambda result: places[result.op])
 
     def ask(
-        self, question: Callable[[OpInfo, Options], T], ops: Iterable[str]
+        self, questions: Mapping[str, Callable[[OpInfo, Options], T]]
     ) -> dict[str, T | Failure]:
-        """The answer for each op, or why there is none."""
-        answer = functools.partial(_answer, question)
+        """By op: the answer to its question, or why there is none."""
         jobs = [
-            Question(op, functools.partial(answer, op), ("backward", "forward_ad")) for op in ops
+            Question(op, functools.partial(_answer, question, op), ("backward", "forward_ad"))
+            for op, question in questions.items()
         ]
         answers: dict[str, T | Failure] = {}
 
         def take(job: Job[T | Failure], step: T | Failure) -> None:
             answers[job.label] = step
 
-        try:
-            run_jobs(jobs, self._workers, take)
-        except CannotStart as error:  # an edit may break an import
-            return {job.label: error.failure for job in jobs}
+        run_jobs(jobs, self._workers, take)
         return {job.label: answers[job.label] for job in jobs}
 
     @property

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,12 +20,13 @@ from compliance.calls import layouts
 from compliance.calls.kinds import ATOMS, TENSOR
 from compliance.calls.reach import Reach
 from compliance.calls.results import leaves
-from compliance.calls.tensor_sets import TensorSet, picked, those
+from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.calls.torch_errors import is_raised_by_user
 from compliance.calls.walk import Walk
 from compliance.engine import wording
 from compliance.engine.sample import Sample
-from compliance.fix.trial.variations import AS_GIVEN, AUTOCAST, Kind, Variation
+from compliance.fix.assumptions import Waiver
+from compliance.fix.trial.variations import AS_GIVEN, OF_SHAPES, USUAL, Topic, Variation
 from compliance.numerics.agreement import Values
 from compliance.numerics.gradients import pull_back, zero_filled
 from subclasses.private import storage_id
@@ -32,18 +34,26 @@ from subclasses.private import storage_id
 
 @dataclass(frozen=True)
 class Raised:
+    kind: str  # the name of its class
     text: str
     is_meant: bool  # by the user's `raise` or `assert`, and not by an operator
+    is_arithmetic: bool = False  # as Python's for a division by zero, or `int` of NaN
+    is_resize: bool = False  # `out=` would take on another shape
 
 
 @dataclass
 class Record:
     """Of one call. `stages` has what forward gave, then backward, then the second backward."""
 
-    kind: Kind
-    has_grad: bool
+    topic: Topic | None
+    waivers: set[Waiver]  # each of these rules the call out
     dtypes: set[torch.dtype]
     stages: list[Values | Raised] = field(default_factory=list)
+    # By a tensor's name: the first one that it shares memory with.
+    aliases: dict[str, str] = field(default_factory=dict)
+    # By an output's name. A dimension of size 1 has None, as its stride means nothing.
+    strides: dict[str, list[int | None]] = field(default_factory=dict)
+    are_outputs_finite: bool = True
 
 
 class Mode(NamedTuple):
@@ -54,12 +64,11 @@ class Mode(NamedTuple):
 class RecordedCall:
     def __init__(self, sample: Sample, tensors: list[Any], way: Variation, mode: Mode) -> None:
         self._sample, self._way, self._is_forward = sample, way, mode.is_forward
-        real = those(tensors, torch.is_tensor)
-        dtypes = {it.dtype for it in picked(tensors, real)}
-        if way is AUTOCAST:
+        dtypes = {it.dtype for it in tensors if isinstance(it, Tensor)}
+        if way.topic is Topic.AUTOCAST:
             dtypes.add(torch.bfloat16)
-        self.record = Record(way.kind, bool(mode.inputs), dtypes)
-        self._inputs = mode.inputs & real
+        self.record = Record(way.topic, way.waivers, dtypes)
+        self._inputs = mode.inputs
         self._leaves = sample.snapshot.as_leaves(tensors, self._inputs)
         # A leaf that requires grad cannot be written.
         self._given = [
@@ -70,20 +79,18 @@ class RecordedCall:
 
     def run(self) -> None:
         # That `out=` takes on another shape is no behaviour to keep, if we made that shape up.
-        is_made_up = self._way.kind in (Kind.OTHER_FORM, Kind.UNLIKE)
+        is_made_up = self._way.topic in OF_SHAPES
         warnings.filterwarnings("error" if is_made_up else "ignore", "An output with one or more")
         stages: list[Callable[[], Values]] = [self._tangents if self._is_forward else self._forward]
         if self._inputs and not self._is_forward:
             stages.append(self._backward)
-            if self._way.kind is Kind.USUAL:
+            if self._way.topic in USUAL:
                 stages.append(self._second_backward)
         for stage in stages:
             try:
                 self.record.stages.append(stage())
             except Exception as error:
-                self.record.stages.append(
-                    Raised(wording.first_line(error), is_raised_by_user(error))
-                )
+                self.record.stages.append(_raised(error))
                 break
 
     def _forward(self) -> Values:
@@ -93,10 +100,14 @@ class RecordedCall:
         outside = [(it.value, private.version(it.value)) for it in reached if it.kind is TENSOR]
         values: Values = dict(zip((f"`{it}`" for it in sample.names), self._given, strict=True))
         call = functools.partial(sample.invoke, callee, args, kwargs)
-        with torch.autocast("cpu", torch.bfloat16, enabled=self._way is AUTOCAST):
+        with self._conditions(callee, args, kwargs):
+            earlier = call() if self._way.topic is Topic.TWICE else []
             outputs = call()
-        self._outputs = [*outputs, *picked(self._given, sample.mutated)]
-        values |= {outputs.name(index): it for index, it in enumerate(outputs)}
+        self._outputs = [*earlier, *outputs, *picked(self._given, sample.mutated)]
+        named = {outputs.name(index): it for index, it in enumerate(outputs)}
+        self.record.strides = _strides(named)
+        self.record.are_outputs_finite = are_finite(named)
+        values |= named | {f"output {i} of the first call": it for i, it in enumerate(earlier)}
         if is_in_depth:  # state shows in the next call
             with contextlib.suppress(Exception):
                 values |= {f"output {i} of a second call": it for i, it in enumerate(call())}
@@ -106,7 +117,17 @@ class RecordedCall:
         lists = [it for it in (*args, *kwargs.values()) if type(it) in (list, dict)]
         values |= {f"item {i} of the arguments": it for i, it in enumerate(leaves(lists))}
         values["the next random number"] = torch.rand(())
-        return _frozen(values) | _aliases(values)
+        self.record.aliases = _aliases(values)
+        return _frozen(values)
+
+    def _conditions(
+        self, callee: object, args: list[object], kwargs: dict[str, object]
+    ) -> contextlib.AbstractContextManager[object]:
+        if self._way.option:
+            return self._way.option.applied(callee, args, kwargs)
+        if self._way.topic is Topic.AUTOCAST:
+            return torch.autocast("cpu", torch.bfloat16)
+        return contextlib.nullcontext()
 
     def _tangents(self) -> Values:
         generator, given = self._sample.subject.fresh_generator(), [*self._given]
@@ -145,6 +166,20 @@ def is_plain(tensor: Tensor) -> bool:
     return layouts.is_ordinary(tensor.detach())
 
 
+def are_finite(values: Values) -> bool:
+    tensors = (it for it in values.values() if isinstance(it, Tensor) and is_plain(it))
+    numbers = (it for it in values.values() if isinstance(it, float))
+    has_values = (it for it in tensors if not it.is_meta)
+    return all(it.isfinite().all() for it in has_values) and all(map(math.isfinite, numbers))
+
+
+def _raised(error: Exception) -> Raised:
+    is_meant = is_raised_by_user(error)
+    is_arithmetic = not is_meant and isinstance(error, ArithmeticError | ValueError)
+    kind, text = type(error).__name__, wording.first_line(error)
+    return Raised(kind, text, is_meant, is_arithmetic, isinstance(error, Warning))
+
+
 def _frozen(values: Values) -> Values:
     """As they are now, and without the project's classes, which the reader must not import."""
 
@@ -161,12 +196,19 @@ def _frozen(values: Values) -> Values:
     return {name: freeze(value) for name, value in values.items()}
 
 
-def _aliases(values: Values) -> Values:
-    """For each tensor, the first that it shares memory with."""
+def _aliases(values: Values) -> dict[str, str]:
     firsts: dict[object, str] = {}
-    found: Values = {}
+    return {name: firsts.setdefault(storage_id(it), name) for name, it in _in_memory(values)}
+
+
+def _strides(values: Values) -> dict[str, list[int | None]]:
+    return {
+        name: [step if size > 1 else None for size, step in zip(it.shape, it.stride(), strict=True)]
+        for name, it in _in_memory(values)
+    }
+
+
+def _in_memory(values: Values) -> Iterator[tuple[str, Tensor]]:
     for name, value in values.items():
         if isinstance(value, Tensor) and is_plain(value) and value.numel():
-            first = firsts.setdefault(storage_id(value), name)
-            found[f"the memory of {name}"] = "its own" if first == name else f"that of {first}"
-    return found
+            yield name, value

@@ -1,9 +1,8 @@
-"""Fresh calls made from a sample: other values, dtypes, shapes and layouts."""
+"""Fresh calls made from a sample: other values, dtypes, shapes, layouts and options."""
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,28 +10,66 @@ from torch import Tensor
 from compliance.calls import layouts
 from compliance.calls.tensor_sets import TensorSet
 from compliance.engine.sample import Sample
+from compliance.fix.assumptions import Waiver
+from compliance.fix.trial.options import Option, options_of
 
 _MOST_ALONE = 6
-Change = Callable[[Tensor], Any]
+Change = Callable[[Tensor], Tensor]
 
 
-class Kind(enum.Enum):
-    USUAL = enum.auto()  # values like the sample's
-    EXTREME = enum.auto()
-    OTHER_FORM = enum.auto()  # of every tensor
-    UNLIKE = enum.auto()  # one tensor has another dtype or shape than the rest
+class Topic(enum.Enum):
+    """What a call varies. The values are shown to users."""
+
+    VALUES = "values"
+    EXTREMES = "extreme values"
+    NON_FINITE = "NaN and infinity"
+    FLOAT64 = "float64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    INT32 = "int32"
+    UINT8 = "uint8"
+    AUTOCAST = "autocast"
+    SIZES = "sizes"
+    RANKS = "ranks"
+    LAYOUTS = "layouts"
+    CHANNELS_LAST = "channels_last"
+    NUMBERS = "numbers for tensors"
+    OPTIONS = "options"
+    INPLACE = "inplace"
+    TRAINING = "training"
+    TWICE = "two calls before one backward"
+
+
+USUAL = (None, Topic.VALUES)  # as the sample, or with values like its own
+OF_VALUES = (*USUAL, Topic.EXTREMES, Topic.NON_FINITE)
+OF_SHAPES = (Topic.SIZES, Topic.RANKS)
+_NARROW = (Topic.FLOAT16, Topic.BFLOAT16, Topic.INT32, Topic.UINT8)
+_WAIVED_BY = {
+    **dict.fromkeys(_NARROW, Waiver.NARROW_DTYPES),
+    Topic.NON_FINITE: Waiver.NON_FINITE,
+    Topic.AUTOCAST: Waiver.AUTOCAST,
+    Topic.RANKS: Waiver.OTHER_RANKS,
+    Topic.NUMBERS: Waiver.NUMBERS,
+}
 
 
 @dataclass(frozen=True)
 class Variation:
     label: str
-    kind: Kind
-    change: Change
-    only: TensorSet | None = None
+    topic: Topic | None = None
+    change: Callable[[Tensor], object] = lambda tensor: tensor
+    changed: TensorSet = frozenset()
+    is_unlike: bool = False  # one tensor gets another dtype or shape than the rest
+    option: Option | None = None
 
-    def of(self, tensors: Sequence[Tensor], changeable: TensorSet) -> list[Any]:
-        chosen = changeable if self.only is None else self.only
-        return [self.change(it) if index in chosen else it for index, it in enumerate(tensors)]
+    def of(self, tensors: Sequence[Tensor]) -> list[object]:
+        return [self.change(it) if i in self.changed else it for i, it in enumerate(tensors)]
+
+    @property
+    def waivers(self) -> set[Waiver]:
+        """Each of these rules it out."""
+        found = {_WAIVED_BY[self.topic]} if self.topic in _WAIVED_BY else set()
+        return found | {Waiver.UNLIKE_TENSORS} if self.is_unlike else found
 
 
 def _floats(change: Change) -> Change:
@@ -69,83 +106,115 @@ def _first_row_zero(tensor: Tensor) -> Tensor:
     return torch.cat([torch.zeros_like(tensor[:1]), tensor[1:]]) if tensor.dim() else tensor
 
 
-def _narrowed(tensor: Tensor) -> Tensor:
-    return tensor.int() if tensor.dtype is torch.int64 else _floats(Tensor.bfloat16)(tensor)
+def _as_int32(tensor: Tensor) -> Tensor:
+    return tensor.int() if tensor.dtype is torch.int64 else tensor
+
+
+def _as_uint8(tensor: Tensor) -> Tensor:
+    """Floats fill its range, so that sums wrap."""
+    if tensor.is_floating_point():
+        return (tensor.abs() * 100).nan_to_num().clamp(max=255).byte()
+    return tensor if tensor.is_complex() else tensor.byte()
 
 
 def _reversed_layout(tensor: Tensor) -> Tensor:
     dims = tuple(reversed(range(tensor.dim())))
-    return tensor.permute(dims).contiguous().permute(dims)
+    return tensor.permute(dims).contiguous().permute(dims) if dims[1:] else tensor
 
 
-def _indexed(index: object) -> Change:
-    return lambda it: it[index].clone() if it.dim() and it.numel() else it  # type: ignore[index]
+def _channels_last(tensor: Tensor) -> Tensor:
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d}
+    if tensor.dim() not in formats:
+        return tensor
+    return tensor.contiguous(memory_format=formats[tensor.dim()])
 
 
-_SIZES = {
-    "zeros": _in_place(torch.zeros_like),
-    "negated values": _values(torch.neg),
-    "large values": _values(lambda tensor: tensor * 500),
-    "small values": _values(lambda tensor: tensor * 1e-4),
+def _with_one_more_dimension(tensor: Tensor) -> Tensor:
+    return torch.stack([tensor, _shuffled(tensor)]) if tensor.dim() else tensor
+
+
+def _shrunk(change: Change) -> Change:
+    return lambda tensor: change(tensor).clone() if tensor.dim() and tensor.numel() else tensor
+
+
+_Table = dict[str, tuple[Topic, Change]]  # by what the call is made "with"
+_FRESH: _Table = {
+    "shuffled values": (Topic.VALUES, _in_place(_shuffled)),
+    "fresh values": (Topic.VALUES, _values(_in_range)),
+    "normal values": (Topic.VALUES, _values(torch.randn_like)),
 }
-_DTYPES = {"float64": _floats(Tensor.double), "a narrower dtype": _narrowed}
-_FIRST_ONLY = {"a first dimension of 1": _indexed(slice(1))}
-_OF_ALL: dict[Kind, dict[str, Change]] = {
-    Kind.USUAL: {
-        "shuffled values": _in_place(_shuffled),
-        "fresh values": _values(_in_range),
-        "normal values": _values(torch.randn_like),
-    },
-    Kind.EXTREME: {
-        **_SIZES,
-        "positive values": _values(torch.abs),
-        "negative values": _values(lambda tensor: -tensor.abs()),
-        "ones": _in_place(torch.ones_like),
-        "whole numbers": _values(lambda tensor: (torch.randn_like(tensor) * 2).round()),
-        "some zeros": _sprinkled(0.0),
-        "a row of zeros": _values(_first_row_zero),
-        "some NaNs": _sprinkled(torch.nan),
-        "some infinities": _sprinkled(torch.inf),
-    },
-    Kind.OTHER_FORM: {
-        **_DTYPES,
-        **_FIRST_ONLY,
-        "no rows": _indexed(slice(0)),
-        "one more dimension": lambda it: torch.stack([it, _shuffled(it)]) if it.dim() else it,
-        "a contiguous layout": Tensor.contiguous,
-        "a transposed layout": _reversed_layout,
-    },
+_OF_ALL_OR_ONE: _Table = {
+    "zeros": (Topic.EXTREMES, _in_place(torch.zeros_like)),
+    "negated values": (Topic.EXTREMES, _values(torch.neg)),
+    "large values": (Topic.EXTREMES, _values(lambda it: it * 500)),
+    "small values": (Topic.EXTREMES, _values(lambda it: it * 1e-4)),
+    "float64": (Topic.FLOAT64, _floats(Tensor.double)),
+    "float16": (Topic.FLOAT16, _floats(Tensor.half)),
+    "bfloat16": (Topic.BFLOAT16, _floats(Tensor.bfloat16)),
+    "int32": (Topic.INT32, _as_int32),
+    "uint8": (Topic.UINT8, _as_uint8),
+    "a first dimension of 1": (Topic.SIZES, _shrunk(lambda it: it[:1])),
 }
-_OF_ONE: dict[Kind, dict[str, Change]] = {
-    Kind.EXTREME: _SIZES,
-    Kind.UNLIKE: {
-        **_DTYPES,
-        **_FIRST_ONLY,
-        "float64": lambda it: it if it.is_complex() else it.double(),  # a mask may be soft
-        "a last dimension of 1": _indexed((..., slice(1))),
-        "no first dimension": _indexed(0),
-        "no last dimension": _indexed((..., 0)),
-    },
+_OF_ALL: _Table = {
+    **_OF_ALL_OR_ONE,
+    "positive values": (Topic.EXTREMES, _values(torch.abs)),
+    "negative values": (Topic.EXTREMES, _values(lambda it: -it.abs())),
+    "ones": (Topic.EXTREMES, _in_place(torch.ones_like)),
+    "whole numbers": (Topic.EXTREMES, _values(lambda it: (torch.randn_like(it) * 2).round())),
+    "some zeros": (Topic.EXTREMES, _sprinkled(0.0)),
+    "a row of zeros": (Topic.EXTREMES, _values(_first_row_zero)),
+    "some NaNs": (Topic.NON_FINITE, _sprinkled(torch.nan)),
+    "some infinities": (Topic.NON_FINITE, _sprinkled(torch.inf)),
+    "large float16 values": (Topic.FLOAT16, _floats(lambda it: (it * 500).half())),
+    "no rows": (Topic.SIZES, _shrunk(lambda it: it[:0])),
+    "one more dimension": (Topic.RANKS, _with_one_more_dimension),
+    "a contiguous layout": (Topic.LAYOUTS, Tensor.contiguous),
+    "a transposed layout": (Topic.LAYOUTS, _reversed_layout),
+    "channels_last": (Topic.CHANNELS_LAST, _channels_last),
 }
-AS_GIVEN = Variation("", Kind.USUAL, lambda tensor: tensor)
-AUTOCAST = replace(AS_GIVEN, label="under autocast", kind=Kind.UNLIKE)
+_OF_ONE: _Table = {
+    **_OF_ALL_OR_ONE,
+    # A mask may be soft.
+    "float64": (Topic.FLOAT64, lambda it: it if it.is_complex() else it.double()),
+    "a last dimension of 1": (Topic.SIZES, _shrunk(lambda it: it[..., :1])),
+    "no first dimension": (Topic.RANKS, _shrunk(lambda it: it[0])),
+    "no last dimension": (Topic.RANKS, _shrunk(lambda it: it[..., 0])),
+}
+AS_GIVEN = Variation("")
 
 
 def variations(sample: Sample, changeable: TensorSet, *, few: bool) -> Iterator[Variation]:
     names, tensors = sample.names, sample.copies()
+
+    def from_table(table: _Table, chosen: TensorSet) -> Iterator[Variation]:
+        """Without those that would change nothing."""
+        for label, (topic, change) in table.items():
+            if topic in OF_VALUES:
+                is_new = bool(chosen)
+            else:
+                is_new = any(_form(change(tensors[i])) != _form(tensors[i]) for i in chosen)
+            if is_new:
+                yield Variation(f"with {label}", topic, change, chosen)
+
+    yield from from_table(_FRESH, changeable)
     # Where a sample gives a tensor of one element, other callers may give a number.
     passed = changeable & sample.select(sample.snapshot.places)
     scalars = frozenset(i for i in passed if names[i].isidentifier() and tensors[i].numel() == 1)
-    if not few:
-        yield AUTOCAST
     if scalars:
-        yield Variation("with numbers for its scalars", Kind.OTHER_FORM, Tensor.item, scalars)
-    for kind, changes in _OF_ALL.items():
-        if changeable and (kind is Kind.USUAL or not few):
-            yield from (Variation(f"with {it}", kind, change) for it, change in changes.items())
-    for index in sorted(changeable)[:_MOST_ALONE] if len(changeable) > 1 and not few else ():
-        for kind, changes in _OF_ONE.items():
-            for label, change in changes.items():
-                yield Variation(
-                    f"with {label} for `{names[index]}`", kind, change, frozenset([index])
-                )
+        yield Variation("with numbers for its scalars", Topic.NUMBERS, Tensor.item, scalars)
+    if few:
+        return
+    yield Variation("under autocast", Topic.AUTOCAST)
+    yield Variation("called twice", Topic.TWICE)
+    for option in options_of(sample):
+        topics = {"inplace": Topic.INPLACE, "training": Topic.TRAINING}
+        yield Variation(f"with {option}", topics.get(option.name, Topic.OPTIONS), option=option)
+    yield from from_table(_OF_ALL, changeable)
+    for index in sorted(changeable)[:_MOST_ALONE] if len(changeable) > 1 else ():
+        for it in from_table(_OF_ONE, frozenset([index])):
+            label = f"{it.label} for `{names[index]}`"
+            yield replace(it, label=label, is_unlike=it.topic not in OF_VALUES)
+
+
+def _form(tensor: Tensor) -> object:
+    return tensor.dtype, tensor.shape, tensor.stride()
