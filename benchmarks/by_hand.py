@@ -128,23 +128,25 @@ def vmap(call: Call) -> None:
         raise NotApplicable
     for mix in [range(count), *([i] for i in range(count) if count > 1)]:
         _batched(call, mix, call, call)
-        _backward_through_vmap(call, mix, 0)
-    _backward_through_vmap(call, range(count), -1)
+        _backward_through_vmap(call, mix, ())
+    for last in (range(0, count, 2), range(1, count, 2)):
+        _backward_through_vmap(call, range(count), last)
     _unlike_rows(call)
 
 
-def _backward_through_vmap(call: Call, mix: Any, dim: int) -> None:
-    """With the batch in this dimension. Both rows are the sample, so both give its gradients."""
+def _backward_through_vmap(call: Call, mix: Any, last: Any) -> None:
+    """Some have the batch dimension last. Both rows are the sample, so both give its gradients."""
     try:
         expected = call.both_passes(call.tensors())
     except Exception:
         return
     leaves, given, dims = call.tensors(), [], []
     for index, leaf in enumerate(leaves):
+        dim = -1 if index in last else 0
         given.append(torch.stack([leaf, leaf]).movedim(0, dim) if index in mix else leaf)
         dims.append(dim if index in mix else None)
     outputs = func.vmap(call, tuple(dims), randomness="different")(*given)
-    halves = [torch.stack([c, c]) / 2 for c in call.cotangents]
+    halves = [torch.stack([c, c]) * 0.5 for c in call.cotangents]
     call.compare([*(it[0] for it in outputs), *call.gradients(leaves, outputs, halves)], expected)
 
 

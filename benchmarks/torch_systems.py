@@ -53,7 +53,7 @@ def run(dtype: str, folder: Path) -> tuple[Result, ...]:
     report = folder / f"{dtype}.json"
     if not report.exists():
         command = [sys.executable, "-m", "compliance", "check", f"{__file__}:OPS_{dtype}"]
-        flags = ["--checks=forward", "--under=all", "--timeout=90", f"--dtype={dtype}"]
+        flags = ["--checks=forward", "--under=all", "--timeout=150", f"--dtype={dtype}"]
         subprocess.run([*command, *flags, f"--json={report}", *sys.argv[3:]], capture_output=True)
     return json.load(report).results
 

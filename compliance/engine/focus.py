@@ -31,7 +31,8 @@ def focused(call: Call) -> Iterator[Call]:
             again = Conversion().record(lambda: call(call.leaves())).value or ()
         steady = {i: ~mode.mask(again[i]).any() for i in outputs if i < len(again)}
         if any(steady.values()) and not all(steady.values()):
-            yield _only(call, steady, "the outputs that are not random")
+            kept = {index: mask for index, mask in steady.items() if mask}
+            yield _only(call, kept, "the outputs that are not random")
 
 
 def _has_small(size: Tensor, limit: float) -> bool:
@@ -40,10 +41,10 @@ def _has_small(size: Tensor, limit: float) -> bool:
 
 
 def _only(call: Call, masks: dict[int, Tensor], which: str) -> Call:
+    """A mask may be all false. Leaving that output out would test another backward."""
     other = copy.copy(call)
     first, second = (
-        {index: seeds[index] * mask for index, mask in masks.items() if mask.any()}
-        for seeds in call.seeds
+        {index: seeds[index] * mask for index, mask in masks.items()} for seeds in call.seeds
     )
     other.seeds, other.focus = (first, second), f", and a gradient comes only from {which}"
     other.differentiable = frozenset(first)

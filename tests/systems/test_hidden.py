@@ -337,3 +337,13 @@ def test_the_default_checks_see_a_small_wrong_value_beside_a_huge_one():
     assert [it.rule for it in compliance.check(op, [randn(3)], checks="forward").findings] == [
         "mismatch"
     ]
+
+
+def test_looking_at_small_elements_leaves_no_output_without_its_cotangent(under):
+    """torch gives an unused part of a `split` a plain gradient, which a DTensor refuses."""
+
+    def op(x):
+        first, second = x.split(2)
+        return first * 1e-7, second * 1e3
+
+    assert under("dtensor", op, randn(4, 3)).status == "passed"
