@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from compliance.engine.wording import first_line
 from compliance.fix.spot import Spot
 from compliance.fix.syntax.edits import Edit, Refusal
+from compliance.fix.syntax.helpers import IS_EVER
 from compliance.fix.table import repairs_for
 
 
@@ -17,6 +18,8 @@ class Proposals:
 
 def proposals_for(spot: Spot) -> Proposals:
     """The order is that of the table of repairs, with the last resorts at the end."""
+    if spot.finding.function == IS_EVER:
+        return Proposals([], [Refusal("this is a validation's read, which the real systems allow")])
     edits: dict[object, Edit] = {}
     refusals: list[Refusal] = []
     for row in repairs_for(spot.finding.rule):

@@ -11,16 +11,21 @@ import libcst as cst
 from compliance.fix.files import Files
 from compliance.fix.state import Fault, State
 from compliance.fix.syntax.edits import Refusal
-from compliance.fix.syntax.nodes import Node, code, walk
+from compliance.fix.syntax.nodes import Node, code, only
 from compliance.fix.syntax.scope import Scope
 from compliance.fix.syntax.source import Source
 from compliance.model import Role
 from compliance.project.ownership import is_project_file
 
 
-def _complains(node: cst.CSTNode) -> bool:
-    is_warning = isinstance(node, cst.Call) and "warn" in code(node.func).lower()
-    return is_warning or isinstance(node, cst.Raise | cst.Assert)
+def _complains(branch: cst.If) -> bool:
+    """Whether its first side ends in a `raise`, or only warns."""
+    lines = [only(it) or it for it in branch.body.body]
+    calls = [
+        it.value for it in lines if isinstance(it, cst.Expr) and isinstance(it.value, cst.Call)
+    ]
+    warnings = [it for it in calls if "warn" in code(it.func).lower()]
+    return isinstance(lines[-1], cst.Raise) or len(warnings) == len(lines)
 
 
 class Spot:
@@ -33,12 +38,9 @@ class Spot:
     def source(self) -> Source:
         return self.files.source(Path(self.finding.file or ""), self._texts)
 
-    def require_repairable(self) -> None:
-        if self.finding.rule not in ("item", "data-dependent"):
-            return
-        guarded = (it for branch in self.branches() for it in walk(branch))
-        if self.nodes(cst.Assert) or any(map(_complains, guarded)):
-            raise Refusal("it is a validation, which is never removed")
+    def validations(self) -> list[cst.If | cst.Assert]:
+        """The `assert` on the fault's line, or the branch there that only raises or warns."""
+        return [*self.nodes(cst.Assert), *(it for it in self.branches() if _complains(it))]
 
     def nodes(self, kind: type[Node]) -> list[Node]:
         """Those in a function that lie on the fault's line, the innermost first."""
@@ -65,18 +67,27 @@ class Spot:
             if is_project_file(path, self.files.root):
                 yield self.files.source(path, self._texts), line
 
+    def functions_named(self, name: str) -> list[Scope]:
+        """All in the project's files that the op runs, methods too."""
+        sources = self._reached(rb"def\s+%s\b" % re.escape(name).encode())
+        found = ((source, it) for source in sources for it in source.all(cst.FunctionDef))
+        return [self.scope(it.body, source) for source, it in found if it.name.value == name]
+
     def reached_class(self, name: str) -> tuple[Source, cst.ClassDef]:
         """Among namesakes, the one nearest to a line that the op runs."""
-        lines = {line for it in self._footprints for line in it.lines}
         found = []
-        for path in sorted({path for path, _ in lines if is_project_file(path, self.files.root)}):
-            if re.search(rb"class\s+%s\b" % name.encode(), path.read_bytes()):
-                source = self.files.source(path, self._texts)
-                ran = [line for file, line in lines if file == path]
-                for cls in (it for it in source.all(cst.ClassDef) if it.name.value == name):
-                    span = source.lines(cls)
-                    gap = min(max(span.start - n, n - span[-1], 0) for n in ran)
-                    found.append((gap, source, cls))
+        for source in self._reached(rb"class\s+%s\b" % name.encode()):
+            ran = [n for it in self._footprints for file, n in it.lines if file == source.path]
+            for cls in (it for it in source.all(cst.ClassDef) if it.name.value == name):
+                span = source.lines(cls)
+                gap = min(max(span.start - n, n - span[-1], 0) for n in ran)
+                found.append((gap, source, cls))
         if not found:
             raise Refusal(f"the Function `{name}` is not defined in the project's own files")
         return min(found, key=lambda it: it[0])[1:]
+
+    def _reached(self, pattern: bytes) -> Iterator[Source]:
+        """The project's files that the op runs, and whose text matches."""
+        for path in sorted({path for it in self._footprints for path, _ in it.lines}):
+            if is_project_file(path, self.files.root) and re.search(pattern, path.read_bytes()):
+                yield self.files.source(path, self._texts)

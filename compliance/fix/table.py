@@ -16,21 +16,21 @@ class Repair:
     rules: tuple[str, ...]
 
 
+# The earlier repair of a rule is the better one.
 REPAIRS = (
     Repair("out_argument", ("mixed-inplace", "mixed-out", "out-call", "resize")),
     Repair("out_of_place", ("mixed-inplace", "inplace-random")),
     Repair("masks", ("mixed-inplace", "data-dependent", "item")),
-    Repair("masked_sums", ("data-dependent",)),
-    Repair("scatter", ("mixed-inplace", "item")),
-    Repair("assembly", ("mixed-inplace",)),
-    Repair("collecting", ("mixed-inplace",)),
-    Repair("factories", ("mixed-inplace", "inplace-random")),
+    Repair("factories", ("mixed-inplace", "inplace-random", "mixed-operands")),
     Repair("lifting", ("mixed-inplace",)),
+    Repair("scatter", ("mixed-inplace", "item")),
     Repair("devices", ("wrong-device",)),
+    Repair("copies", ("system-error", "data-access")),
+    Repair("validations", ("item",)),
     Repair("stacking", ("item", "data-access")),
     Repair("scalars", ("item",)),
-    Repair("branches", ("item",)),
     Repair("shortcuts", ("item",)),
+    Repair("branches", ("item",)),
     Repair("data_attribute", ("data-access",)),
     Repair("views", ("strided-cotangent",)),
     Repair("setup_context", ("no-setup-context",)),

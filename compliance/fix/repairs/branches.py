@@ -1,22 +1,36 @@
-"""An `if` on a tensor's value, whose sides only compute values, becomes `torch.where`."""
+"""An `if` on a tensor's value, whose sides only compute values, becomes `torch.where`.
 
-import re
+Unsafe: both sides now run, so the result has the dtype and shape of both together, and a gradient
+where only the other side had one.
+"""
+
 from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from compliance.fix.assumptions import Assumption, Waiver
+from compliance.fix.assumptions import Waiver
 from compliance.fix.spot import Spot
 from compliance.fix.syntax import nodes
 from compliance.fix.syntax.aliasing import require_temporary
 from compliance.fix.syntax.edits import Edit, Refusal
-from compliance.fix.syntax.nodes import Changes, Small, atom, code, expression, statement, within
+from compliance.fix.syntax.nodes import (
+    Changes,
+    Small,
+    atom,
+    code,
+    expression,
+    name_called,
+    statement,
+    within,
+)
+from compliance.fix.syntax.operators import is_elementwise
+from compliance.fix.syntax.rewriting import Rewrite
 from compliance.fix.syntax.scope import Scope
-from compliance.fix.syntax.selecting import guarded, is_boolean, is_elementwise, name_called, where
+from compliance.fix.syntax.selecting import guarded, is_boolean, reads_a_tensor, unnested, where
 from compliance.fix.syntax.writes import operator_of
 
 _SUMMARY = "`where` chooses between the two sides"
-_ALIKE = Assumption("both sides have one dtype and shape", (Waiver.UNLIKE_TENSORS,))
+_COST = "both sides are computed"
 _RETURNED = "return"
 _MOST_STATEMENTS = 6
 # Beside the elementwise ones. None of them raises for some values, or has an effect.
@@ -24,20 +38,42 @@ _TOTAL = {
     *("sum", "mean", "prod", "norm", "std", "var", "max", "min", "amax", "amin", "any", "all"),
     *("softmax", "log_softmax", "logsumexp", "cumsum", "flip", "matmul", "linear", "normalize"),
     *("new_zeros", "new_ones", "new_full", "new_tensor", "zeros", "ones", "tensor"),
-    *("full", "eye", "arange", "size", "numel"),
+    *("full", "eye", "arange", "size", "numel", "squeeze", "unsqueeze", "finfo"),
 }
 Values = dict[str, str]  # of variables, in terms of those before the branch
 
 
 def edits(spot: Spot) -> Iterator[Edit]:
+    if spot.validations():
+        return
     for node in spot.nodes(cst.IfExp)[-1:]:
-        scope = spot.scope(node)
-        if (text := _value(scope, node, {})) != code(node):
-            yield Edit(spot.source, _SUMMARY, {node: expression(text)}, assumptions=[_ALIKE])
+        rewrite = _rewrite(spot.scope(node))
+        if (text := _value(rewrite.scope, node, {})) != code(node):
+            rewrite.replace(node, _unnested(rewrite, text, node))
+            yield rewrite.edit(_SUMMARY, cost=_COST)
     for branch in spot.branches():
         if isinstance(spot.source.parent(branch), cst.IndentedBlock | cst.If):
-            changes = _changes(spot.scope(branch), branch)
-            yield Edit(spot.source, _SUMMARY, changes, assumptions=[_ALIKE])
+            rewrite = _rewrite(spot.scope(branch))
+            rewrite.changes = _changes(rewrite.scope, branch)
+            yield rewrite.edit(_SUMMARY, cost=_COST)
+
+
+def _rewrite(scope: Scope) -> Rewrite:
+    rewrite = Rewrite(scope)
+    doubt = (
+        "both sides give tensors of one dtype and shape, and have finite gradients when not taken"
+    )
+    rewrite.assume(doubt, Waiver.UNLIKE_TENSORS, Waiver.NUMBERS)
+    return rewrite
+
+
+def _unnested(rewrite: Rewrite, text: str, at: cst.CSTNode) -> str:
+    if not rewrite.has_room_before(at):
+        return text
+    *lines, text = unnested(rewrite.scope, text)
+    for line in lines:
+        rewrite.put_before(at, line)
+    return text
 
 
 def _changes(scope: Scope, branch: cst.If) -> Changes:
@@ -46,7 +82,7 @@ def _changes(scope: Scope, branch: cst.If) -> Changes:
     if (
         isinstance(test, cst.BooleanOperation)
         and isinstance(test.operator, cst.And)
-        and not (branch.orelse or _reads_a_tensor(scope, test.left))
+        and not (branch.orelse or reads_a_tensor(scope, test.left))
     ):
         flag, test = test.left, test.right
     block, after = source.parent(branch), list[cst.CSTNode]()
@@ -56,12 +92,14 @@ def _changes(scope: Scope, branch: cst.If) -> Changes:
         raise Refusal("the sides of the branch are too long to compute both")
     values = _merged(scope, branch, test, after, {})
     if _RETURNED in values:
-        lines = [statement(f"return {values[_RETURNED]}")]
+        start, result = "return", values[_RETURNED]
     else:
         live = {k: it for k, it in values.items() if _is_read_later(scope, k, branch)}
         if not live:
             raise Refusal("the branch computes nothing that is used")
-        lines = [statement(f"{', '.join(live)} = {', '.join(live.values())}")]
+        start, result = f"{', '.join(live)} =", ", ".join(live.values())
+    *named, result = unnested(scope, result)
+    lines = [statement(it) for it in (*named, f"{start} {result}")]
     body = cst.IndentedBlock(lines)
     if flag:
         return {branch: branch.with_changes(test=flag, body=body)}
@@ -104,7 +142,8 @@ def _run(scope: Scope, statements: Sequence[cst.CSTNode], before: Values) -> Val
             return {_RETURNED: _value(scope, node.value, values)}
         if isinstance(node, cst.AugAssign) and isinstance(node.target, cst.Name):
             name = node.target.value
-            require_temporary(scope, node.target, node, name)
+            if require_temporary(scope, node.target, node, name):
+                raise Refusal(f"a side of the branch writes `{name}`, which others may have")
             operand = _value(scope, node.value, values)
             values[name] = nodes.operation(values.get(name, name), operator_of(node), operand)
         elif pairs and all(isinstance(target, cst.Name) for target, _ in pairs):
@@ -115,7 +154,7 @@ def _run(scope: Scope, statements: Sequence[cst.CSTNode], before: Values) -> Val
 
 
 def _value(scope: Scope, node: cst.BaseExpression, values: Values) -> str:
-    if isinstance(node, cst.IfExp) and _reads_a_tensor(scope, node.test):
+    if isinstance(node, cst.IfExp) and reads_a_tensor(scope, node.test):
         first, second = (_value(scope, it, values) for it in (node.body, node.orelse))
         return _chosen(scope, _asked(scope, node.test, values), first, second)
     for name in map(name_called, within(node, cst.Call)):
@@ -151,9 +190,6 @@ def _condition(scope: Scope, test: cst.BaseExpression) -> str:
     if not scope.is_tensor(test):
         raise Refusal(f"the branch also asks `{code(test)}`, which is no tensor")
     text = code(test) if is_boolean(scope, test) else f"{atom(code(test))} != 0"
-    return f"{scope.source.torch}.as_tensor({text})" if scope.may_be_number(test) else text
-
-
-def _reads_a_tensor(scope: Scope, test: cst.BaseExpression) -> bool:
-    asks_identity = re.search(r"\bis\b|isinstance", code(test))
-    return scope.is_tensor(nodes.without_reads(test)) and not asks_identity
+    is_plain = not within(test, cst.Call) and not within(test, cst.Subscript)
+    may_be_number = is_plain and all(it in scope.parameters for it in scope.tensors_in(test))
+    return f"{scope.source.torch}.as_tensor({text})" if may_be_number else text

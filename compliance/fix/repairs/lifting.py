@@ -1,16 +1,21 @@
-"""A tensor that several operands are written into is first multiplied by a 1 made from each.
+"""The write stays, and goes into a copy that is batched, or a subclass, if the operands are.
 
-That is exact, and keeps every write as it is, so it serves where no out-of-place form does.
+Safe if a known operator made the written tensor, and nothing else can see it. As no operator
+changes, that holds for any write: through a view, to an index, or in a loop.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import libcst as cst
 
 from compliance.fix.spot import Spot
+from compliance.fix.syntax import facts
 from compliance.fix.syntax.aliasing import require_temporary, sharers
 from compliance.fix.syntax.edits import Edit, Refusal
-from compliance.fix.syntax.nodes import Small, statement
+from compliance.fix.syntax.helpers import READY_FOR
+from compliance.fix.syntax.nodes import Small, code, method_of
+from compliance.fix.syntax.operators import VIEWS, is_in_place
+from compliance.fix.syntax.rewriting import Rewrite
 from compliance.fix.syntax.scope import Scope
 from compliance.fix.syntax.writes import Write, writes_in, writes_sharing
 
@@ -18,34 +23,94 @@ _MOST_OPERANDS = 4
 
 
 def edits(spot: Spot) -> Iterator[Edit]:
-    for write in (it for node in spot.nodes(Small) for it in writes_in(node)):
-        scope = spot.scope(write.node)
-        names = [it for it in sharers(scope, write.target) if isinstance(it, cst.Name)]
-        if not names:
+    for statement in spot.nodes(Small):
+        scope, writes = spot.scope(statement), list(writes_in(statement))
+        if not writes:
             continue
-        name, writes = names[-1], writes_sharing(scope, write.target)
-        line = spot.source.line_of(name)
-        loops = [it for it in scope.loops(line) if name.value in scope.visible(it)]
-        for before, settled in [(loops[-1] if loops else line, writes), (line, [write])]:
+        others = writes_sharing(scope, writes[0].target)
+        ways: list[Callable[[Scope, list[Write]], Edit | None]] = [_at_the_write, _ahead]
+        if scope.loops(statement) or len({scope.source.line_of(it.node) for it in others}) > 2:
+            ways.reverse()  # one copy serves them all
+        refusals = []
+        for way in ways:
             try:
-                require_temporary(scope, name, before, name.value)
-            except Refusal:
-                continue
-            yield from _lifted(scope, name.value, before, settled)
+                yield from filter(None, [way(scope, writes)])
+            except Refusal as refusal:
+                refusals.append(refusal)
+        if refusals:
+            raise refusals[0]
 
 
-def _lifted(scope: Scope, name: str, before: cst.CSTNode, writes: list[Write]) -> Iterator[Edit]:
-    operands = [operand for it in writes for operand in it.operands]
-    feeding = [it for it in scope.feeding(operands, before) if it != name]
-    direct = [it for it in feeding if any(it in scope.tensors_in(node) for node in operands)]
+def _at_the_write(scope: Scope, writes: list[Write]) -> Edit | None:
+    """The copy depends on the operands as the write does, so their tangents count too."""
+    root = _viewed(writes[0].target)
+    if root is None or any(code(_viewed(it.target) or it.node) != root.value for it in writes):
+        return None
+    line = scope.source.line_of(writes[0].node)
+    rewrite = Rewrite(scope, require_temporary(scope, root, line, root.value))
+    operands = [it for write in writes for it in write.operands if scope.is_tensor(it)]
+    if not operands or not all(map(rewrite.has_room_before, operands)):
+        return None
+    names = {it: rewrite.named("value", code(it), it) for it in operands}
+    rewrite.changes |= {it: cst.Name(name) for it, name in names.items() if code(it) != name}
+    for operand, name in names.items():
+        _lift(rewrite, line, root, name, facts.is_tensor(scope, operand))
+    rounds = " in each round" * bool(scope.loops(line))
+    return _edit(rewrite, root.value, writes, len(names), rounds)
+
+
+def _ahead(scope: Scope, writes: list[Write]) -> Edit | None:
+    """Before the first view or loop. It is made from what the operands will come from."""
+    names = [it for it in sharers(scope, writes[0].target) if isinstance(it, cst.Name)]
+    if not names:
+        return None
+    root, writes = names[-1], writes_sharing(scope, writes[0].target)
+    uses = [scope.source.line_of(it) for it in (root, *(write.node for write in writes))]
+    loops = [it for it in scope.loops(uses[0]) if root.value in scope.visible(it)]
+    lines = [
+        it
+        for it in (*loops, *uses)
+        if scope.reaching(root.value, it) == scope.reaching(root.value, root)
+    ]
+    line = min(lines, key=lambda it: scope.source.lines(it).start, default=None)
+    if line is None or scope.source.parent(line) not in scope.source.ancestors(root):
+        return None
+    rewrite = Rewrite(scope, require_temporary(scope, root, line, root.value))
+    feeding = scope.feeding([it for write in writes for it in write.operands], line)
     given = [it for it in feeding if it.partition(".")[0] in scope.parameters]
-    for chosen in (feeding[:1], direct, given):
-        if 0 < len(chosen) <= _MOST_OPERANDS:
-            ones = "".join(f" * {it}.new_ones((), dtype={name}.dtype)" for it in chosen)
-            why = f"# Under vmap, `{name}` must be batched if what is written into it is."
-            lift = statement(f"{why}\n{name} = {name}{ones}")
-            summary = f"`{name}` takes on the kind of tensor that is written into it"
-            settles = [it.node for it in writes]
-            yield Edit(
-                scope.source, summary, {before: [lift, before]}, settles, is_last_resort=True
-            )
+    if not 0 < len(given) <= _MOST_OPERANDS:
+        return None
+    for name in given:
+        # Detached, as the loop may have no rounds, or write what has no gradient.
+        _lift(rewrite, line, root, name, facts.is_tensor_at(scope, name, line), ".detach()")
+    return _edit(rewrite, root.value, writes, len(given), "")
+
+
+def _lift(
+    rewrite: Rewrite, line: cst.CSTNode, root: cst.Name, name: str, is_sure: bool, end: str = ""
+) -> None:
+    text = f"{root.value} = {rewrite.helper(READY_FOR, root.value, name + end)}"
+    unsure = [root.value] * (not facts.is_tensor(rewrite.scope, root)) + [name] * (not is_sure)
+    tests = " and ".join(f"isinstance({it}, {rewrite.torch}.Tensor)" for it in unsure)
+    rewrite.put_before(line, f"if {tests}:\n    {text}" if tests else text)
+
+
+def _edit(rewrite: Rewrite, name: str, writes: list[Write], copies: int, rounds: str) -> Edit:
+    summary = f"`{name}` takes on the kind of tensor that is written into it"
+    cost = "one more copy" if copies == 1 else f"{copies} more copies"
+    return rewrite.edit(summary, [it.node for it in writes], cost=f"{cost} of `{name}`{rounds}")
+
+
+def _viewed(target: cst.BaseExpression) -> cst.Name | None:
+    """The variable that `y[0].diagonal()` is a view of."""
+    while not isinstance(target, cst.Name):
+        method = method_of(target)
+        if isinstance(target, cst.Attribute) and target.attr.value not in ("T", "mT"):
+            return None
+        if isinstance(target, cst.Subscript | cst.Attribute):
+            target = target.value
+        elif method and (method[1] in VIEWS or is_in_place(method[1])):
+            target = method[0]
+        else:
+            return None
+    return target

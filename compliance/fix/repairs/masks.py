@@ -1,92 +1,164 @@
-"""`y[mask] = value` becomes `masked_fill` or `where`."""
+"""`x[mask]` that is reduced or assigned keeps every element, and the mask selects at the end.
+
+Each operand is masked going in, so that what was left out reaches no gradient. Safe if the mask
+comes from a comparison or a predicate, the steps between are elementwise with only numbers beside,
+and the end is an assignment, `sum`, `mean`, `prod`, `norm`, `any` or `all`.
+"""
 
 from collections.abc import Iterator
 
 import libcst as cst
 
+from compliance.fix.assumptions import Waiver
 from compliance.fix.spot import Spot
+from compliance.fix.syntax import facts
 from compliance.fix.syntax.aliasing import require_temporary
 from compliance.fix.syntax.edits import Edit, Refusal
-from compliance.fix.syntax.nodes import (
-    Changes,
-    Small,
-    atom,
-    bare,
-    code,
-    expression,
-    only,
-    small,
-    within,
-)
+from compliance.fix.syntax.helpers import SPREAD
+from compliance.fix.syntax.nodes import atom, bare, code, expression, literal, operation, walk
+from compliance.fix.syntax.operators import Operation
+from compliance.fix.syntax.rewriting import Rewrite
 from compliance.fix.syntax.scope import Scope
-from compliance.fix.syntax.selecting import (
-    aligned,
-    guarded,
-    is_boolean,
-    is_elementwise,
-    name_called,
-    where,
-)
-from compliance.fix.syntax.writes import ItemAssignment
+from compliance.fix.syntax.selections import EXTREMES, NEUTRAL, Masked, Selection
+from compliance.fix.syntax.writes import ItemAssignment, operator_of
 
 
 def edits(spot: Spot) -> Iterator[Edit]:
-    for write in filter(None, map(ItemAssignment.of, spot.nodes(Small))):
-        scope, along = spot.scope(write.node), write.along()
-        if not (along and is_boolean(scope, along[1])):
-            continue
-        require_temporary(scope, write.target, write.node, write.name)
-        (dim, index), lines = along, dict[str, cst.CSTNode]()
-        value = expression(_inlined(scope, write.value, write.node, code(index), lines))
-        users = {scope.source.line_of(write.node), *lines.values()}
-        dropped: Changes = {
-            line: []
-            for name, line in lines.items()
-            if users.issuperset(map(scope.source.line_of, scope.reads(name)))
-        }
-        for mask in aligned(bare(index), dim, write.name):
-            for text in _values(scope, write.name, value, _reads(value, code(index)), mask):
-                change = {write.node: small(f"{write.name} = {text}"), **dropped}
-                yield Edit(scope.source, "the mask selects, and is no index", change)
+    for node in spot.nodes(cst.Subscript):
+        scope = spot.scope(node)
+        if masked := Masked.of(scope, node):
+            yield _Masking(scope, Selection(scope, masked)).edit()
 
 
-def _inlined(
-    scope: Scope,
-    value: cst.BaseExpression,
-    at: cst.CSTNode,
-    index: str,
-    lines: dict[str, cst.CSTNode],
-) -> str:
-    """With `x[mask]` for a variable that was bound to that. `lines` gets where each was."""
-    changes = {}
-    for name in within(value, cst.Name):
-        held, on_entry = scope.reaching(name.value, at)
-        if len(held) == 1 and not on_entry and name.value in scope.dtypes:
-            line = scope.source.line_of(held[0].node)
-            if (alone := only(line)) and code(alone).startswith(f"{name.value} = "):
-                text = _inlined(scope, held[0].value, held[0].node, index, lines)
-                if _reads(expression(text), index):
-                    changes[name], lines[name.value] = atom(text), line
-    return code(value, changes)
+class _Masking:
+    def __init__(self, scope: Scope, selection: Selection) -> None:
+        self._scope, self._selection, self._rewrite = scope, selection, Rewrite(scope)
+        self._first = selection.indexings[0]
+        self._new: dict[cst.CSTNode, str] = {}  # for the reads
+        self._are_alike = all(self._fits(it.node.value) for it in selection.indexings)
+        self._mask = code(self._first.mask)
+
+    def edit(self) -> Edit:
+        selection, rewrite = self._selection, self._rewrite
+        self._state_assumptions()
+        ends = [*(it.operands[0] for it in selection.reductions)]
+        inner = [it for it in selection.reads if it.node not in ends]
+        is_used_again = len(selection.indexings) > 1 or inner or selection.reductions[1:]
+        if is_used_again or any(it.name == "mean" for it in selection.reductions):
+            self._mask = self._named_mask()
+        for read in inner:
+            self._new[read.node] = self._going_in(read.node.value, read.node)
+        for reduction in selection.reductions:
+            rewrite.replace(reduction.call, self._reduced(reduction))
+        for write, target in selection.writes:
+            rewrite.replace(write.node, self._assigned(write, target))
+        done = {it for node in rewrite.changes for it in walk(node)}
+        for node in self._new.keys() - done:
+            rewrite.replace(node, self._new[node])
+        cost = "the steps also run on what the mask leaves out" if inner else None
+        return rewrite.edit("the mask selects, and is no index", cost=cost)
+
+    def _state_assumptions(self) -> None:
+        scope, rewrite, mask = self._scope, self._rewrite, self._first.mask
+        if not facts.is_mask(scope, mask):
+            rewrite.assume(
+                f"`{bare(mask)}` is always a tensor of dtype bool", Waiver.UNLIKE_TENSORS
+            )
+        for it in self._selection.indexings:
+            if not (self._fits(it.node.value) and facts.is_mask(scope, mask)):
+                rewrite.need_tensor(it.node.value)
+        assigned = [write.node.value for write, _ in self._selection.writes]
+        for other in self._selection.others:
+            is_single = other in assigned and facts.has_no_dimensions(scope, other)
+            if not (is_single or facts.is_setting(scope, other)):
+                doubt = f"`{bare(other)}` is a number, or a tensor with no dimensions"
+                rewrite.assume(doubt, Waiver.OTHER_RANKS, Waiver.UNLIKE_TENSORS)
+
+    def _named_mask(self) -> str:
+        name = self._rewrite.named("mask", code(self._first.mask), self._first.node)
+        lines = {self._scope.source.line_of(it.node) for it in self._selection.indexings}
+        if not name.isidentifier() and len(lines) > 1:
+            raise Refusal("the mask has no line on which it could be computed once")
+        return name
+
+    def _fits(self, tensor: cst.CSTNode) -> bool:
+        """Whether the mask is known to have its shape and layout."""
+        is_whole = self._first.dim in (0, None)
+        return is_whole and facts.are_alike(self._scope, self._first.mask, tensor)
+
+    def _spread(self, tensor: str, fits: bool) -> str:
+        if fits:
+            return bare(expression(self._mask))
+        dim = self._first.dim
+        start = f"{tensor}.dim() - {atom(self._mask)}.dim()" if dim is None else str(dim)
+        return self._rewrite.helper(SPREAD, self._mask, tensor, *[start] * (dim != 0))
+
+    def _going_in(self, tensor: cst.BaseExpression, at: cst.CSTNode) -> str:
+        """With a 1 for whatever is left out, where most functions have a finite slope."""
+        fits, text = self._fits(tensor), atom(code(tensor))
+        text = text if fits or _is_simple(tensor) else self._rewrite.named("values", text, at)
+        return f"{text}.masked_fill(~{atom(self._spread(text, fits))}, 1)"
+
+    def _text(self, node: cst.BaseExpression) -> str:
+        return code(node, {it: new for it, new in self._new.items() if it in set(walk(node))})
+
+    def _reduced(self, reduction: Operation) -> str:
+        rewrite, name, (operand,) = self._rewrite, reduction.name, reduction.operands
+        is_read = operand in [it.node for it in self._selection.reads]
+        whole = operand.value if isinstance(operand, cst.Subscript) and is_read else operand
+        values = self._text(whole)
+        if (name == "mean" or not self._are_alike) and not _is_simple(expression(values)):
+            values = rewrite.named("values", values, reduction.call)
+        mask, torch = self._spread(values, self._are_alike), rewrite.torch
+        if name in EXTREMES:
+            rewrite.assume(
+                "the mask selects something, and the values are finite floats",
+                Waiver.NARROW_DTYPES,
+                Waiver.NON_FINITE,
+            )
+        if name == "mean" and not self._are_alike:
+            mask = rewrite.named("selected", mask, reduction.call)
+        kept = f"{torch}.where({mask}, {bare(expression(values))}, {(NEUTRAL | EXTREMES)[name]})"
+        if name in ("any", "all"):  # `where` would make integers of bools and a 0
+            kept = f"{atom(values)}.masked_fill(~{atom(mask)}, {NEUTRAL[name]})"
+        if name != "mean":
+            return f"{kept}.{name}()"
+        wide = f"{torch}.promote_types({values}.dtype, {torch}.float32)"  # as `mean` sums
+        total = rewrite.named("total", f"{kept}.sum(dtype={wide})", reduction.call)
+        return f"({total} / {atom(mask)}.sum()).to({values}.dtype)"
+
+    def _assigned(self, write: ItemAssignment, target: Masked) -> str:
+        scope, rewrite, name = self._scope, self._rewrite, write.name
+        tensor, given = target.node.value, write.node.value
+        mask = self._spread(name, self._fits(tensor))
+        if isinstance(write.node, cst.AugAssign):
+            old = self._going_in(tensor, write.node)
+            value = operation(old, operator_of(write.node), self._text(given))
+            if operator_of(write.node) in ("//", "%") and not facts.is_number(scope, given):
+                raise Refusal("what the mask leaves out may be divided by zero")
+        else:
+            value = self._text(given)
+        if facts.is_number(scope, given) and isinstance(write.node, cst.Assign):
+            value = (
+                f"{name}.new_zeros(())" if literal(given) == 0 else f"{name}.new_full((), {value})"
+            )
+        elif given in self._selection.selected or isinstance(write.node, cst.AugAssign):
+            value = f"{atom(value)}.to({name}.dtype)" + f".expand_as({name})" * (
+                not self._are_alike
+            )
+        else:
+            kind = f"dtype={name}.dtype, device={name}.device"
+            value = f"{rewrite.torch}.as_tensor({bare(expression(value))}, {kind})"
+        new = f"{rewrite.torch}.where({mask}, {value}, {name})"
+        try:
+            rewrite.assume_all(require_temporary(scope, tensor, write.node, name))
+        except Refusal:
+            return f"{name}.copy_({new})"  # whoever else has the tensor still sees the write
+        return f"{name} = {new}"
 
 
-def _reads(value: cst.BaseExpression, index: str) -> list[cst.Subscript]:
-    subscripts = within(value, cst.Subscript)
-    return [it for it in subscripts if index in [code(part.slice).strip() for part in it.slice]]
-
-
-def _values(
-    scope: Scope, name: str, value: cst.BaseExpression, reads: list[cst.Subscript], mask: str
-) -> Iterator[str]:
-    if not scope.is_tensor(value):
-        yield f"{name}.masked_fill({mask}, {bare(value)})"
-        return
-    for call in within(value, cst.Call):
-        if not is_elementwise(name_called(call)) and {*reads} & {*within(call, cst.Subscript)}:
-            raise Refusal(f"`{name_called(call)}` would see the elements that the mask leaves out")
-    whole = code(value, {it: code(it.value) for it in reads})
-    # What the mask leaves out may be NaN, which would spread to the gradients of other operands.
-    cleaned = code(value, {it: where(scope, mask, code(it.value), "1") for it in reads})
-    for text in (guarded(scope, whole, mask), guarded(scope, cleaned, mask)):
-        yield where(scope, mask, text, name)
-        yield where(scope, mask, f"{atom(bare(expression(text)))}.to({name}.dtype)", name)
+def _is_simple(node: cst.CSTNode) -> bool:
+    """Whether it costs nothing to write it twice."""
+    return isinstance(node, cst.Name) or (
+        isinstance(node, cst.Attribute) and _is_simple(node.value)
+    )

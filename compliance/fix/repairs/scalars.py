@@ -1,49 +1,89 @@
-"""`.item()`, `float()`, `math.sqrt` and `max` in arithmetic become operators on tensors."""
+"""`.item()`, `float()`, `math.sqrt` and `max` in arithmetic become operators on tensors.
+
+Unsafe, as a Python number has a wider range than a float16 or a uint8. Safe only for the likes of
+`x / x.abs().max().item()`: a reduction of `x`, read with `.item()`, that meets nothing but `x`.
+"""
 
 from collections.abc import Iterator
 
 import libcst as cst
 import torch
 
+from compliance.fix.assumptions import Waiver
 from compliance.fix.spot import Spot
+from compliance.fix.syntax import facts
+from compliance.fix.syntax.aliasing import is_private
 from compliance.fix.syntax.edits import Edit, Refusal
 from compliance.fix.syntax.nodes import (
-    Changes,
     assigned,
     atom,
     code,
-    expression,
     method_of,
+    name_called,
     positional,
     read_by,
     within,
     without_reads,
 )
+from compliance.fix.syntax.operators import Operation
+from compliance.fix.syntax.rewriting import Rewrite
 from compliance.fix.syntax.scope import Scope
 
 _PASS_IT_ON = (
     *(cst.BinaryOperation, cst.UnaryOperation, cst.Comparison, cst.ComparisonTarget, cst.IfExp),
     *(cst.BooleanOperation, cst.Element, cst.List, cst.Tuple, cst.BaseComp, cst.Arg),
 )
+_KEEP_DTYPE = ("max", "min", "amax", "amin", "median", "mean", "std", "var", "norm")
 _BUILTINS = ("abs", "max", "min", "sum", "float", "int", "len")
 
 
 def edits(spot: Spot) -> Iterator[Edit]:
     calls = [it for it in spot.nodes(cst.Call) if _is_scalar(spot.scope(it), it)]
     inner = {it for call in calls for it in within(call, cst.Call)[1:]}
-    if not (outermost := [it for it in calls if it not in inner]):
+    outermost = [it for it in calls if it not in inner]
+    if not outermost or spot.validations():
         return
     scope = spot.scope(outermost[0])
     for call in outermost:
         _require_arithmetic(scope, call, set())
-    # A number has no gradient, shape or dtype of its own.
-    casts = [f".to({name}.dtype)" for name in scope.visible(outermost[0])[:2]]
-    for end in ("", ".detach()", ".detach().squeeze()"):
-        for cast in ("", *casts):
-            changes: Changes = {
-                it: expression(_in_tensors(scope, it, end + cast)) for it in outermost
-            }
-            yield Edit(scope.source, "the value stays in a tensor", changes)
+    is_exact = all(_meets_only_its_source(scope, it) for it in outermost)
+    # A number takes on the dtype of what it meets.
+    casts = [] if is_exact else [f".to({it}.dtype)" for it in scope.visible(outermost[0])[:1]]
+    for cast in ("", *casts):
+        rewrite = Rewrite(scope)
+        if not is_exact:
+            doubt = "the number, and what is computed from it, fits the dtype of its tensor"
+            rewrite.assume(doubt, Waiver.NARROW_DTYPES, Waiver.UNLIKE_TENSORS)
+        for call in outermost:
+            rewrite.replace(call, _in_tensors(scope, call, cast))
+        yield rewrite.edit("the value stays in a tensor")
+
+
+def _meets_only_its_source(scope: Scope, call: cst.Call) -> bool:
+    """The tensor that it meets then has its dtype, and computes with both as with a number."""
+    read, source = read_by(call), scope.source
+    reduction = Operation.of(scope, read) if name_called(call) == "item" else None
+    if not reduction or reduction.name not in _KEEP_DTYPE or reduction.operands[1:]:
+        return False
+    tensor = reduction.operands[0]
+    while (step := Operation.of(scope, tensor)) and step.name in ("abs", "detach"):
+        tensor = step.operands[0]
+    places: list[cst.CSTNode] = [call]
+    for binding in (it for it in scope.bindings if it.value is call):
+        name = binding.name.value
+        if binding.is_part or name in scope.not_local or len(assigned(binding.node)) != 1:
+            return False
+        places = [it for it in scope.reads(name) if binding in scope.reaching(name, it)[0]]
+
+    def meets(place: cst.CSTNode) -> bool:
+        step = source.parent(place)
+        if not (isinstance(step, cst.BinaryOperation) and step.right is place):
+            return False
+        is_same = isinstance(tensor, cst.Name) and code(step.left) == tensor.value
+        is_same = is_same and facts.are_alike(scope, step.left, tensor)
+        return is_same and code(step.operator).strip() in ("+", "-", "*", "/")
+
+    return facts.has_no_dimensions(scope, reduction.call) and all(map(meets, places))
 
 
 def _is_scalar(scope: Scope, call: cst.Call) -> bool:
@@ -75,11 +115,18 @@ def _in_tensors(scope: Scope, node: cst.BaseExpression, end: str) -> str:
         tensor, bound = (first, rest[0]) if tensors[0] else (rest[0], first)
         return f"{atom(tensor)}.clamp({'min' if name == 'max' else 'max'}={bound})"
     if scope.is_tensor(operands[0]):  # or else a read inside it has been given the end
-        is_sure = not scope.may_be_number(operands[0])
-        first = (atom(first) if is_sure else f"{torch}.as_tensor({first})") + end
+        first = _as_value(scope, operands[0], first, name_called(node) == "item") + end
     if function := _of_math(scope, node):
         return f"{torch}.{function}({', '.join([first, *rest])})"
     return f"{atom(first)}.long()" if name == "int" else atom(first)
+
+
+def _as_value(scope: Scope, tensor: cst.BaseExpression, text: str, is_sure: bool) -> str:
+    """A number has no gradient and no shape, and stays as it is when the tensor is written."""
+    is_sure = is_sure or facts.is_tensor(scope, tensor)
+    text = (atom(text) if is_sure else f"{scope.source.torch}.as_tensor({text})") + ".detach()"
+    text += "" if facts.has_no_dimensions(scope, tensor) else ".reshape(())"
+    return text if is_private(scope, tensor) else f"{text}.clone()"
 
 
 def _require_arithmetic(scope: Scope, node: cst.CSTNode, seen: set[str]) -> None:

@@ -1,4 +1,9 @@
-"""A Function whose forward takes `ctx` is split into `forward` and `setup_context`."""
+"""A Function whose forward takes `ctx` is split into `forward` and `setup_context`.
+
+Safe if `setup_context` only stores inputs and outputs, or computes again what a `forward` without
+side effects did. A tensor that moves from an attribute to the saved ones must be the Function's
+own. A class that hides extra outputs is unsafe, as settings and subclasses would miss the real one.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,8 +11,10 @@ from dataclasses import replace
 
 import libcst as cst
 
+from compliance.fix.assumptions import Assumption
 from compliance.fix.splitting import backward, facade
 from compliance.fix.splitting.classes import family_of, function_at, method, with_generated_rule
+from compliance.fix.splitting.effects import computes, first_effect
 from compliance.fix.splitting.forward import Forward
 from compliance.fix.splitting.preparing import prepared
 from compliance.fix.splitting.slicing import Split, split
@@ -33,12 +40,13 @@ def edits(spot: Spot) -> Iterator[Edit]:
     may_hide &= not any(spot.files.others_matching(facade.other_use(cls), but=source.path))
     # A tensor that stays an attribute of ctx is lost to a backward under vmap.
     attributes = backward.savable_attributes(family, forwards)
-    yield from _splits(family, forwards, attributes, may_hide)
-    for edit in _splits(family, forwards, (), may_hide) if attributes else ():
+    yield from _splits(spot, family, forwards, attributes, may_hide)
+    for edit in _splits(spot, family, forwards, (), may_hide) if attributes else ():
         yield replace(edit, is_last_resort=True)
 
 
 def _splits(
+    spot: Spot,
     family: Sequence[cst.ClassDef],
     given: Mapping[cst.ClassDef, Forward],
     saved: Sequence[str],
@@ -56,14 +64,28 @@ def _splits(
     splits = {cls: split(forward) for cls, forward in forwards.items()}
     costly = ", ".join(f"`{name}`" for it in splits.values() for name in it.costly)
     hazard = next((it.hazard for it in splits.values() if it.hazard), None)
+    doubts = [*backward.assumptions_of_saving(given[root], saved)]
+    for cls in family:
+        doubts += backward.assumptions_of_defaults(cls, forwards.get(cls, forwards[root]))
     should_hide = may_hide and (costly or hazard)
     if parts := should_hide and facade.returning_intermediates(forwards[root], splits[root]):
         classes = facade.around(rewritten(root, parts, has_extras=True), forwards[root])
         told = f"{summary}, and `apply` hides the outputs that are only saved"
-        yield Edit(source, told, {root: classes}, originals)
+        hidden = Assumption(
+            f"nobody subclasses `{root.name.value}`, or uses more of it than `apply`"
+        )
+        yield Edit(source, told, {root: classes}, originals, assumptions=[hidden, *doubts])
     elif hazard:
         raise Refusal(hazard)
     if not hazard:
         changes: Changes = {cls: rewritten(cls, splits.get(cls)) for cls in family}
-        told = summary + f", which computes {costly} again" * bool(costly)
-        yield Edit(source, told, changes, originals, is_last_resort=bool(costly))
+        for cls, it in splits.items():
+            forward = forwards[cls]
+            if computes(it.methods[-1], forward.ctx) and (
+                effect := first_effect(spot, forward.scope)
+            ):
+                doubts.append(
+                    Assumption(f"`{effect}` changes nothing that ctx gets, and is not random")
+                )
+        cost = f"`setup_context` computes {costly} again" if costly else None
+        yield Edit(source, summary, changes, originals, False, [*dict.fromkeys(doubts)], cost)

@@ -1,57 +1,70 @@
-"""`torch.tensor([a, b])` of tensors becomes `torch.stack([a, b])`."""
+"""`torch.tensor([a, b])` of tensors becomes `torch.stack([a, b])`.
 
-import itertools
+Safe if every part is a reduction over a whole tensor, and the call says the device. Without one it
+gave a tensor on the CPU, wherever the parts were.
+"""
+
 from collections.abc import Iterator
 
 import libcst as cst
 
+from compliance.fix.assumptions import Waiver
 from compliance.fix.spot import Spot
+from compliance.fix.syntax import facts
 from compliance.fix.syntax.edits import Edit
 from compliance.fix.syntax.nodes import (
     atom,
+    bare,
     code,
     elements,
-    expression,
     keywords,
     literal,
     method_of,
     positional,
-    without_reads,
 )
-from compliance.fix.syntax.scope import Scope
-
-_MAKERS = ("tensor", "as_tensor", "Tensor", "FloatTensor")
+from compliance.fix.syntax.rewriting import Rewrite
 
 
 def edits(spot: Spot) -> Iterator[Edit]:
     for call in spot.nodes(cst.Call):
-        method, name = method_of(call), spot.source.torch_function(call)
+        method, name, given = method_of(call), spot.source.torch_function(call), keywords(call)
         owner = method[0] if method and method[1] == "new_tensor" else None
-        if not (owner or name in _MAKERS) or not call.args or "requires_grad" in keywords(call):
+        is_maker = owner or name in ("tensor", "as_tensor")
+        if not is_maker or len(positional(call)) != 1 or given.keys() - {"dtype", "device"}:
             continue
-        scope, data = spot.scope(call), without_reads(positional(call)[0])
-        given, torch = keywords(call).get("dtype"), spot.source.torch
-        dtype = code(given) if given else owner and f"{atom(code(owner))}.dtype"
-        dtypes = [dtype or f"{torch}.get_default_dtype()"]
-        tensors = [code(it) for it in _leaves(data) if scope.is_tensor(it)]
-        if elements(data) and tensors:
-            like = min(tensors, key=len)
-            stacked, otherwise = _stacked(scope, data, like), ""
-            # A Python float among the parts counts as one of the default dtype.
-            dtypes += [f"{torch}.promote_types({atom(like)}.dtype, {dtypes[0]})"] * (not dtype)
-        elif isinstance(data, cst.Name | cst.ListComp) and code(data) not in scope.dtypes:
-            parts = data.for_in.iter if isinstance(data, cst.ListComp) else data
-            stacked, empty = f"{torch}.stack({code(data)})", code(call, {call.args[0].value: "[]"})
-            otherwise = f" if len({code(parts)}) else {empty}"
-        else:
+        rewrite = Rewrite(spot.scope(call))
+        if not (stacked := _stacked(rewrite, call)):
             continue
-        # The factory took only the values, and a part with one element as a number.
-        ends = ("", ".detach()", ".detach().squeeze(-1)")
-        casts = ("", *(f".to({it})" for it in dtypes))
-        for adjusted in map("".join, itertools.product([stacked], ends, casts, ("", otherwise))):
-            is_operand = not isinstance(spot.source.parent(call), cst.BaseSmallStatement)
-            text = atom(adjusted) if is_operand else adjusted
-            yield Edit(scope.source, "`stack` joins the tensors", {call: expression(text)})
+        kinds = {it: f"{atom(code(owner))}.{it}" for it in ("device", "dtype")} if owner else {}
+        kinds |= {key: code(value) for key, value in given.items()}
+        if "device" not in kinds:
+            rewrite.assume("the result may be on the device of its parts, and not on the CPU")
+        cast = ", ".join(f"{key}={value}" for key, value in kinds.items())
+        rewrite.replace(call, f"{stacked}.detach()" + f".to({cast})" * bool(cast))
+        yield rewrite.edit("`stack` joins the tensors")
+
+
+def _stacked(rewrite: Rewrite, call: cst.Call) -> str | None:
+    scope, data = rewrite.scope, positional(call)[0]
+    tensors = [it for it in _leaves(data) if scope.is_tensor(it)]
+    if elements(data) and tensors:
+        if not all(facts.has_no_dimensions(scope, it) for it in _leaves(data)):
+            doubt = "the tensors among the parts are floats of one dtype, with no dimensions"
+            rewrite.assume(
+                doubt,
+                Waiver.NARROW_DTYPES,
+                Waiver.UNLIKE_TENSORS,
+                Waiver.OTHER_RANKS,
+                Waiver.NUMBERS,
+            )
+        has_numbers = len(tensors) < len(_leaves(data))
+        like = rewrite.named("part", min(map(code, tensors), key=len), call) if has_numbers else ""
+        return _nested(rewrite, data, like)
+    if isinstance(data, cst.Name | cst.ListComp) and code(data) not in scope.dtypes:
+        doubt = f"`{bare(data)}` holds tensors with no dimensions, and is never empty"
+        rewrite.assume(doubt, Waiver.OTHER_RANKS, Waiver.NUMBERS)
+        return f"{rewrite.torch}.stack({code(data)})"
+    return None
 
 
 def _leaves(node: cst.BaseExpression) -> list[cst.BaseExpression]:
@@ -59,14 +72,11 @@ def _leaves(node: cst.BaseExpression) -> list[cst.BaseExpression]:
     return [node] if parts is None else [leaf for part in parts for leaf in _leaves(part)]
 
 
-def _stacked(scope: Scope, node: cst.BaseExpression, like: str) -> str:
-    torch = scope.source.torch
+def _nested(rewrite: Rewrite, node: cst.BaseExpression, like: str) -> str:
+    torch = rewrite.torch
     if (parts := elements(node)) is not None:
-        texts = {it: _stacked(scope, it, like) for it in parts}
-        has_layout = "\n" in code(node)
-        listed = code(node, texts) if has_layout else scope.source.list_of([*texts.values()])
-        return f"{torch}.stack({listed})"
-    if scope.is_tensor(node):
+        return f"{torch}.stack([{', '.join(_nested(rewrite, it, like) for it in parts)}])"
+    if rewrite.scope.is_tensor(node):
         return code(node)
     kind = "zeros" if literal(node) == 0 else "ones" if literal(node) == 1 else None
     return f"{torch}.{kind}_like({like})" if kind else f"{torch}.full_like({like}, {code(node)})"

@@ -1,4 +1,7 @@
-"""A Function without a vmap rule gets `generate_vmap_rule = True`."""
+"""A Function without a vmap rule gets `generate_vmap_rule = True`.
+
+Always safe: only vmap reads it.
+"""
 
 from collections.abc import Iterator
 

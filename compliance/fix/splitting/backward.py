@@ -1,13 +1,18 @@
 """What a split asks of `backward`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import libcst as cst
 
+from compliance.fix.assumptions import Assumption, Waiver
 from compliance.fix.splitting.classes import delegations, method
 from compliance.fix.splitting.forward import Forward, is_classmethod
-from compliance.fix.syntax import nodes
+from compliance.fix.syntax import facts, nodes
+from compliance.fix.syntax.aliasing import is_new, origins
 from compliance.fix.syntax.nodes import Changes, code, only, replaced, statement, within
+from compliance.fix.syntax.scope import Scope, bindings_in
+from compliance.fix.syntax.source import Refusal
+from compliance.fix.syntax.uses import uses_of
 
 
 def savable_attributes(
@@ -24,13 +29,47 @@ def savable_attributes(
 
     backwards = filter(None, (method(cls, "backward") for cls in family))
     read = {it.attr.value for backward in backwards for it in within(backward, cst.Attribute)}
-    first = {it.name.value for it in root.inputs[:1]}
-    return [
-        name
-        for name, (_, value) in root.stores.items()
-        if name in read and f"{root.ctx}.{name}" in scope.dtypes
-        if first.issuperset(scope.tensors_in(value)) or not scope.may_be_number(value)
-    ]
+    return [name for name in root.stores if name in read and f"{root.ctx}.{name}" in scope.dtypes]
+
+
+def assumptions_of_saving(forward: Forward, names: Sequence[str]) -> Iterator[Assumption]:
+    """Autograd refuses a saved tensor that was written since, and takes any attribute."""
+    scope = forward.scope
+    for name in names:
+        value = _as_given(forward, name)
+        if not facts.is_tensor(scope, value):
+            yield Assumption(f"`{forward.ctx}.{name}` is always a tensor", (Waiver.NUMBERS,))
+        if not _is_only_for_ctx(scope, value):
+            yield Assumption(f"nothing writes `{forward.ctx}.{name}` before the backward")
+
+
+def _as_given(forward: Forward, name: str) -> cst.BaseExpression:
+    """What the original `forward` stores in the attribute last."""
+    pairs = (pair for node in nodes.walk(forward.original) for pair in nodes.assigned(node))
+    stores = [value for target, value in pairs if forward.attribute(target) == name]
+    return stores[-1] if stores else forward.original.name
+
+
+def _is_only_for_ctx(scope: Scope, value: cst.BaseExpression) -> bool:
+    try:
+        made = origins(scope, value)
+    except Refusal:
+        return False
+    uses = (use for it in made for use in uses_of(scope, it))
+    escapes = (it for it in uses if it.kind in ("returned", "passed", "kept"))
+    return all(is_new(scope, it) for it in made) and all(
+        code(it.node).startswith("ctx") for it in escapes
+    )
+
+
+def assumptions_of_defaults(cls: cst.ClassDef, forward: Forward) -> Iterator[Assumption]:
+    """`apply` now fills in default arguments, and only a plain tuple can be given more Nones."""
+    backward = method(cls, "backward")
+    if backward and any(it.default for it in forward.inputs):
+        values = (it.value for it in within(backward, cst.Return) if it.value)
+        lists = {it.name.value for it in bindings_in(backward) if nodes.elements(it.value)}
+        if any("tuple" in code(it) or code(it) in lists for it in values):
+            yield Assumption("`backward` returns a gradient for each default argument too")
 
 
 def changes(cls: cst.ClassDef, saved: Sequence[str], forward: Forward, has_extras: bool) -> Changes:

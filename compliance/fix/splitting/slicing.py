@@ -6,7 +6,6 @@ input or an output.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,16 +14,24 @@ import libcst as cst
 from compliance.fix.splitting.forward import OUTPUT, Forward
 from compliance.fix.splitting.methods import setup_context, with_body, without_ctx
 from compliance.fix.syntax import nodes
-from compliance.fix.syntax.aliasing import own_bindings
-from compliance.fix.syntax.nodes import code, names_in, only, replaced, statement, within
+from compliance.fix.syntax.aliasing import origins
+from compliance.fix.syntax.nodes import (
+    code,
+    name_called,
+    names_in,
+    only,
+    replaced,
+    statement,
+    within,
+)
+from compliance.fix.syntax.operators import is_elementwise, is_random
 from compliance.fix.syntax.scope import bindings_in
-from compliance.fix.syntax.selecting import is_elementwise, name_called
 from compliance.fix.syntax.source import Refusal
 from compliance.fix.syntax.writes import writes_in
 
 _FREE = {"size", "dim", "numel", "len", "list", "tuple", "isinstance", "tensor", "as_tensor"}
 _FREE |= {"view", "reshape", "expand", "expand_as", "contiguous", "t", "transpose", "flatten"}
-_RANDOM = re.compile("rand|bernoulli|dropout|multinomial|normal_|^normal$|uniform|exponential")
+_FREE |= {"squeeze", "unsqueeze", "finfo"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,7 @@ def _hazard(forward: Forward, body: Sequence[cst.CSTNode], new: cst.FunctionDef)
     calls = [
         it for line in body for it in within(line, cst.Call) if forward.ctx not in names_in(it)
     ]
-    if any(_RANDOM.search(name_called(it)) and code(it) in code(new) for it in calls):
+    if any(is_random(name_called(it)) and code(it) in code(new) for it in calls):
         return "`setup_context` would draw the random numbers again"
     parts = (it for line in body for it in nodes.walk(line))
     steps = [*calls, *(it for it in parts if isinstance(it, cst.BinaryOperation | cst.Comparison))]
@@ -73,7 +80,7 @@ def _hazard(forward: Forward, body: Sequence[cst.CSTNode], new: cst.FunctionDef)
             writes_in(forward.original) if any(map(forward.scope.is_tensor, steps)) else ()
         ):
             if forward.scope.is_tensor(write.target):
-                own_bindings(forward.scope, write.target)
+                origins(forward.scope, write.target)
     except Refusal:
         return "`setup_context` would compute with an input that `forward` may have written"
     return None

@@ -7,50 +7,56 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from compliance.fix.syntax.nodes import assigned, code, elements, method_of, positional, walk
+from compliance.fix.assumptions import Assumption
+from compliance.fix.syntax import facts
+from compliance.fix.syntax.nodes import code, elements, keywords, name_called, positional
+from compliance.fix.syntax.operators import MAY_SHARE, VIEW_ATTRIBUTES, Operation, is_in_place
 from compliance.fix.syntax.scope import Binding, Scope
 from compliance.fix.syntax.source import Refusal
+from compliance.fix.syntax.uses import uses_of
 
-_VIEW_ATTRIBUTES = {"T", "mT", "H", "mH", "data", "real", "imag"}
-# They return the tensor itself or a view of it, for some arguments at least.
-_MAY_SHARE = {
-    *("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "ravel", "contiguous"),
-    *("squeeze", "unsqueeze", "expand", "expand_as", "broadcast_to", "broadcast_tensors"),
-    *("t", "transpose", "permute", "movedim", "moveaxis", "swapaxes", "swapdims", "adjoint"),
-    *("narrow", "select", "diagonal", "unfold", "as_strided", "split", "chunk", "unbind"),
-    *("tensor_split", "detach", "to", "type", "type_as", "cpu", "cuda", "conj", "positive"),
-    *("float", "double", "half", "bfloat16", "long", "int", "bool", "as_tensor", "asarray"),
-    *("atleast_1d", "atleast_2d", "atleast_3d", "view_as_real", "view_as_complex", "dropout"),
-    *("from_numpy", "numpy", "get", "pop", "rearrange"),
-}
-_KEEPS = {"append", "extend", "insert", "update", "setdefault", "save_for_backward"}
-
-
-def is_in_place(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_")
+_ITERATE = ("zip", "enumerate", "reversed", "list", "tuple", "next", "iter")
+_LOOK_UP = ("get", "pop", "numpy", "rearrange")
 
 
 def bases(scope: Scope, node: cst.BaseExpression) -> list[cst.BaseExpression]:
     """The variables, attributes and new tensors whose memory an expression may share."""
-    method, parts = method_of(node), elements(node)
-    if isinstance(node, cst.Subscript):
+    parts = elements(node)
+    if isinstance(node, cst.Subscript | cst.NamedExpr):
         parts = [node.value]
     elif isinstance(node, cst.Attribute):
-        parts = [node.value] if node.attr.value in _VIEW_ATTRIBUTES else None
+        parts = [node.value] if node.attr.value in VIEW_ATTRIBUTES else None
     elif isinstance(node, cst.IfExp):
         parts = [node.body, node.orelse]
     elif isinstance(node, cst.BooleanOperation):
         parts = [node.left, node.right]
+    elif isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Plus):
+        parts = [node.expression]
+    elif isinstance(node, cst.ListComp | cst.GeneratorExp):
+        parts = [node.elt]
     elif isinstance(node, cst.Call):
-        imported = scope.source.qualified(node.func)
-        name = (imported or code(node.func)).rpartition(".")[2]
-        if name in _MAY_SHARE or is_in_place(name) or name in ("zip", "enumerate", "reversed"):
-            parts = (
-                [method[0]]
-                if method and not imported
-                else positional(node)[: 1 if imported else None]
-            )
+        parts = _shared_by_call(scope, node)
     return [node] if parts is None else [it for part in parts for it in bases(scope, part)]
+
+
+def _shared_by_call(scope: Scope, call: cst.Call) -> list[cst.BaseExpression] | None:
+    name, given, operation = name_called(call), positional(call), Operation.of(scope, call)
+    if code(call.func) in _ITERATE or name in ("broadcast_tensors", "meshgrid"):
+        return given
+    if name == "einsum":  # of one tensor, it may be a view
+        return given[1:] if len(given) == 2 else None
+    if operation and "out" in keywords(call):
+        return [keywords(call)["out"]]
+    if operation and (name in MAY_SHARE or is_in_place(name) or "inplace" in code(call)):
+        return operation.operands[:1]
+    if operation and operation.has_effect and "requires_grad" not in keywords(call):
+        return operation.operands[:1]
+    if name in _LOOK_UP or name in MAY_SHARE or is_in_place(name):
+        is_method = isinstance(call.func, cst.Attribute) and not scope.source.qualified(call.func)
+        return (
+            [call.func.value] if isinstance(call.func, cst.Attribute) and is_method else given[:1]
+        )
+    return None
 
 
 def sharers(scope: Scope, node: cst.BaseExpression) -> Iterator[cst.BaseExpression]:
@@ -64,54 +70,94 @@ def sharers(scope: Scope, node: cst.BaseExpression) -> Iterator[cst.BaseExpressi
                 pending += bases(scope, it.value)
 
 
-def own_bindings(scope: Scope, target: cst.BaseExpression) -> set[Binding]:
-    """Those that may name its memory. It refuses memory that the function did not make."""
-    found: set[Binding] = set()
+def origins(scope: Scope, target: cst.BaseExpression) -> list[cst.BaseExpression]:
+    """The expressions that may have made its memory. It refuses memory from outside."""
+    found = []
     for base in sharers(scope, target):
-        held, is_given = scope.reaching(base.value, base) if isinstance(base, cst.Name) else ([], 0)
+        is_name = isinstance(base, cst.Name)
+        is_given = is_name and scope.reaching(code(base), base)[1] and code(base) != "None"
         if is_given or isinstance(base, cst.Attribute) or code(base) in scope.not_local:
             raise Refusal(f"the caller may see the write into `{code(base)}`, so it stays")
-        found.update(held)
+        found += [] if is_name else [base]
     return found
+
+
+def is_new(scope: Scope, origin: cst.BaseExpression) -> bool:
+    """Whether a known operator made it. A helper or a module may return what it was given."""
+    if operation := Operation.of(scope, origin):
+        return operation.makes_new or operation.name == "einsum"
+    operands = facts.arithmetic_operands(origin)
+    return facts.is_number(scope, origin) or (bool(operands) and not any(map(elements, operands)))
+
+
+def is_private(scope: Scope, node: cst.BaseExpression) -> bool:
+    """Whether the function made the tensor, never writes it, and lets nobody else have it."""
+    try:
+        made = origins(scope, node)
+    except Refusal:
+        return False
+    kinds = {use.kind for it in made for use in uses_of(scope, it)}
+    return all(is_new(scope, it) for it in made) and kinds <= {"described", "operand"}
 
 
 def require_temporary(
     scope: Scope, target: cst.BaseExpression, at: cst.CSTNode, rebound: str = ""
-) -> None:
-    """Refuses if the write into `target` at `at` may be seen, other than through `rebound`."""
-    group = own_bindings(scope, target)
-    is_before, own = scope.source.is_before, [it.node for it in group]
+) -> list[Assumption]:
+    """Refuses if the write into `target` at `at` may be seen, other than through `rebound`.
+
+    It returns what has to be assumed of the calls that the source says nothing of.
+    """
+    source, made = scope.source, origins(scope, target)
+    names = [it for it in sharers(scope, target) if isinstance(it, cst.Name)]
+    group = {binding for it in names for binding in scope.reaching(it.value, it)[0]}
     # In these, the memory may last from one round to the next.
     loops = {
         loop
         for loop in scope.loops(at)
-        if any(loop not in scope.loops(it) or not is_before(it, at) for it in own)
+        if any(loop not in scope.loops(it) or not source.is_before(it, at) for it in made)
     }
 
-    def is_alias(value: cst.BaseExpression) -> bool:
-        names = (it for it in bases(scope, value) if isinstance(it, cst.Name))
-        shares = any(group.intersection(scope.reaching(it.value, it)[0]) for it in names)
-        return shares and (is_before(value, at) or not loops.isdisjoint(scope.loops(value)))
+    def is_earlier(node: cst.CSTNode) -> bool:
+        return source.is_before(node, at) or not loops.isdisjoint(scope.loops(node))
 
     for binding in scope.bindings:
-        if is_alias(binding.value):
+        aliases = (it for it in bases(scope, binding.value) if isinstance(it, cst.Name))
+        shares = any(group.intersection(scope.reaching(it.value, it)[0]) for it in aliases)
+        if (shares or binding.value in made) and is_earlier(binding.value):
             group.add(binding)
-    for name in sorted({it.name.value for it in group} - {rebound}):
-        if group.intersection(scope.reaching(name, at)[0]) and scope.is_read_after(name, at):
+    _require_unread(scope, group, at, rebound)
+    _require_same_grad_mode(scope, made, at)
+    doubts = [f"`{_maker(it)}` returns a new tensor" for it in made if not is_new(scope, it)]
+    for use in (use for it in made for use in uses_of(scope, it)):
+        is_closure = isinstance(use.node, cst.FunctionDef | cst.Lambda)
+        if use.kind in ("kept", "returned") and is_earlier(use.node):
+            holder = "an inner function" if is_closure else f"`{code(use.node).strip()}`"
+            if not isinstance(use.node, cst.Return):
+                raise Refusal(f"{holder} may hold the tensor that is written")
+        if use.kind == "passed" and is_earlier(use.node):
+            doubts.append(f"`{_maker(use.node)}` neither keeps nor returns the written tensor")
+    return [Assumption(it) for it in dict.fromkeys(doubts)]
+
+
+def _require_unread(scope: Scope, group: set[Binding], at: cst.CSTNode, rebound: str) -> None:
+    for name in sorted({it.name.value for it in group}):
+        held = group.intersection(scope.reaching(name, at)[0])
+        for binding in held:
+            if binding.is_item and name == rebound:
+                raise Refusal(
+                    f"`{name}` is an item of `{code(binding.value)}`, which the write changes"
+                )
+        if held and name != rebound and scope.is_read_after(name, at):
             raise Refusal(f"`{name}` may share the memory that is written, and is read later")
-    for holder, value in _kept(scope):
-        if is_alias(value):
-            raise Refusal(f"`{holder}` may hold the tensor that is written")
 
 
-def _kept(scope: Scope) -> Iterator[tuple[str, cst.BaseExpression]]:
-    """What is put into a container or an attribute, with that."""
-    for node in walk(scope.function.body):
-        if isinstance(node, cst.Call) and (method := method_of(node)) and method[1] in _KEEPS:
-            yield from ((code(method[0]), arg.value) for arg in node.args)
-        if isinstance(node, cst.DictElement):
-            yield "a dict", node.value
-        for target, value in assigned(node):
-            is_item = isinstance(target, cst.Subscript) and not scope.is_tensor(target.value)
-            if is_item or isinstance(target, cst.Attribute):
-                yield code(target), value
+def _require_same_grad_mode(scope: Scope, made: list[cst.BaseExpression], at: cst.CSTNode) -> None:
+    """A tensor that is written under `no_grad` keeps its graph, and a new one has none."""
+    for block in (it for it in scope.source.ancestors(at) if isinstance(it, cst.With)):
+        head = ", ".join(code(it.item) for it in block.items)
+        if "autocast" not in head and any(block not in scope.source.ancestors(it) for it in made):
+            raise Refusal(f"the tensor is made outside `with {head}`, and written inside it")
+
+
+def _maker(node: cst.CSTNode) -> str:
+    return code(node.func if isinstance(node, cst.Call) else node)

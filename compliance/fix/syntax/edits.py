@@ -1,7 +1,7 @@
 """A change to one file that a repair proposes."""
 
-import difflib
 import functools
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,18 +29,13 @@ class Edit:
 
     @functools.cached_property
     def text(self) -> bytes:
-        changes, source = dict(self.changes), self.source
-        if not source.imports_torch and re.search(r"(?<![\w.])torch\.", self.new_code):
-            body = [it for it in source.module.body if not is_docstring(it)]
-            body = [it for it in body if "__future__" not in code(only(it) or cst.Pass())]
-            first = next((it for it in body if only(it) and "torch" in code(it)), body[0])
-            # Where that statement is itself edited, the edit is made first.
-            edited = _listed(changes.pop(first, ()) or replaced(first, changes))
-            changes[first] = [
-                statement("import torch"),
-                *(it.with_changes(leading_lines=()) for it in edited),
-            ]
-        return replaced(source.module, changes).bytes
+        module = replaced(self.source.module, self.changes)
+        for name, definition in self.helpers.items():
+            module = _with_helper(module, name, definition)
+        needs_torch = self.helpers or re.search(r"(?<![\w.])torch\.", self.new_code)
+        if needs_torch and not self.source.imports_torch:
+            module = _with_torch(module)
+        return module.bytes
 
     @property
     def is_sound(self) -> bool:
@@ -49,13 +44,6 @@ class Edit:
         whole = (old for old, new in self.changes.items() if not isinstance(new, list))
         comments = (it.value for old in whole for it in within(old, cst.Comment))
         return self.new_code != self._old_code and all(it in self.new_code for it in comments)
-
-    @property
-    def size(self) -> int:
-        """The new words and signs that a reviewer has to read."""
-        old, new = (re.findall(r"\w+|\S", it) for it in (self._old_code, self.new_code))
-        matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
-        return len(new) - sum(block.size for block in matcher.get_matching_blocks())
 
     @property
     def settled_lines(self) -> set[int]:
@@ -75,7 +63,10 @@ class Edit:
         # A statement that only moved, or returns more Nones, is as good as it was.
         old = self._old_code.replace(", None", "")
         for node in (*new.all(Small), *new.all(cst.Lambda)):
-            runs = isinstance(node, cst.Lambda) or new.function_around(node)
+            function = new.function_around(node)
+            if isinstance(function, cst.FunctionDef) and function.name.value in self.helpers:
+                continue
+            runs = isinstance(node, cst.Lambda) or function
             is_here = runs and any(line in lines for line in new.lines(node))
             if is_here and code(node).replace(", None", "") not in old:
                 yield new.lines(node)
@@ -87,6 +78,40 @@ class Edit:
     @functools.cached_property
     def new_code(self) -> str:
         return "".join(code(node) for new in self.changes.values() for node in _listed(new))
+
+
+def _with_helper(module: cst.Module, name: str, definition: str) -> cst.Module:
+    """It goes before the first function or class, which may call it as the file is imported."""
+    new = cst.ensure_type(cst.parse_statement(definition), cst.FunctionDef)
+    body = list(module.body)
+    functions = (it for it in body if isinstance(it, cst.FunctionDef))
+    if (name, new.get_docstring()) in ((it.name.value, it.get_docstring()) for it in functions):
+        return module
+    if re.search(rf"(def|class) {name}\b|\b{name}\b(?!\()", module.code):
+        raise Refusal(f"the patch needs the name `{name}`, which the file has in use")
+    holders = (i for i, it in enumerate(body) if within(it, cst.FunctionDef) or name in code(it))
+    place = next(holders)
+    gap = [cst.EmptyLine(indent=False)] * 2
+    comments = list(itertools.dropwhile(lambda it: not it.comment, nodes.lines_above(body[place])))
+    following = body[place].with_changes(leading_lines=[*gap, *comments])
+    body[place : place + 1] = [new.with_changes(leading_lines=gap), following]
+    return module.with_changes(body=body)
+
+
+def _with_torch(module: cst.Module) -> cst.Module:
+    """`import torch` goes before the first import from torch, or else before all the code."""
+    body = list(module.body)
+    places = [
+        i for i, it in enumerate(body) if not is_docstring(it) and "__future__" not in code(it)
+    ]
+    place = next((i for i in places if only(body[i]) and "torch" in code(body[i])), places[0])
+    above = nodes.lines_above(body[place]) if only(body[place]) else ()
+    following = body[place].with_changes(leading_lines=()) if above else body[place]
+    body[place : place + 1] = [
+        statement("import torch").with_changes(leading_lines=above),
+        following,
+    ]
+    return module.with_changes(body=body)
 
 
 def _listed(new: nodes.Replacement) -> Sequence[cst.CSTNode]:

@@ -89,6 +89,11 @@ def method_of(node: cst.CSTNode) -> tuple[cst.BaseExpression, str] | None:
     return None
 
 
+def name_called(call: cst.Call) -> str:
+    """The "f" of `f(...)` or `x.f(...)`."""
+    return call.func.attr.value if isinstance(call.func, cst.Attribute) else code(call.func)
+
+
 def positional(call: cst.Call) -> list[cst.BaseExpression]:
     return [arg.value for arg in call.args if arg.keyword is None]
 

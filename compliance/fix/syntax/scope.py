@@ -1,8 +1,9 @@
 """The variables of one function: where they are bound and read, and which hold tensors."""
 
 import functools
+import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import libcst as cst
@@ -12,28 +13,52 @@ from compliance.fix.syntax import nodes
 from compliance.fix.syntax.nodes import assigned, code, elements, method_of, names_in, walk, within
 from compliance.fix.syntax.source import Function, Source
 
-_ABOUT_A_TENSOR = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "item", "tolist"}
+ABOUT_A_TENSOR = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "item", "tolist"}
 Loop = cst.For | cst.While
+_DEFERRED = cst.BaseComp | cst.Lambda | cst.SimpleStatementSuite
+_EXITS = cst.Return | cst.Break | cst.Continue
 
 
 @dataclass(frozen=True)
 class Binding:
     name: cst.Name
-    value: cst.BaseExpression  # or what the name is a part of, as in `for name in value`
+    value: cst.BaseExpression
     node: cst.CSTNode  # the name is bound once this has run
+    is_part: bool = False  # the name gets only a part of the value, as in `name, _ = value`
+    loop: cst.For | cst.CompFor | None = None  # as in `for name in value`
+
+    @property
+    def is_item(self) -> bool:
+        return self.loop is not None
 
 
 def bindings_in(root: cst.CSTNode) -> Iterator[Binding]:
     for node in walk(root):
-        pairs, after = assigned(node), node
+        pairs, after, loop = assigned(node), node, None
         if isinstance(node, cst.For | cst.CompFor):
-            pairs, after = [(node.target, node.iter)], node.iter
+            pairs, after, loop = _iterated(node.target, node.iter), node.iter, node
         elif isinstance(node, cst.NamedExpr):
             pairs = [(node.target, node.value)]
         elif isinstance(node, cst.WithItem) and node.asname:
             pairs = [(node.asname.name, node.item)]
         for target, value in pairs:
-            yield from (Binding(name, value, after) for name in _names_of(target))
+            for name in _names_of(target):
+                is_part = name is not target or loop is not None or isinstance(node, cst.WithItem)
+                yield Binding(name, value, after, is_part, loop)
+
+
+def _iterated(
+    target: cst.BaseExpression, over: cst.BaseExpression
+) -> list[tuple[cst.BaseExpression, cst.BaseExpression]]:
+    """Each part of a loop's target, with what it is an item of, through `zip` and `enumerate`."""
+    parts = elements(target) or []
+    if isinstance(over, cst.Call) and not any(arg.star for arg in over.args):
+        given = nodes.positional(over)
+        if code(over.func) == "enumerate" and len(parts) == 2:
+            return [(parts[0], nodes.expression("range(0)")), *_iterated(parts[1], given[0])]
+        if code(over.func) == "zip" and len(parts) == len(given):
+            return [pair for it in zip(parts, given, strict=True) for pair in _iterated(*it)]
+    return [(target, over)]
 
 
 def _names_of(target: cst.BaseExpression) -> list[cst.Name]:
@@ -55,6 +80,25 @@ class Scope:
         self.parameters = [param.name.value for param in parameters_of(function)]
         self.bindings = list(bindings_in(function.body))
         self.not_local = {it.name.value for it in within(function.body, cst.NameItem)}
+        self.being_asked: set[tuple[object, cst.CSTNode]] = set()  # by `facts`, which recurses
+
+    def of(self, node: cst.CSTNode) -> "Scope":
+        """That of the function around another node of the file."""
+        function = self.source.function_around(node) or self.function
+        other = self if function is self.function else Scope(self.source, function, {})
+        other.being_asked = self.being_asked
+        return other
+
+    def annotation(self, name: str) -> tuple[str, bool]:
+        """A parameter's, without spaces and quotes, and whether its default is None."""
+        (param,) = (it for it in parameters_of(self.function) if it.name.value == name)
+        text = code(param.annotation.annotation) if param.annotation and not param.star else ""
+        return text.strip("'\"").replace(" ", ""), code(param.default or param.name) == "None"
+
+    def is_cotangent(self, name: str) -> bool:
+        """Whether it is the only gradient that a Function's `backward` is given."""
+        is_backward = code(getattr(self.function, "name", cst.Name("_"))) == "backward"
+        return is_backward and self.parameters[-2:] == ["ctx", name]
 
     def reads(self, name: str) -> list[cst.Name]:
         bound = {binding.name for binding in self.bindings}
@@ -63,8 +107,17 @@ class Scope:
     def reaching(self, name: str, at: cst.CSTNode) -> tuple[list[Binding], bool]:
         """The bindings that may hold at `at`, and whether the name's value on entry may too."""
         own = [it for it in self.bindings if it.name.value == name]
+        around = set(self.source.ancestors(at))
+        for it in [it for it in own if isinstance(it.loop, cst.CompFor)]:
+            # A comprehension's variable is its own.
+            whole = next(
+                up for up in self.source.ancestors(it.name) if isinstance(up, cst.BaseComp)
+            )
+            if whole in around and it.node not in around:
+                return [it], False
+            own.remove(it)
         earlier = [it for it in own if self.source.is_before(it.node, at)]
-        certain = [it for it in earlier if self._always_runs_before(it.node, at)]
+        certain = [it for it in earlier if self._is_bound_before(it, at)]
         loops = [
             it for it in self.loops(at) if not (certain and it in self.loops(certain[-1].node))
         ]
@@ -95,15 +148,37 @@ class Scope:
         )
 
     def is_tensor(self, node: cst.CSTNode) -> bool:
+        """Whether it was one when the op ran, or seems to be one. `facts` says if it always is."""
         made = (self.source.torch_function(it) for it in self._operands(node))
-        return bool(self.tensors_in(node)) or any(it not in (None, "finfo", "iinfo") for it in made)
+        if self.tensors_in(node) or any(it not in (None, "finfo", "iinfo") for it in made):
+            return True
+        given = (code(it) for it in self._operands(node) if isinstance(it, cst.Name))
+        return any("Tensor" in self.annotation(it)[0] for it in given if it in self.parameters)
 
-    def may_be_number(self, node: cst.CSTNode) -> bool:
-        """Whether it has only parameters that the function never treats as tensors."""
-        text = code(self.function.body)
-        is_plain = not within(node, cst.Call) and not within(node, cst.Subscript)
-        names = self.tensors_in(node)
-        return is_plain and all(it in self.parameters and f"{it}." not in text for it in names)
+    def is_conditional(self, node: cst.CSTNode) -> bool:
+        """Whether its statement can run without it."""
+        line = self.source.line_of(node)
+        for inner in self.source.ancestors(node):
+            if inner is line:
+                break
+            outer = self.source.parent(inner)
+            is_first = inner in (getattr(outer, "test", None), getattr(outer, "left", None))
+            is_choice = isinstance(outer, cst.IfExp | cst.BooleanOperation | cst.If | cst.Assert)
+            if (is_choice and not is_first) or isinstance(outer, _DEFERRED):
+                return True
+        return False
+
+    def runs_whenever(self, node: cst.CSTNode, other: cst.CSTNode) -> bool:
+        """Whether a call that runs `other`, and raises nothing, runs `node` too."""
+        source, line = self.source, self.source.line_of(node)
+        if self.is_conditional(node) or source.around(node, cst.Try):
+            return node is other
+        if line in source.ancestors(other) or self._always_runs_before(node, other):
+            return True
+        exits = (it for it in walk(self.function.body) if isinstance(it, _EXITS))
+        may_leave = any(source.is_before(other, it) and source.is_before(it, line) for it in exits)
+        is_in_exit = isinstance(nodes.only(source.line_of(other)), cst.Return)
+        return source.parent(line) in source.ancestors(other) and not (may_leave or is_in_exit)
 
     def feeding(self, values: Iterable[cst.CSTNode], at: cst.CSTNode) -> list[str]:
         """The tensors at `at` that the values come from, the nearest first."""
@@ -120,17 +195,22 @@ class Scope:
         """The variables that hold a tensor whenever `at` runs."""
 
         def is_bound(name: str) -> bool:
-            own = (it.node for it in self.bindings if it.name.value == name)
-            is_set = any(self._always_runs_before(it, at) for it in own)
+            own = (it for it in self.bindings if it.name.value == name)
+            is_set = any(self._is_bound_before(it, at) for it in own)
             return is_set or (name in self.parameters and not self._is_optional(name, at))
 
         return [name for name in self.dtypes if is_bound(name.partition(".")[0])]
 
-    def fresh_name(self, *wishes: str) -> str:
-        taken = {name.value for name in self._names} | set(self.parameters)
-        return next((it for it in wishes if it not in taken), None) or self.fresh_name(
-            f"{wishes[0]}_"
-        )
+    def fresh_name(self, wish: str, taken: Collection[str] = ()) -> str:
+        used = {*(name.value for name in self._names), *self.parameters, *taken}
+        names = (f"{wish}{number}" if number > 1 else wish for number in itertools.count(1))
+        return next(it for it in names if it not in used)
+
+    def _is_bound_before(self, binding: Binding, at: cst.CSTNode) -> bool:
+        if binding.loop:  # it may have no rounds
+            return binding.loop in self.loops(at) and self.source.is_before(binding.node, at)
+        is_certain = not self.is_conditional(binding.node)
+        return is_certain and self._always_runs_before(binding.node, at)
 
     def _is_deleted(self, name: cst.Name) -> bool:
         statement = self.source.around(name, cst.Del)
@@ -156,7 +236,7 @@ class Scope:
         method = method_of(node)
         name = node.attr.value if isinstance(node, cst.Attribute) else method and method[1]
         is_builtin = isinstance(node, cst.Call) and code(node.func) in ("len", "int", "float")
-        if name in _ABOUT_A_TENSOR or is_builtin:
+        if name in ABOUT_A_TENSOR or is_builtin:
             return
         yield node
         for child in nodes.parts_of(node):

@@ -1,21 +1,23 @@
 """What an expression needs before `torch.where` may compute it where it is not chosen."""
 
-import functools
+import re
 
 import libcst as cst
 import torch
 
-from compliance.fix.syntax.aliasing import is_in_place
 from compliance.fix.syntax.nodes import (
-    atom,
     bare,
     code,
     expression,
     literal,
     method_of,
+    name_called,
     positional,
     walk,
+    within,
+    without_reads,
 )
+from compliance.fix.syntax.operators import PREDICATES, VIEWS
 from compliance.fix.syntax.scope import Scope
 
 # The zero cotangent of the side that is not chosen times an infinite slope is NaN. So each of
@@ -26,55 +28,29 @@ _HARMLESS = {
     **dict.fromkeys(("acos", "asin", "atanh", "arccos", "arcsin", "arctanh"), "0"),
     **{"acosh": "2", "logit": "0.5"},
 }
-_PREDICATES = {"isnan", "isinf", "isfinite", "isclose", "eq", "ne", "lt", "le", "gt", "ge", "bool"}
-_PREDICATES |= {"any", "all", "logical_and", "logical_or", "logical_not", "logical_xor"}
-_CONVERSIONS = {
-    "to",
-    "type",
-    "type_as",
-    "float",
-    "double",
-    "half",
-    "long",
-    "int",
-    "detach",
-    "clone",
-}
-_CONVERSIONS |= {"zeros_like", "ones_like", "full_like", "unsqueeze", "squeeze", "where", "finfo"}
-
-
-def name_called(call: cst.Call) -> str:
-    return code(call.func).rpartition(".")[2].strip()
-
-
-@functools.cache
-def is_elementwise(name: str) -> bool:
-    packet = None if name.startswith("_") else getattr(torch.ops.aten, name, None)
-    overloads = [getattr(packet, it) for it in getattr(packet, "overloads", list)()]
-    is_tagged = any(torch.Tag.pointwise in overload.tags for overload in overloads)
-    is_known = name in _CONVERSIONS or name in _HARMLESS or name in _PREDICATES - {"any", "all"}
-    return (is_tagged or is_known) and not is_in_place(name)
 
 
 def is_boolean(scope: Scope, node: cst.CSTNode) -> bool:
-    if isinstance(node, cst.Call) and name_called(node) in _PREDICATES:
+    """Whether it was a mask when the op ran. `facts` says if it always is."""
+    if isinstance(node, cst.Call) and name_called(node) in (*PREDICATES, "any", "all"):
         return True
     if isinstance(node, cst.UnaryOperation | cst.BinaryOperation | cst.Subscript | cst.Call):
         method = method_of(node)
         parts = [getattr(node, it, None) for it in ("expression", "left", "value")]
-        keeps = method and method[1] in ("squeeze", "unsqueeze", "expand", "expand_as", "view", "t")
+        keeps = method and method[1] in (*VIEWS, "reshape", "flatten")
         first = method[0] if method and keeps else next(filter(None, parts), None)
         return first is not None and is_boolean(scope, first)
     return isinstance(node, cst.Comparison) or scope.dtypes.get(code(node)) is torch.bool
 
 
-def aligned(mask: str, dim: int, tensor: str) -> list[str]:
-    """A mask that is an index starts at a dimension, where broadcasting starts at the last."""
-    held = atom(mask)
-    if dim < 0:
-        return [f"{held}[...{', None' * (-1 - dim)}]" if dim < -1 else mask]
-    missing = f"{tensor}.dim() - {held}.dim(){f' - {dim}' * bool(dim)}"
-    return [mask, f"{held}.unsqueeze(-1)", f"{held}[(...,) + (None,) * ({missing})]"]
+def reads_a_tensor(scope: Scope, test: cst.BaseExpression) -> bool:
+    """Whether the truth of a test depends on a tensor's values."""
+    if isinstance(test, cst.BooleanOperation):
+        return reads_a_tensor(scope, test.left) or reads_a_tensor(scope, test.right)
+    if isinstance(test, cst.UnaryOperation) and isinstance(test.operator, cst.Not):
+        return reads_a_tensor(scope, test.expression)
+    asks_kind = re.search(r"\bis\b|isinstance|\bis_\w+", code(test))
+    return scope.is_tensor(without_reads(test)) and not asks_kind
 
 
 def guarded(scope: Scope, text: str, condition: str, *, is_chosen_if: bool = True) -> str:
@@ -98,6 +74,40 @@ def guarded(scope: Scope, text: str, condition: str, *, is_chosen_if: bool = Tru
 def where(scope: Scope, condition: str, first: str, second: str) -> str:
     parts = (bare(expression(it)) for it in (condition, first, second))
     return f"{scope.source.torch}.where({', '.join(parts)})"
+
+
+def unnested(scope: Scope, text: str) -> list[str]:
+    """Lines that name each `where` inside another, and then the expression with those names."""
+    lines: dict[str, str] = {}  # the variable for each value
+
+    def name_for(wish: str, value: str) -> str:
+        return lines.setdefault(value, scope.fresh_name(wish, taken=lines.values()))
+
+    def wheres_in(node: cst.CSTNode) -> list[cst.Call]:
+        found = [
+            it for it in within(node, cst.Call) if code(it.func) == f"{scope.source.torch}.where"
+        ]
+        return [it for it in found if len(positional(it)) == 3]
+
+    def flat(node: cst.CSTNode) -> str:
+        found = wheres_in(node)
+        outermost = [it for it in found if not any(it in wheres_in(up)[1:] for up in found)]
+        return code(node, {it: flat_where(it, is_inner=node is not whole) for it in outermost})
+
+    def flat_where(call: cst.Call, is_inner: bool) -> str:
+        condition, *sides = (flat(it) for it in positional(call))
+        if conditions.count(code(positional(call)[0])) > 1 and not condition.isidentifier():
+            condition = name_for("condition", condition)
+        value = where(scope, condition, *sides)
+        kept = [it for it in sides if literal(expression(it)) is None]
+        is_guard = len(kept) == 1
+        wish = f"safe_{kept[0] if kept[0].isidentifier() else 'value'}" if is_guard else "otherwise"
+        return name_for(wish, value) if is_inner else value
+
+    whole = expression(text)
+    conditions = [code(positional(it)[0]) for it in wheres_in(whole)]
+    last = flat(whole)
+    return [*(f"{name} = {value}" for value, name in lines.items()), last]
 
 
 def _risks(scope: Scope, node: cst.CSTNode) -> list[tuple[cst.BaseExpression, str]]:

@@ -2,18 +2,16 @@
 
 import functools
 import math
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import libcst as cst
 from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
 
-from compliance.fix.syntax.nodes import Node, code
+from compliance.fix.syntax.nodes import Node, assigned, code, only
 
 Function = cst.FunctionDef | cst.Lambda
-_LONGEST_LIST = 70
 
 
 class Refusal(Exception):
@@ -73,12 +71,12 @@ class Source:
         blocks = cst.IndentedBlock | cst.Module
         return next(it for it in self.ancestors(node) if isinstance(self.parent(it), blocks))
 
-    def list_of(self, items: Sequence[str]) -> str:
-        """With a line for each item, if they are long."""
-        if len(line := ", ".join(items)) <= _LONGEST_LIST:
-            return f"[{line}]"
-        rows = "".join(f"{item},\n" for item in items)
-        return f"[\n{textwrap.indent(rows, self.module.default_indent)}]"
+    def constant(self, name: str) -> cst.BaseExpression | None:
+        """The value of a global that the file binds once, and that no function declares global."""
+        pairs = (pair for line in self.module.body for pair in assigned(only(line) or line))
+        values = [value for target, value in pairs if code(target) == name]
+        is_changed = any(it.name.value == name for it in self.all(cst.NameItem))
+        return values[0] if len(values) == 1 and not is_changed else None
 
     def qualified(self, node: cst.CSTNode) -> str | None:
         """Such as "torch.zeros", however it was imported. None if it is no import."""
