@@ -1,7 +1,7 @@
 """The write stays, and goes into a copy that is batched, or a subclass, if the operands are.
 
-Safe if a known operator made the written tensor, and nothing else can see it. As no operator
-changes, that holds for any write: through a view, to an index, or in a loop.
+Safe if a known operator made the written tensor, and nothing else can see it. That holds
+for any write: through a view, to an index, or in a loop.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,14 +12,15 @@ from compliance.fix.spot import Spot
 from compliance.fix.syntax import facts
 from compliance.fix.syntax.aliasing import require_temporary, sharers
 from compliance.fix.syntax.edits import Edit, Refusal
-from compliance.fix.syntax.helpers import READY_FOR
-from compliance.fix.syntax.nodes import Small, code, method_of
+from compliance.fix.syntax.helpers import AS_WRITTEN, READY_FOR
+from compliance.fix.syntax.nodes import Small, arguments, code, method_of, name_called, operation
 from compliance.fix.syntax.operators import VIEWS, is_in_place
-from compliance.fix.syntax.rewriting import Rewrite
+from compliance.fix.syntax.rewriting import Rewrite, has_effects
 from compliance.fix.syntax.scope import Scope
-from compliance.fix.syntax.writes import Write, writes_in, writes_sharing
+from compliance.fix.syntax.writes import Write, operator_of, writes_in, writes_sharing
 
 _MOST_OPERANDS = 4
+_SAVE_OPERANDS = ("mul", "div", "pow", "addcmul", "addcdiv", "lerp", "clamp")
 
 
 def edits(spot: Spot) -> Iterator[Edit]:
@@ -31,14 +32,16 @@ def edits(spot: Spot) -> Iterator[Edit]:
         ways: list[Callable[[Scope, list[Write]], Edit | None]] = [_at_the_write, _ahead]
         if scope.loops(statement) or len({scope.source.line_of(it.node) for it in others}) > 2:
             ways.reverse()  # one copy serves them all
+        found: list[Edit | None] = []
         refusals = []
         for way in ways:
             try:
-                yield from filter(None, [way(scope, writes)])
+                found.append(way(scope, writes))
             except Refusal as refusal:
                 refusals.append(refusal)
-        if refusals:
-            raise refusals[0]
+        if refusals and not any(found):
+            raise refusals[-1]
+        yield from filter(None, found)
 
 
 def _at_the_write(scope: Scope, writes: list[Write]) -> Edit | None:
@@ -48,6 +51,10 @@ def _at_the_write(scope: Scope, writes: list[Write]) -> Edit | None:
         return None
     line = scope.source.line_of(writes[0].node)
     rewrite = Rewrite(scope, require_temporary(scope, root, line, root.value))
+    rounds = " in each round" * bool(scope.loops(line))
+    if len(writes) == 1 and (value := _computed_first(rewrite, writes[0])):
+        _lift(rewrite, line, root, value, True)
+        return _edit(rewrite, root.value, writes, 1, rounds)
     operands = [it for write in writes for it in write.operands if scope.is_tensor(it)]
     if not operands or not all(map(rewrite.has_room_before, operands)):
         return None
@@ -55,8 +62,26 @@ def _at_the_write(scope: Scope, writes: list[Write]) -> Edit | None:
     rewrite.changes |= {it: cst.Name(name) for it, name in names.items() if code(it) != name}
     for operand, name in names.items():
         _lift(rewrite, line, root, name, facts.is_tensor(scope, operand))
-    rounds = " in each round" * bool(scope.loops(line))
     return _edit(rewrite, root.value, writes, len(names), rounds)
+
+
+def _computed_first(rewrite: Rewrite, write: Write) -> str | None:
+    """`y[i] *= w` becomes a plain copy, as its backward would write too. It names the value."""
+    scope, node, target = rewrite.scope, write.node, write.target
+    part, line = code(target), scope.source.line_of(node)
+    is_plain = facts.is_tensor(scope, target) and not has_effects(scope, target)
+    if isinstance(target, cst.Name) or not is_plain or not rewrite.has_room_before(node):
+        return None
+    if isinstance(node, cst.AugAssign) and operator_of(node) in ("*", "/", "**"):
+        value, form = operation(part, operator_of(node), code(node.value)), "{} = {}"
+    elif isinstance(node, cst.Call) and name_called(node)[:-1] in _SAVE_OPERANDS:
+        value = f"{part}.{name_called(node)[:-1]}({', '.join(arguments(node))})"
+        form = "{}.copy_({})"
+    else:
+        return None
+    name = rewrite.named("value", rewrite.helper(AS_WRITTEN, value, part), line)
+    rewrite.replace(node, form.format(part, name))
+    return name
 
 
 def _ahead(scope: Scope, writes: list[Write]) -> Edit | None:

@@ -5,6 +5,7 @@ comes from a comparison or a predicate, the steps between are elementwise with o
 and the end is an assignment, `sum`, `mean`, `prod`, `norm`, `any` or `all`.
 """
 
+import contextlib
 from collections.abc import Iterator
 
 import libcst as cst
@@ -27,11 +28,15 @@ def edits(spot: Spot) -> Iterator[Edit]:
     for node in spot.nodes(cst.Subscript):
         scope = spot.scope(node)
         if masked := Masked.of(scope, node):
-            yield _Masking(scope, Selection(scope, masked)).edit()
+            selection = Selection(scope, masked)
+            yield _Masking(scope, selection, keeps_writes=False).edit()
+            if selection.writes:  # for a tensor that others may have
+                yield _Masking(scope, selection, keeps_writes=True).edit()
 
 
 class _Masking:
-    def __init__(self, scope: Scope, selection: Selection) -> None:
+    def __init__(self, scope: Scope, selection: Selection, *, keeps_writes: bool) -> None:
+        self._keeps_writes = keeps_writes
         self._scope, self._selection, self._rewrite = scope, selection, Rewrite(scope)
         self._first = selection.indexings[0]
         self._new: dict[cst.CSTNode, str] = {}  # for the reads
@@ -97,7 +102,11 @@ class _Masking:
         """With a 1 for whatever is left out, where most functions have a finite slope."""
         fits, text = self._fits(tensor), atom(code(tensor))
         text = text if fits or _is_simple(tensor) else self._rewrite.named("values", text, at)
-        return f"{text}.masked_fill(~{atom(self._spread(text, fits))}, 1)"
+        filled = f"{text}.masked_fill(~{atom(self._spread(text, fits))}, 1)"
+        if isinstance(self._scope.source.parent(at), cst.Assign):
+            return filled
+        name = text.rpartition(".")[2]
+        return self._rewrite.named(f"safe_{name if name.isidentifier() else 'values'}", filled, at)
 
     def _text(self, node: cst.BaseExpression) -> str:
         return code(node, {it: new for it, new in self._new.items() if it in set(walk(node))})
@@ -150,11 +159,11 @@ class _Masking:
             kind = f"dtype={name}.dtype, device={name}.device"
             value = f"{rewrite.torch}.as_tensor({bare(expression(value))}, {kind})"
         new = f"{rewrite.torch}.where({mask}, {value}, {name})"
-        try:
-            rewrite.assume_all(require_temporary(scope, tensor, write.node, name))
-        except Refusal:
-            return f"{name}.copy_({new})"  # whoever else has the tensor still sees the write
-        return f"{name} = {new}"
+        if not self._keeps_writes:
+            with contextlib.suppress(Refusal):
+                rewrite.assume_all(require_temporary(scope, tensor, write.node, name))
+                return f"{name} = {new}"
+        return f"{name}.copy_({new})"
 
 
 def _is_simple(node: cst.CSTNode) -> bool:

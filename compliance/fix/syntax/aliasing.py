@@ -47,7 +47,7 @@ def _shared_by_call(scope: Scope, call: cst.Call) -> list[cst.BaseExpression] | 
         return given[1:] if len(given) == 2 else None
     if operation and "out" in keywords(call):
         return [keywords(call)["out"]]
-    if operation and (name in MAY_SHARE or is_in_place(name) or "inplace" in code(call)):
+    if operation and (name in MAY_SHARE or is_in_place(name)):
         return operation.operands[:1]
     if operation and operation.has_effect and "requires_grad" not in keywords(call):
         return operation.operands[:1]

@@ -58,7 +58,8 @@ def is_tensor_at(scope: Scope, name: str, at: cst.CSTNode) -> bool:
         whole = next(it for it in scope.source.ancestors(read) if len(code(it)) >= len(name))
         if code(whole) != name or scope.reaching(root, read) != scope.reaching(root, at):
             continue
-        if scope.runs_whenever(whole, at) and is_tensor(scope, whole):
+        is_later = scope.source.is_before(at, whole) and _is_updated(scope, name)
+        if scope.runs_whenever(whole, at) and is_tensor(scope, whole) and not is_later:
             return True
     if name not in scope.parameters or scope.reaching(name, at)[0]:
         return False
@@ -290,9 +291,15 @@ def _is_shown_to_be_a_tensor(scope: Scope, node: cst.Name | cst.Attribute) -> bo
             and _needs_a_tensor(scope, use)
             and scope.reaching(name, read) == scope.reaching(name, node)
             and scope.runs_whenever(use, node)
+            and not (scope.source.is_before(node, use) and _is_updated(scope, text))
         ):
             return True
     return False
+
+
+def _is_updated(scope: Scope, name: str) -> bool:
+    """`total += x` makes a tensor of a number, so a later use shows nothing of an earlier one."""
+    return any(code(it.target) == name for it in within(scope.function, cst.AugAssign))
 
 
 def _needs_a_tensor(scope: Scope, node: cst.CSTNode) -> bool:

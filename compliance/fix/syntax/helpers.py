@@ -1,9 +1,13 @@
-"""The functions that a patch may add to a file. TorchScript takes them all."""
+"""The functions that a patch may add to a file.
+
+TorchScript takes them all. `fx.wrap` keeps a symbolic trace out of those that ask about shapes.
+"""
 
 AS_WRITTEN, READY_FOR, SPREAD, IS_EVER = "_as_written", "_ready_for", "_spread", "_is_ever"
 
 HELPERS = {
     AS_WRITTEN: '''\
+@{torch}.fx.wrap
 def _as_written(result: {torch}.Tensor, target: {torch}.Tensor) -> {torch}.Tensor:
     """What an in-place step would have left in `target`."""
     if result.shape != target.shape:
@@ -16,9 +20,11 @@ def _as_written(result: {torch}.Tensor, target: {torch}.Tensor) -> {torch}.Tenso
 def _ready_for(target: {torch}.Tensor, value: {torch}.Tensor) -> {torch}.Tensor:
     """A copy of `target` that is batched, or a subclass, if `value` is."""
     keep = value.new_ones((), dtype={torch}.bool, device=target.device)
+    keep = keep & target.new_ones((), dtype={torch}.bool)
     return {torch}.where(keep, target, value.sum().to(target))
 ''',
     SPREAD: '''\
+@{torch}.fx.wrap
 def _spread(mask: {torch}.Tensor, x: {torch}.Tensor, dim: int = 0) -> {torch}.Tensor:
     """What `mask` selects as an index from `dim` on, with the shape of `x`."""
     end = dim + mask.dim()

@@ -22,7 +22,8 @@ class Rewrite:
         self._assumptions = dict.fromkeys(assumptions)
         self._helpers: dict[str, str] = {}
         self._before: dict[cst.CSTNode, list[str]] = {}
-        self._names: set[str] = set()
+        self._names: dict[tuple[cst.CSTNode, str], str] = {}  # by statement and value
+        self._taken: set[str] = set()
 
     def assume(self, text: str, *waives: Waiver) -> None:
         self._assumptions[Assumption(text, waives)] = None
@@ -48,10 +49,13 @@ class Rewrite:
             if has_effects(self.scope, value):
                 raise Refusal(f"`{text}` would have to be computed twice")
             return atom(text)
-        name = self.scope.fresh_name(wish, taken=self._names)
-        self._names.add(name)
-        self.put_before(at, f"{name} = {bare(value)}")
-        return name
+        key = self.scope.source.line_of(at), bare(value)
+        if key not in self._names or has_effects(self.scope, value):
+            name = self.scope.fresh_name(wish, taken=self._taken)
+            self._names[key] = name
+            self._taken.add(name)
+            self.put_before(at, f"{name} = {bare(value)}")
+        return self._names[key]
 
     def has_room_before(self, at: cst.CSTNode) -> bool:
         """Whether a part of a statement may as well be computed on a line before it."""

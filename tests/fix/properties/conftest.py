@@ -115,7 +115,8 @@ class Program:
                 taken += 1
                 _assert_close(after, before, args, lambda it: f"{text}\n{args}\n{it}")  # noqa: B023
         assert taken, f"the old code took none of the calls:\n{self.source}"
-        assert _scripts(new.f) or not _scripts(self.old.f), text
+        for capture in (torch.jit.script, torch.fx.symbolic_trace):
+            assert _takes(capture, new.f) or not _takes(capture, self.old.f), text
         return new
 
     @staticmethod
@@ -147,11 +148,11 @@ def _copy(value):
     )
 
 
-def _scripts(function):
+def _takes(capture, function):
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            torch.jit.script(function)
+            capture(function)
     except Exception:
         return False
     return True

@@ -43,6 +43,7 @@ def test_out_of_place(program, draw):
 def test_lifting(program, draw):
     steps = ["y.diagonal().add_(w)", "y.narrow(0, 0, 2).copy_(w)", "y[0] = w", "y[..., 1:] *= w"]
     steps += ["y.masked_fill_(w > 0, 1)", "y[0] += w * 2", "y[0], y[1] = w, -w", "y.T[0] = w"]
+    steps += ["y[1:].div_(w)", "y[:1].clamp_(max=w)"]
     steps += ["for i in range(len(y)):\n                y[i] = x[i] * w"]
     step = draw.choice(steps)
     old = program(f"""
