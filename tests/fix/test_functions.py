@@ -62,7 +62,7 @@ f = Scale.apply
 
 def test_default_arguments_and_attributes_work_under_every_system_that_they_did(project):
     forward = "ctx.limit = limit\nctx.inside = x.abs() < ctx.limit\nreturn x.clamp(-limit, limit)"
-    project.write(function(forward, "return grad * ctx.inside", "ctx, x, limit=0.5"))
+    project.write(function(forward, "return grad * ctx.inside", "ctx, x: torch.Tensor, limit=0.5"))
     outcome = project.fix()
     assert outcome.exit_code == 0 and "dtensor, compile" in outcome.output, outcome.output
     assert "ctx.save_for_backward(x.abs() < limit)" in project.lib.read_text()
@@ -73,7 +73,8 @@ def test_default_arguments_and_attributes_work_under_every_system_that_they_did(
 def test_an_intermediate_that_cannot_be_computed_again_becomes_a_hidden_output(project):
     forward = "keep = torch.rand_like(x) > 0.5\nctx.save_for_backward(keep)\nreturn x * keep"
     project.write(function(forward, "return grad * ctx.saved_tensors[0]"))
-    assert "return x * keep, keep" in project.repaired()
+    assert "assumes that nobody subclasses `Scale`" in project.refusal()
+    assert "return x * keep, keep" in project.repaired("--unsafe-fixes")
     x = torch.ones(8, 50)
     gradients, values = torch.vmap(
         torch.func.grad_and_value(lambda row: project.functions()[1](row).sum()),
@@ -104,7 +105,7 @@ f = Double.apply
 def test_a_fault_inside_forward_is_repaired_too(project):
     forward = "y = x.clone()\ny[x < 0] = 0\nctx.save_for_backward(y)\nreturn y"
     project.write(function(forward, "return grad * (ctx.saved_tensors[0] > 0)"))
-    assert "masked_fill" in project.repaired()
+    assert "torch.where(x < 0" in project.repaired()
     assert_per_sample_gradients(project)
 
 
@@ -164,3 +165,16 @@ def test_a_saved_input_is_returned_as_a_view(project, returning):
     project.write(function(f"ctx.save_for_backward(x)\n{returning}", backward))
     assert ".view_as(" in project.repaired()
     assert_per_sample_gradients(project)
+
+
+@pytest.mark.usefixtures("selected_only")
+def test_an_attribute_that_is_a_tensor_or_a_number_is_saved_only_if_asked(project):
+    forward = "ctx.save_for_backward(x)\nctx.slope = slope\nreturn x * slope"
+    backward = "(x,) = ctx.saved_tensors\nreturn grad * x * ctx.slope, None"
+    project.write(function(forward, backward, "ctx, x, slope"), "make(4, 3), make(4, 3)")
+    assert "nothing writes `ctx.slope` before the backward" in project.refusal()
+    project.repaired("--unsafe-fixes")
+    x = torch.ones(2, 3, requires_grad=True)
+    for slope, dim in ((3.0, None), (torch.full((2, 3), 3.0), 0)):
+        total = torch.vmap(project.functions()[1], (0, dim))(x, slope).sum()
+        assert torch.equal(torch.autograd.grad(total, x)[0], torch.full((2, 3), 3.0))

@@ -1,93 +1,87 @@
-"""Each repair where it applies, and where it must be refused."""
+"""Each repair through the command. properties/ has their conditions, without the runs."""
 
 from textwrap import indent
 
 import pytest
+import torch
 
-from compliance.fix.lines import LineMap
-from compliance.fix.state import State
 from compliance.fix.table import REPAIRS
-from compliance.fix.trial.copy import Copy
-from compliance.model import Anchor, Finding, Result
 
 pytestmark = pytest.mark.usefixtures("selected_only")
 
 X, XW = "make(4, 3)", "make(4, 3), make(4, 3)"
 NO_GRAD = "make(4, 3, requires_grad=False), make(4, 3, requires_grad=False)"
+UNSAFE = "--unsafe-fixes"
 
-# The body of f(x, w), its arguments, and a line of the result.
-APPLIES = {
+# The body of f(x, w), its arguments, and a part of the result.
+SAFE = {
     "out_of_place": (
         "y = x * 2\ny += w  # shift\nreturn y.mul_(w).relu_()",
         XW,
-        "y = (y + w).to(y.dtype)  # shift",
-    ),
-    "out_of_place: a name that is only deleted afterwards": (
-        "y = x * 2\nz = y.add_(w)\ndel y, x\nreturn z",
-        XW,
-        "z = y.add(w).to(y.dtype)",
+        "y = _as_written(y + w, y)  # shift",
     ),
     "out_of_place: a sum that starts at 0": (
         "total = 0\nfor it in (x, w):\n    total += it.sum()\nreturn total",
         XW,
-        'getattr(total, "dtype", None)',
+        "if isinstance(total, torch.Tensor):",
     ),
     "out_argument": (
         "y = torch.empty(x.shape, dtype=x.dtype)\ntorch.add(x, w, out=y)\nreturn y",
         NO_GRAD,
-        "w):\n    y = torch.add(x, w).to(x.dtype)\n",
+        "Tensor):\n    y = torch.add(x, w).to(x.dtype).contiguous()\n",
     ),
+    "masks": (
+        "y = torch.zeros_like(x)\nm = x > 0\npart = x[m]\ny[m] = part.log()\nreturn y",
+        X,
+        "part = x.masked_fill(~m, 1)\n    y = torch.where(m, part.log().to(y.dtype), y)",
+    ),
+    "masks: of rows": ("y = x @ x.T\ny[x.sum(1) > 0] = 0\nreturn y", X, "_spread(x.sum(1) > 0, y)"),
+    "masks: of columns": ("y = x * 2\ny[:, x[0] > 0] = 0\nreturn y", X, "_spread(x[0] > 0, y, 1)"),
+    "masks: a sum": ("return (x * x)[x > 0].sum()", X, "torch.where(x > 0, x * x, 0).sum()"),
+    "factories": (
+        "y = torch.zeros(4, 3, 2, device=x.device)\ny[:, 0, 1], y[:, 1, 0] = x[:, 0], x[:, 1]\nreturn y",
+        X,
+        "y = x.new_zeros(4, 3, 2, dtype=torch.empty(0).dtype)",
+    ),
+    "lifting: a loop": (
+        "y = torch.zeros_like(x)\nfor i in range(len(x)):\n    y[i] = x[i] * w[i]\nreturn y",
+        XW,
+        "y = _ready_for(y, w.detach())\n",
+    ),
+    "copies": ("return torch.tensor(x) * x", X, "x.detach().clone() * x"),
+    "stacking": (
+        "return x.new_tensor([x.sum(), x.max()])",
+        X,
+        "torch.stack([x.sum(), x.max()]).detach()",
+    ),
+    "scalars": ("return x / x.abs().max().item()", X, "x / x.abs().max().detach()"),
+    "shortcuts": (
+        "y = x * 2\nbig = y > 1\nif big.any():\n    y[big] = 0\nreturn y",
+        X,
+        "big = y > 1\n    y = torch.where(big, y.new_zeros(()), y)",
+    ),
+    "data_attribute": ("return x - x.data.mean()", X, "x - x.detach().mean()"),
+}
+ONLY_UNSAFE = {
     "out_argument: a view": (
         "y = torch.zeros(2, 4, 3, dtype=x.dtype)\ntorch.exp(x, out=y[1])\nreturn y",
         NO_GRAD,
         "y = x.new_zeros(2, 4, 3)\n    y[1] = torch.exp(x)",
     ),
-    "masks": (
-        "y = torch.zeros_like(x)\nm = x > 0\npart = x[m]\ny[m] = part.log()\ny[x < -1] = 7\nreturn y",
-        X,
-        "m = x > 0\n    y = torch.where(m, torch.where(m, x, 1).log(), y)\n    y = y.masked_fill(x < -1, 7)",
-    ),
-    "masks: of rows": ("y = x @ x.T\ny[x.sum(1) > 0] = 0\nreturn y", X, ".unsqueeze(-1), 0)"),
-    "masked_sums": ("return (x * x)[x > 0].sum()", X, "torch.where(x > 0, x * x, 0).sum()"),
-    "scatter": (
-        "y = x.clone()\ny[:, 1:] = w[:, :2]\nreturn y",
-        XW,
-        "y.slice_scatter(w[:, :2].expand_as(y[:, 1:]), dim=1, start=1)",
-    ),
-    "scatter: by tensors": (
-        "y = x * 1\ny[torch.arange(4), w] = 0.5\nreturn y",
-        f"{X}, LABELS",
-        "y.index_put((torch.arange(4), w), y.new_full((), 0.5))",
-    ),
-    "assembly": (
-        "y = torch.empty(*x.shape, 3, dtype=x.dtype)\ny[..., 0] = x\ny[..., 1] = w\ny[..., 2] = -w\nreturn y",
-        XW,
-        "torch.stack(",
-    ),
-    "factories": (
-        "y = torch.zeros(4, 3, 2, device=x.device)\ny[:, 0, 1], y[:, 1, 0] = x[:, 0], x[:, 1]\nreturn y",
-        X,
-        "y = x.new_zeros(4, 3, 2, dtype=torch.get_default_dtype())",
-    ),
-    "lifting": (
-        "y = torch.eye(3, dtype=x.dtype).repeat(4, 1, 1)\ny.diagonal(0, 1, 2).mul_(x)\nreturn y",
-        X,
-        "y = y * x.new_ones((), dtype=y.dtype)\n    y.diagonal",
-    ),
-    "stacking": (
+    "stacking: with numbers": (
         "a, b = x.sum(), x.max()\nreturn torch.tensor([a, 0, b])",
         X,
         "torch.stack([a, torch.zeros_like(a), b]).detach()",
     ),
-    "scalars": (
+    "scalars: in more arithmetic": (
         "n = (x * x).mean().item()\nreturn x / max(math.sqrt(n), 0.1)",
         X,
-        "x / torch.sqrt(n.detach()).clamp(min=0.1)",
+        ".clamp(min=0.1)",
     ),
     "branches": (
         "n = x.norm()\nif n > 1:\n    x = x / n\nreturn x * 2",
         X,
-        "x = torch.where(n > 1, x / torch.where(n > 1, n, 1), x)",
+        "safe_n = torch.where(condition, n, 1)\n    x = torch.where(condition, x / safe_n, x)",
     ),
     "branches: a condition on lines of its own": (
         "if (\n    x.sum()\n    > 0\n):\n    x = x * 2\nreturn x + 1",
@@ -97,149 +91,121 @@ APPLIES = {
     "branches: returns": (
         "if x.sum() > 0:\n    return x * w\nelif x.min() < -1:\n    return x + w\nreturn x - w",
         XW,
-        "return torch.where(x.sum() > 0, x * w, torch.where(x.min() < -1, x + w, x - w))",
+        "x + w, x - w)\n    return torch.where(x.sum() > 0, x * w, otherwise)",
     ),
     "branches: on what may be a number": (
         "return x * w if w > 0 else -x",
         f"{X}, make()",
         "torch.where(torch.as_tensor(w > 0), x * w, -x)",
     ),
-    "shortcuts": (
-        "y = x * 2\nbig = y > 1\nif big.any():\n    y[big] = 1\nreturn y",
-        X,
-        "big = y > 1\n    y = y.masked_fill(big, 1)",
-    ),
-    "data_attribute": ("return x - x.data.mean()", X, "x - x.detach().mean()"),
 }
-
-# The body, its arguments, and a part of the reason.
+# Even with unsafe repairs. The body, its arguments, and a part of the reason.
 REFUSED = {
-    "out_of_place: an argument": (
-        "x += w\nreturn x * 2",
-        NO_GRAD,
-        "caller may see the write into `x`",
-    ),
-    "out_of_place: an argument, for other layouts": (
-        "y = x.t().contiguous()\ny += w.t()\nreturn y",
-        XW,
-        "caller may see the write into `x`",
-    ),
-    "out_of_place: an argument, behind a call": (
+    "an argument": ("x += w\nreturn x * 2", NO_GRAD, "caller may see the write into `x`"),
+    "an argument, behind a call": (
         "y = (lambda: x)()\ny.add_(w)\nreturn y * 2",
         NO_GRAD,
         "would behave differently: on sample 1, `x` is",
     ),
-    "out_of_place: without grad": (
-        "y = x * 1\nwith torch.no_grad():\n    y.clamp_(max=w)\nreturn y.view(-1)[None]",
+    "an item of a list": (
+        "ys = [x * 2, x * 3]\nfor y, v in zip(ys, w):\n    y += v\nreturn ys[0]",
         XW,
-        "the gradient of `x`",
+        "`y` is an item of `ys`",
     ),
-    "out_argument": (
-        "torch.exp(x, out=w)\nreturn w * 2",
-        NO_GRAD,
-        "caller may see the write into `w`",
-    ),
-    "masks": (
-        "y = x.clone()\nm = x > 0\ny[m] = x[m].cumsum(0)\nreturn y",
-        X,
-        "`cumsum` would see the elements",
-    ),
-    "masked_sums": ("return x[x > 0].sum(0, keepdim=True)", X, "no repair fits"),
-    "scatter": (
-        "y = x * 2\nfirst = y[0]\ny[:2] = w[:2]\nreturn first",
+    "a view that is read later": (
+        "y = x * 2\nfirst = y[0]\ny.addcmul_(x, w)\nreturn first, keep(y)",
         XW,
-        "`first` may share the memory",
+        "may share the memory",
     ),
-    "assembly": (
-        "x[0] = w[0]\nx[1] = w[1]\nreturn x * 1",
-        "make(2, 3, requires_grad=False), make(2, 3, requires_grad=False)",
-        "caller may see",
-    ),
-    "collecting": (
-        "for i in range(len(x)):\n    x[i] = w[i]\nreturn x * 1",
-        NO_GRAD,
-        "caller may see",
-    ),
-    "factories": (
-        "y = torch.zeros(4, 3)\nrow = y[0]\ny.addcmul_(x, w)\nreturn row",
-        XW,
-        "`row` may share the memory",
-    ),
-    "lifting": ("x.view(-1).add_(w.view(-1))\nreturn x * 1", NO_GRAD, "caller may see"),
-    "stacking": (
-        "return torch.tensor([x.sum(), x.max()], requires_grad=True)",
-        X,
-        "no repair fits",
-    ),
-    "scalars": ("s = x.sum().item()\nprint(s)\nreturn x * s", X, "needed as a number"),
-    "scalars: an error": (
-        "return x * (1 / x.sum().item())",
-        X,
-        "no longer raises ZeroDivisionError",
-    ),
-    "branches: a validation": (
-        "if x.max() > 100:\n    raise ValueError\nreturn x * 2",
-        X,
-        "a validation",
-    ),
-    "branches: a validation on lines of its own": (
-        "if (\n    x.max() > 100\n    or x.min() < -100\n):\n    raise ValueError\nreturn x * 2",
-        X,
-        "a validation",
-    ),
-    "branches: NaN gradients": (
+    "a division by zero": ("return x * (1 / x.sum().item())", X, "ZeroDivisionError"),
+    "NaN gradients": (
         "n = (x * x).sum().sqrt()\nreturn x / n if n > 0 else x * 0",
         X,
         "with zeros, the gradient of `x` is nan",
     ),
-    "branches: numbers": (
-        "return x * 2 if x > w else w + 1",
-        "make(), make()",
-        "with numbers for its scalars",
-    ),
-    "branches: an alias": ("return x / 2 if x.max() > 1 else x", X, "not 'that of `x`'"),
-    "branches: a side that is not tried": (
+    "an alias": ("return x / 2 if x.max() > 1 else x", X, "not that of `x`"),
+    "a side that is not tried": (
         "return x * 3 if x.sum() == 12.75 else -x",
         X,
         "the condition is always False",
     ),
-    "shortcuts": (
+    "a side with an effect": (
         "big = x > 1\nif big.any():\n    print('big')\nreturn x * 2",
         X,
         "does more than compute values",
     ),
-    "data_attribute": ("y = x.exp()\ny.data.mul_(2)\nreturn y", X, "its backward raises"),
 }
-ELSEWHERE = {"devices", "views", "collecting", "setup_context", "vmap_rule"}
+ELSEWHERE = {"scatter", "devices", "views", "validations", "setup_context", "vmap_rule"}
+NEEDS_DEBUG_UNWRAP = pytest.mark.skipif(
+    not hasattr(torch.func, "debug_unwrap"), reason="the helper needs torch 2.7"
+)
 
 
 def function(body, arguments):
-    return f"def f({'x' if arguments == X else 'x, w'}):\n{indent(body, '    ')}\n"
+    parameters = "x: torch.Tensor" + ", w: torch.Tensor" * (arguments != X)
+    return f"def f({parameters}):\n{indent(body, '    ')}\n"
 
 
-@pytest.mark.parametrize("name", APPLIES)
-def test_it_applies(project, name):
-    body, arguments, line = APPLIES[name]
+@pytest.mark.parametrize("name", SAFE)
+def test_it_is_written_by_default(project, name):
+    body, arguments, line = SAFE[name]
     project.write(function(body, arguments), arguments)
     assert line in project.repaired()
+    project.assert_vmap_is_the_old_loop()
+
+
+@pytest.mark.parametrize("name", ONLY_UNSAFE)
+def test_it_is_written_only_when_asked(project, name):
+    body, arguments, line = ONLY_UNSAFE[name]
+    project.write(function(body, arguments), arguments)
+    assert "assumes that" in project.refusal()
+    assert line in project.repaired(UNSAFE)
     project.assert_vmap_is_the_old_loop()
 
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_it_is_refused(project, name):
     body, arguments, reason = REFUSED[name]
-    project.write(function(body, arguments), arguments)
-    assert reason in project.refusal()
+    project.write("keep = lambda it: it\n" + function(body, arguments), arguments)
+    assert reason in project.refusal(UNSAFE)
 
 
-def test_every_repair_has_both_cases():
-    for cases in (APPLIES, REFUSED):
-        assert {name.partition(":")[0] for name in cases} | ELSEWHERE == {it.name for it in REPAIRS}
+def test_every_repair_has_a_case():
+    names = {name.partition(":")[0] for name in (*SAFE, *ONLY_UNSAFE)}
+    assert names | ELSEWHERE == {it.name for it in REPAIRS}
+
+
+@pytest.mark.parametrize(
+    "write", ["y.diagonal().add_(w[0])", "y.narrow(0, 1, 2).copy_(w[:2])", "y[1:] *= w[0]"]
+)
+def test_a_write_through_a_view_passes_forward_ad_afterwards_too(project, write):
+    project.write(function(f"y = x.clone()\n{write}\nreturn y", XW), XW)
+    assert project.run("fix", "ops.py", "--under", "vmap").exit_code == 0
+    assert "y = _ready_for(y, " in project.lib.read_text()
+    project.assert_vmap_is_the_old_loop()
+
+
+def test_a_tensor_that_stays_on_the_cpu_is_lifted_though_meta_still_fails(project):
+    project.write(function("y = torch.zeros(4, 3)\ny[1:] = x[:-1]\nreturn y", X))
+    assert project.fix(under="vmap,meta").exit_code == 1
+    assert "y = torch.zeros(4, 3)" in project.lib.read_text()
+    project.assert_vmap_is_the_old_loop()
+
+
+def test_an_index_with_no_dimensions_is_not_read(project):
+    project.write(function("y = x * 1\ny[w[0]] = 0.5\nreturn y", XW), f"{X}, LABELS")
+    assert "y.index_put([w[0]], y.new_full((), 0.5))" in project.repaired(UNSAFE, under="meta")
+    project.assert_vmap_is_the_old_loop()
 
 
 def test_a_factory_gets_the_operands_device(project):
-    project.write("def f(x):\n    ramp = torch.arange(3).float()\n    return x * ramp\n")
+    project.write(function("ramp = torch.arange(3).float()\nreturn x * ramp", X))
     assert "torch.arange(3, device=x.device).float()" in project.repaired(under="meta")
+
+
+def test_a_factory_that_meets_a_dtensor_is_made_from_it(project):
+    project.write(function("return x * torch.arange(3, device=x.device)", X))
+    assert "x.new_ones(3, dtype=torch.long).cumsum(0) - 1" in project.repaired(under="dtensor")
 
 
 def test_a_factory_without_an_operand_is_left(project):
@@ -248,17 +214,26 @@ def test_a_factory_without_an_operand_is_left(project):
 
 
 def test_the_callers_factory_is_made_from_the_operand(project):
-    source = "def fill(y, x):\n    y[0] = x[1]\n    return y\n\ndef f(x):\n    return fill(torch.zeros(2, 3, dtype=x.dtype), x)\n"
-    project.write(source)
+    body = "return fill(torch.zeros(2, 3, dtype=x.dtype, device=x.device), x)"
+    project.write("def fill(y, x):\n    y[0] = x[1]\n    return y\n\n" + function(body, X))
     assert "fill(x.new_zeros(2, 3), x)" in project.repaired()
     project.assert_vmap_is_the_old_loop()
 
 
-def test_an_edit_moves_the_anchors_in_its_file(project):
-    anchors = Anchor("made-at", "lib.py", 1), Anchor("reached-from", "other.py", 1)
-    finding = Finding(rule="item", message="", file=str(project.lib), line=2, related=anchors)
-    case = {"op": "f", "check": "vmap", "device": "cpu", "dtype": "float32"}
-    state = State(Copy((), {}, None), (Result(**case, status="failed", findings=(finding,)),), {})
-    text = b"new\na\nb\n"
-    (moved,) = state.edited(project.lib, text, LineMap(b"a\nb\n", text)).results[0].findings
-    assert [it.line for it in (moved, *moved.related)] == [3, 2, 1]
+@NEEDS_DEBUG_UNWRAP
+def test_a_validation_passes_every_system_and_a_second_run_leaves_it(project):
+    project.write(function("if (x > 100).any():\n    raise ValueError('large')\nreturn x * 2", X))
+    assert "may be skipped under torch.compile" in project.refusal()
+    text = project.repaired(UNSAFE, under="all")
+    assert "if _is_ever((x > 100).any(), True):" in text
+    project.run("fix", "ops.py", UNSAFE)
+    assert project.lib.read_text() == text
+
+
+def test_a_helper_is_added_once_and_never_takes_a_name_in_use(project):
+    twice = function("y = x * 2\ny += w\nz = w * 2\nz -= x\nreturn y * z", XW)
+    project.write("# About f.\n" + twice, XW)
+    text = project.repaired()
+    assert text.count("def _as_written(") == 1 and "\n\n\n# About f.\ndef f(" in text
+    project.write(f"_as_written = _ready_for = None\n{twice}", XW)
+    assert "which the file has in use" in project.refusal()

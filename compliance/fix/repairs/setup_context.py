@@ -41,7 +41,7 @@ def edits(spot: Spot) -> Iterator[Edit]:
     # A tensor that stays an attribute of ctx is lost to a backward under vmap.
     attributes = backward.savable_attributes(family, forwards)
     yield from _splits(spot, family, forwards, attributes, may_hide)
-    for edit in _splits(spot, family, forwards, (), may_hide) if attributes else ():
+    for edit in _splits(spot, family, forwards, {}, may_hide) if attributes else ():
         yield replace(edit, is_last_resort=True)
 
 
@@ -49,7 +49,7 @@ def _splits(
     spot: Spot,
     family: Sequence[cst.ClassDef],
     given: Mapping[cst.ClassDef, Forward],
-    saved: Sequence[str],
+    saved: Mapping[str, bool],
     may_hide: bool,
 ) -> Iterator[Edit]:
     root, forwards = family[0], {cls: it.saving(saved) for cls, it in given.items()}

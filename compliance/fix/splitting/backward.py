@@ -1,10 +1,10 @@
 """What a split asks of `backward`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import libcst as cst
 
-from compliance.fix.assumptions import Assumption, Waiver
+from compliance.fix.assumptions import Assumption
 from compliance.fix.splitting.classes import delegations, method
 from compliance.fix.splitting.forward import Forward, is_classmethod
 from compliance.fix.syntax import facts, nodes
@@ -17,29 +17,38 @@ from compliance.fix.syntax.uses import uses_of
 
 def savable_attributes(
     family: Sequence[cst.ClassDef], forwards: Mapping[cst.ClassDef, Forward]
-) -> list[str]:
-    """The attributes of ctx that always hold a tensor, if they can join the saved ones."""
+) -> dict[str, bool]:
+    """The attributes of ctx that held a tensor and can be saved, and whether they always do."""
     root, *others = forwards.values()
     scope = root.scope
     is_straight = len(root.calls("save_for_backward")) == len(root.save_lines) < 2
     is_straight &= len(within(root.function, cst.Return)) == 1
     is_shared = all(delegations(it.original) for it in others)
     if not (is_straight and is_shared) or any(method(cls, "jvp") for cls in family):
-        return []
+        return {}
 
-    backwards = filter(None, (method(cls, "backward") for cls in family))
+    backwards = list(filter(None, (method(cls, "backward") for cls in family)))
+    if not all(map(_can_take_more, backwards)):
+        return {}
     read = {it.attr.value for backward in backwards for it in within(backward, cst.Attribute)}
-    return [name for name in root.stores if name in read and f"{root.ctx}.{name}" in scope.dtypes]
+    names = [it for it in root.stores if it in read and f"{root.ctx}.{it}" in scope.dtypes]
+    return {it: facts.is_tensor(scope, _as_given(root, it)) for it in names}
 
 
-def assumptions_of_saving(forward: Forward, names: Sequence[str]) -> Iterator[Assumption]:
+def _can_take_more(backward: cst.FunctionDef) -> bool:
+    """Whether it only unpacks the saved tensors in its own block, or counts them from the first."""
+    pairs = (pair for line in backward.body.body for pair in nodes.assigned(only(line) or line))
+    unpacked = [value for it, value in pairs if nodes.elements(it) and "*" not in code(it)]
+    items = (it for it in within(backward, cst.Subscript) if code(it.slice[0]).isdigit())
+    known = {*unpacked, *(it.value for it in items)}
+    uses = (it for it in within(backward, cst.Attribute) if it.attr.value.startswith("saved_"))
+    return known.issuperset(uses)
+
+
+def assumptions_of_saving(forward: Forward, names: Iterable[str]) -> Iterator[Assumption]:
     """Autograd refuses a saved tensor that was written since, and takes any attribute."""
-    scope = forward.scope
     for name in names:
-        value = _as_given(forward, name)
-        if not facts.is_tensor(scope, value):
-            yield Assumption(f"`{forward.ctx}.{name}` is always a tensor", (Waiver.NUMBERS,))
-        if not _is_only_for_ctx(scope, value):
+        if not _is_only_for_ctx(forward.scope, _as_given(forward, name)):
             yield Assumption(f"nothing writes `{forward.ctx}.{name}` before the backward")
 
 
@@ -72,7 +81,9 @@ def assumptions_of_defaults(cls: cst.ClassDef, forward: Forward) -> Iterator[Ass
             yield Assumption("`backward` returns a gradient for each default argument too")
 
 
-def changes(cls: cst.ClassDef, saved: Sequence[str], forward: Forward, has_extras: bool) -> Changes:
+def changes(
+    cls: cst.ClassDef, saved: Mapping[str, bool], forward: Forward, has_extras: bool
+) -> Changes:
     if not (old := method(cls, "backward")):
         return {}
     new = replaced(old, _padded(old, forward.inputs))
@@ -96,7 +107,7 @@ def _padded(backward: cst.FunctionDef, inputs: Sequence[cst.Param]) -> Changes:
     return changes
 
 
-def _reading_saved(backward: cst.FunctionDef, saved: Sequence[str]) -> Changes:
+def _reading_saved(backward: cst.FunctionDef, saved: Mapping[str, bool]) -> Changes:
     """It unpacks these too, and no longer reads them from ctx."""
     ctx, body = backward.params.params[is_classmethod(backward)].name.value, backward.body.body
     reads = {it: it.attr.value for it in within(backward, cst.Attribute) if code(it.value) == ctx}
@@ -105,15 +116,25 @@ def _reading_saved(backward: cst.FunctionDef, saved: Sequence[str]) -> Changes:
     taken = {name for line in body if line not in copies for name in nodes.names_in(line)}
     taken -= {name for line in copies for name in nodes.names_in(line)}
     names = {it: f"saved_{it}" if it in taken else it for it in saved}
+    unsure = (it for it in saved if not saved[it])
+    fallbacks = [
+        statement(f"if {names[it]} is None:\n    {names[it]} = {ctx}.{it}") for it in unsure
+    ]
     changes: Changes = {node: cst.Name(names[name]) for node, name in reads.items()}
     changes |= {line: [] for line in copies}
     for line in body:
         for target, value in nodes.assigned(only(line) or line):
-            if code(value) == f"{ctx}.saved_tensors" and (parts := nodes.elements(target)):
-                added = (names[it] if it in reads.values() else "_" for it in saved)
-                return changes | {target: nodes.expression(", ".join([*map(code, parts), *added]))}
+            if code(value) != f"{ctx}.saved_tensors" or not (parts := nodes.elements(target)):
+                continue
+            earlier = (it for it in body[: body.index(line)] if it not in copies)
+            is_in_time = not any(node in reads for it in earlier for node in nodes.walk(it))
+            added = names.values() if is_in_time else "_" * len(saved)
+            changes[target] = nodes.expression(", ".join([*map(code, parts), *added]))
+            if is_in_time:
+                new = replaced(line, {target: changes.pop(target)}).with_changes(leading_lines=())
+                return changes | {line: [new, *fallbacks]}
     targets = ["*_"] * ("saved_tensors" in code(backward)) + [*names.values()]
     unpack = f"{nodes.tuple_of(targets)} = {ctx}.saved_tensors"
     first = body[nodes.is_docstring(body[0])]
     rest = [] if first in copies else [replaced(first, changes).with_changes(leading_lines=())]
-    return changes | {first: [statement(unpack), *rest]}
+    return changes | {first: [statement(unpack), *fallbacks, *rest]}

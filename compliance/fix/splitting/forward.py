@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import libcst as cst
@@ -77,16 +77,23 @@ class Forward:
         alone = ((line, *each[0]) for line, each in pairs if len(each) == 1)
         return {name: (line, it) for line, target, it in alone if (name := self.attribute(target))}
 
-    def saving(self, attributes: Sequence[str]) -> Forward:
-        """With these among the saved tensors, at their end."""
-        if not (stores := [self.stores[it] for it in attributes if it in self.stores]):
+    def saving(self, attributes: Mapping[str, bool]) -> Forward:
+        """With these among the saved tensors, at their end. Each says if it is always a tensor.
+
+        One that may be a number also stays an attribute, and is then saved as None.
+        """
+        stores = [(*self.stores[it], attributes[it]) for it in attributes if it in self.stores]
+        if not stores:
             return self
-        lines = [*self.save_lines, *(line for line, _ in stores)]
         values = [it for save in self.calls("save_for_backward") for it in nodes.arguments(save)]
-        values += [code(value) for _, value in stores]
-        call = statement(f"{self.ctx}.save_for_backward({', '.join(values)})")
-        last = max(lines, key=self.function.body.body.index)
-        return self.changed({it: [call] * (it is last) for it in lines})
+        for _, value, is_sure in stores:
+            asked = f" if isinstance({code(value)}, {self.scope.source.torch}.Tensor) else None"
+            values.append(code(value) + asked * (not is_sure))
+        changes: dict[cst.CSTNode, list[cst.CSTNode]] = {line: [] for line in self.save_lines}
+        changes |= {line: [line] * (not is_sure) for line, _, is_sure in stores}
+        last = max(changes, key=self.function.body.body.index)
+        changes[last].append(statement(f"{self.ctx}.save_for_backward({', '.join(values)})"))
+        return self.changed({**changes})
 
     def remembering(self, names: Sequence[str]) -> tuple[Forward, list[str]]:
         """With a second name for each variable that is bound again after ctx has read it."""
