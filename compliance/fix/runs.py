@@ -24,21 +24,25 @@ class Runs:
         self._files, self.original = files, original
         self._behaviours: dict[str, bytes | Failure] = {}  # of the original, by op
         # Each with the texts that its lines count in.
-        self._results: dict[tuple[Hashable, str], tuple[Result, Texts]] = {}
+        self._results: dict[tuple[Hashable, str, bool], tuple[Result, Texts]] = {}
         self._comparisons: dict[Hashable, tuple[Comparison, Texts]] = {}
         self._imported: list[Texts] = []
 
-    def results(self, state: State, cases: Collection[Case]) -> list[Result]:
+    def results(
+        self, state: State, cases: Collection[Case], brief: Collection[str] = ()
+    ) -> list[Result]:
+        """The `brief` checks only tell whether they pass."""
         keys, texts = {op: _key(state, op) for op, _ in cases}, state.copy.texts
         unknown: dict[str, list[str]] = {}
         for op, check in cases:
-            if (keys[op], check) not in self._results:
+            if (keys[op], check, check in brief) not in self._results:
                 unknown.setdefault(op, []).append(check)
-        for result in state.copy.check({op: report_order(its) for op, its in unknown.items()}):
-            self._results[keys[result.op], result.check] = result, texts
+        checks = {op: report_order(its) for op, its in unknown.items()}
+        for result in state.copy.check(checks, brief):
+            self._results[keys[result.op], result.check, result.check in brief] = result, texts
         if unknown:
             self._imported.append(texts)
-        known = (self._results[keys[op], check] for op, check in cases)
+        known = (self._results[keys[op], check, check in brief] for op, check in cases)
         return [Moves(self._files, then, texts).result(result) for result, then in known]
 
     def incomparable(self, ops: Sequence[str]) -> dict[str, Failure]:

@@ -102,11 +102,13 @@ class Verifier:
         others = [(op, it) for op in ops for it in _GUARDS if it not in self._selected[op]]
         # vmap judges every edit, whatever found the fault.
         cases = [it for it in others if it not in self._never_passed or it[1] == "vmap"]
-        results = self._runs.results(state, cases)
-        failing = [it for it in results if not passes(it)]
-        before = self._runs.results(self._runs.original, [(it.op, it.check) for it in failing])
+        results = self._runs.results(state, cases, brief=[it for it in _GUARDS if it != "vmap"])
+        failing = [(it.op, it.check) for it in results if not passes(it)]
+        before = self._runs.results(self._runs.original, failing, brief=_GUARDS)
         self._never_passed |= {(it.op, it.check) for it in before if not passes(it)}
-        objections = [_broken(it) for it in failing if (it.op, it.check) not in self._never_passed]
+        # One for each op is run again in full, to say why.
+        broken = {op: check for op, check in failing[::-1] if (op, check) not in self._never_passed}
+        objections = [*map(_broken, self._runs.results(state, broken.items()))]
         for result in (it for it in results if it.check == "vmap"):
             objections += _wrong_answers(result.op, result.findings)
         raise_any(state, objections)

@@ -1,7 +1,7 @@
 """Runs checks on one op."""
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from compliance import private
@@ -33,30 +33,37 @@ def run_checks(
     target: str | None = None,
     progress: Progress | None = None,
     command: str = "check",
+    brief: Collection[str] = (),
 ) -> Iterator[Result]:
-    """One result for each check, in `execution_order`. `command` and `target` make a rerun."""
+    """One result for each check, in `execution_order`. `command` and `target` make a rerun.
+
+    The `brief` checks tell whether they pass, but stop at their first error and do not explain it.
+    """
     samples = SampleSet(Subject(op, options, target, command))
     with variables_put_back([op]):
         for name in execution_order(checks):
             had_compiler = has_compiler()
-            result = _result(samples, name, progress)
+            result = _result(samples, name, progress, name in brief)
             compiles = name in SYSTEMS and SYSTEMS[name].uses_compiler
             if not compiles and not had_compiler and private.has_compiled():
                 # The op loaded the compiler, too late for us to keep it from tracing wrappers.
                 samples = SampleSet(Subject(op, options, target, command))
-                result = _result(samples, name, progress)
+                result = _result(samples, name, progress, name in brief)
             yield result
 
 
-def _result(samples: SampleSet, name: str, progress: Progress | None) -> Result:
+def _result(samples: SampleSet, name: str, progress: Progress | None, is_brief: bool) -> Result:
     samples.subject.progress = [0, 0, 0] if progress is None else progress
     samples.subject.progress[:] = [0, 0, 0]
     tally = Tally(samples.subject, name)
     module = f"compliance.{_module_of(name, samples.subject)}"
-    check: Check = importlib.import_module(module).CHECK(samples, tally)
+    kind: type[Check] = importlib.import_module(module).CHECK
+    if is_brief:
+        kind = importlib.import_module("compliance.running.verdicts").unexplained(kind)
+    check = kind(samples, tally)
     try:
         with isolated(samples.subject.make.device), ExitStack() as conditions:
-            _run(check, conditions)
+            _run(check, conditions, is_brief)
     except NoVerdict as fatal:
         tally.errors.insert(0, f"no verdict: {wording.error_and_site(fatal.__cause__ or fatal)}")
     return tally.result()
@@ -68,7 +75,7 @@ def _module_of(name: str, subject: Subject) -> str:
     return f"{'systems' if name in SYSTEMS else 'checks'}.{name}"
 
 
-def _run(check: Check, conditions: ExitStack) -> None:
+def _run(check: Check, conditions: ExitStack, is_brief: bool) -> None:
     subject, tally = check.subject, check.tally
     with _accounted(tally, "making the samples failed"):
         if isinstance(subject.op, Probe) and tally.check not in subject.options.subclasses:
@@ -95,6 +102,8 @@ def _run(check: Check, conditions: ExitStack) -> None:
                     tally.note("cuDNN was turned off, as its RNNs take their weights by address")
                     stack.enter_context(private.changed(private.CUDNN_ENABLED, False))
                 check.examine(sample)
+            if is_brief and tally.result().status == "failed":
+                return
         check.conclude()
         if subject.options.search and subject.op.strategy is not None:
             importlib.import_module("compliance.checks.search").search(check)

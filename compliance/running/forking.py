@@ -1,13 +1,16 @@
 """Forks, which give each job a fresh process without importing anything again."""
 
+import atexit
+import contextlib
 import ctypes
 import functools
+import gc
 import importlib
 import operator
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from unittest import mock
 
 from compliance.checklist import CHECKS, TIERS
@@ -18,6 +21,7 @@ exit_now = os._exit  # it runs no exit handler and no finalizer
 _PR_SET_PDEATHSIG = 1
 _SECONDS_FOR_A_PROBE = 120  # a fork that takes longer is stuck on a lock that it inherited
 _SHORT_TIMEOUT = 30
+_OBJECTS_PER_COLLECTION = 2_000_000  # more than torch and its compiler are made of
 
 
 def in_fork(action: Callable[[], object]) -> int:
@@ -56,6 +60,29 @@ def can_fork() -> bool:
             torch.autograd.backward(torch.zeros((), device="cpu", requires_grad=True).clone())
 
     return sys.platform == "linux" and not torch.cuda.is_initialized() and in_fork(probe) == 0
+
+
+@contextlib.contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """For a command's own process, if it runs no op. Its forks collect garbage as usual.
+
+    What it imports and parses stays alive, and walking all that costs a third as much again.
+    """
+    usual = gc.get_threshold()
+
+    def in_child() -> None:
+        if gc.get_threshold() != usual:
+            gc.freeze()
+            gc.set_threshold(*usual)
+
+    if sys.platform == "linux":
+        os.register_at_fork(after_in_child=in_child)
+    atexit.register(gc.freeze)  # Python collects several times as it ends
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def warm_up(checks: Iterable[str], timeout: float | None) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from compliance.progress import Progress
 from compliance.project.config import Config
 from compliance.project.paths import working_folder
 from compliance.project.targets import load_targets
+from compliance.running.execute import run_checks
 from compliance.running.job import Failure, Job, Question
 from compliance.running.pool import Workers, ask, run_jobs
 from compliance.running.runner import Runner
@@ -45,10 +46,15 @@ class Copy:
         """All that the targets' files hold. Those that are not selected have no checks."""
         return ask(self._workers.load, _Opened.checks, self.given["timeout"])
 
-    def check(self, checks: Checks) -> list[Result]:
-        """The results in order, as the gate judges them. The files in them are absolute."""
+    def check(self, checks: Checks, brief: Collection[str] = ()) -> list[Result]:
+        """The results in order, as the gate judges them. The files in them are absolute.
+
+        The `brief` checks only tell whether they pass.
+        """
         jobs = [
-            _Judged(op, execution_order(its), Options(), None) for op, its in checks.items() if its
+            _Judged(op, execution_order(its), Options(), None, brief)
+            for op, its in checks.items()
+            if its
         ]
         results: list[Result] = []
         run_jobs(jobs, self._workers, lambda _, result: results.append(result))
@@ -109,10 +115,14 @@ class _Opened:
 class _Judged(Task):
     """It takes its options from the worker."""
 
+    brief: Collection[str]
+
     def run(self, loaded: Any, progress: Progress | None = None) -> Iterator[Result]:
         opened: _Opened = loaded
-        results = replace(opened.task(self.op), checks=self.checks).run(opened.ops, progress)
-        for found in results:
+        op, task = opened.ops[self.op], opened.task(self.op)
+        for found in run_checks(
+            op, self.checks, task.options, task.target, progress, brief=self.brief
+        ):
             # Old and new code are compared on every sample, so a skipped one hides no breakage.
             result = opened.runner.gate.judge(replace(found, skipped_samples=0))
             yield replace(result, findings=tuple(map(_with_absolute_file, result.findings)))
