@@ -24,7 +24,10 @@ class Drafter:
 
     def patch_for(self, state: State, fault: Fault, parent: Patch | None = None) -> Patch | Reason:
         """Of the first edit that is allowed and not refuted, or why there is none."""
-        proposals = proposals_for(Spot(self._files, state, fault))
+        try:
+            proposals = proposals_for(Spot(self._files, state, fault))
+        except Refusal as refusal:
+            return Reason(str(refusal))
         allowed = [it for it in proposals.edits if self._takes_unsafe or not it.assumptions]
         reasons = []
         for edit in allowed[:_MOST_EDITS]:

@@ -64,6 +64,8 @@ class _Search:
     tell: Callable[[str], None]
     # After a batch has failed: the most independent patches that may reach an op, or None for all.
     limits: dict[str | None, int] = field(default_factory=dict)
+    # Ops that are compared after each of the patches that need one another, to find the wrong one.
+    stepwise: set[str] = field(default_factory=set)
 
     def run(self) -> None:
         while (state := self._with_roots(self.outcome.state, ())).pending:
@@ -113,8 +115,8 @@ class _Search:
         """With a patch for each fault that a pending patch needs gone."""
         if not (needs := needs_of(state)):
             return state
-        # From here on, a difference is that of the patch which follows.
-        state = self.verifier.compared(state, state.ops_of(parent for parent, _ in needs))
+        ops = state.ops_of(parent for parent, _ in needs)
+        state = self.verifier.compared(state, [op for op in ops if op in self.stepwise])
         count, texts, objections = len(state.patches), state.copy.texts, []
         for parent, needed in reversed(needs):  # the latest patch that needs a fault gets it
             fault = Moves(self.files, texts, state.copy.texts).fault(needed)
@@ -139,13 +141,15 @@ class _Search:
         return all(len({it.root for it in _reaching(state, op)}) < most for op, most in limits)
 
     def _blame(self, state: State, objection: Objection) -> None:
-        """Refutes the patch at fault, or halves the patches that may be."""
+        """Refutes the patch at fault, or narrows down the next try if several may be."""
         if objection.patch and objection.op is None:
             suspects = [objection.patch]
         else:
             suspects = _reaching(state, objection.op)
         if (count := len({it.root for it in suspects})) > 1:
             self.limits[objection.op] = count // 2
+        elif suspects[1:] and objection.op and objection.op not in self.stepwise:
+            self.stepwise.add(objection.op)
         else:
             self.drafter.refute(objection.patch or suspects[-1], objection.reason)
 

@@ -97,12 +97,16 @@ def plant(monkeypatch):
 
     def proposals_for(spot):
         source, edits = spot.source, []
-        for node in spot.nodes(cst.SimpleStatementLine) + spot.nodes(cst.If):
-            bare = source.module.code_for_node(node.with_changes(leading_lines=()))
+        for node in spot.nodes(cst.BaseSmallStatement) + spot.nodes(cst.If):
+            text = source.module.code_for_node(node).strip()
             for old, new, fields in planted:
-                if bare.splitlines()[0] == old:
-                    change = list(cst.parse_module(f"{new}\n").body)
-                    edits.append(Edit(source, "planted", {node: change}, **fields))
+                if text.splitlines()[0] == old:
+                    lines = list(cst.parse_module(f"{new}\n").body)
+                    # One simple statement keeps the line's comment and ending.
+                    changes = (
+                        {source.line_of(node): lines} if "\n" in new else {node: lines[0].body[0]}
+                    )
+                    edits.append(Edit(source, "planted", changes, **fields))
         return Proposals(edits, [])
 
     monkeypatch.setattr("compliance.fix.drafting.proposals_for", proposals_for)

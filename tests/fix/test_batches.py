@@ -107,6 +107,15 @@ def test_a_patch_is_kept_only_with_one_for_what_it_leaves_on_its_line(project, p
     assert f"y = y.clone()\n    {RIGHT}" in project.repaired()
 
 
+def test_of_two_patches_that_need_each_other_the_wrong_first_gives_way(project, plant):
+    project.write(adding("f"), XW)
+    plant("y += w", "y = -y\ny.add_(w)")
+    plant("y.add_(w)", RIGHT)
+    assert "not repaired: f would behave differently" in project.refusal()
+    plant("y += w", "y = y.clone()\ny.add_(w)")
+    assert f"y = y.clone()\n    {RIGHT}" in project.repaired()
+
+
 def test_a_patch_that_leaves_the_finding_is_refused(project, plant):
     project.write(adding("f"), XW)
     plant("y += w", "y = y.clone()\ny += w")

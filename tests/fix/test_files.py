@@ -10,8 +10,9 @@ from compliance.project.ownership import is_project_file
 
 pytestmark = pytest.mark.usefixtures("selected_only")
 
+MASKED = "y = torch.where(y < 0, 0, y)"
 SOURCE = "import torch\n\ndef f(x):\n    y = x * 2  # caf\xe9\n    y[y < 0] = 0\n    return y"
-REPAIRED = SOURCE.replace("y[y < 0] = 0", "y = y.masked_fill(y < 0, 0)")
+REPAIRED = SOURCE.replace("y[y < 0] = 0", MASKED)
 SAVED_AS = {
     "latin-1 with CRLF and tabs": lambda text: (
         f"# coding: latin-1\n{text}".replace("\n", "\r\n").replace("    ", "\t").encode("latin-1")
@@ -20,6 +21,11 @@ SAVED_AS = {
         "utf-8-sig"
     ),
 }
+
+
+@pytest.fixture(autouse=True)
+def _edits(plant):
+    plant("y[y < 0] = 0", MASKED)
 
 
 def files_in(project):
@@ -51,15 +57,13 @@ def test_permissions_and_links_stay_and_a_second_run_changes_nothing(project):
 
 
 def test_torch_is_imported_if_the_repair_needs_it(project):
-    project.write(
-        b"from torch import Tensor\n\ndef f(x):\n    return x * 2 if x.sum() > 0 else -x\n"
-    )
+    project.write(SOURCE.replace("import torch", "from torch import Tensor").encode())
     assert project.repaired().startswith("import torch\nfrom torch import Tensor\n")
 
 
 def test_the_import_follows_the_docstring(project):
-    project.write(b'"""Text."""\ndef f(x):\n    return x * 2 if x.sum() > 0 else -x\n')
-    assert project.repaired().startswith('"""Text."""\nimport torch\ndef f(x):\n    return torch.')
+    project.write(SOURCE.replace("import torch", '"""Text."""').encode())
+    assert project.repaired().startswith('"""Text."""\nimport torch\n')
 
 
 def test_a_file_that_changes_meanwhile_is_refused(project):
@@ -71,7 +75,7 @@ def test_a_file_that_changes_meanwhile_is_refused(project):
 
 
 def test_an_interrupt_leaves_the_file_as_it_was(project):
-    kill = f"import os, signal\nif 'masked_fill' in lib.f.__code__.co_names:\n    os.kill({os.getpid()}, signal.SIGINT)"
+    kill = f"import os, signal\nif 'where' in lib.f.__code__.co_names:\n    os.kill({os.getpid()}, signal.SIGINT)"
     project.write(SOURCE.encode(), more=kill)
     before = files_in(project)
     assert project.fix().exit_code == 130

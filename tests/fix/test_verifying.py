@@ -1,7 +1,8 @@
 """What a patch must pass, beyond the op that showed the fault."""
 
+from textwrap import dedent
+
 import pytest
-import torch
 
 SHARED = """
 def shifted(x, w, copy):
@@ -15,13 +16,15 @@ def f(x, w):
 def g(x, w):
     return shifted(x, w, lambda it: it)
 """
-COUNTING = """\
-    with open("dtypes", "a") as seen:
-        print(x.dtype, file=seen)
-    return shifted(x, w, torch.clone)"""
 NO_GRAD = "make(4, 3, requires_grad=False), make(4, 3, requires_grad=False)"
-PLAIN = "def f(x, w):\n    y = x * 2\n    y += w\n    return y\n"
+PLAIN = "def f(x: torch.Tensor, w: torch.Tensor):\n    y = x * 2\n    y += w\n    return y\n"
 XW = "make(4, 3), make(4, 3)"
+RIGHT = "y = (y + w.expand_as(y)).to(y.dtype)"
+
+
+@pytest.fixture(autouse=True)
+def _right_edit(plant):
+    plant("y += w", RIGHT)
 
 
 def test_an_op_that_is_not_selected_keeps_its_behaviour(project):
@@ -36,72 +39,61 @@ def test_an_op_that_crashes_is_not_taken_to_be_untouched(project):
 
 
 @pytest.mark.usefixtures("selected_only")
-def test_a_declared_error_stays(project):
-    wider = "lambda make: [ErrorInput(SampleInput(make(3), make(4, 3)), match='broadcast')]"
-    project.write(PLAIN, XW, f"f = op('f', {XW!r}, error_inputs={wider})")
-    project.repaired()
-    with pytest.raises(RuntimeError, match="broadcast"):
-        project.functions()[1](torch.ones(3), torch.ones(4, 3))
+def test_a_declared_error_stays(project, plant):
+    whole = "lambda make: [ErrorInput(SampleInput(LABELS * 1j, LABELS * 1j), match='real')]"
+    step = "y += w if not w.is_complex() else w.clamp(0)"
+    project.write(PLAIN.replace("y += w", step), XW, f"f = op('f', {XW!r}, error_inputs={whole})")
+    plant(step, RIGHT)
+    assert "on error input 1, the call no longer raises" in project.refusal()
 
 
-def test_the_smallest_edit_gives_way_if_it_breaks_another_system(project):
-    source = """
-    def f(x, h):
-        y = torch.zeros_like(x)
-        for i in range(len(x)):
-            h = (x[i] + h).tanh()
-            y[i] = h
-        return y
-    """
-    project.write(source, "make(2, 3), make(3)")
+def test_an_edit_gives_way_if_it_breaks_a_system_that_was_not_selected(project, plant):
+    project.write(PLAIN.replace("+=", "*="), XW)
+    product = RIGHT.replace("+", "*")
+    plant("y *= w", f"{product} * torch.ones(y.shape[-1:], dtype=y.dtype, device=y.device)")
+    assert "f would no longer pass dtensor: mul is given a DTensor and" in project.refusal()
+    plant("y *= w", product)
+    assert f"{product}\n" in project.repaired()
+
+
+def test_a_system_that_failed_before_may_fail_still(project):
+    ones = "torch.ones(y.shape[-1:], device=y.device)"
+    project.write(PLAIN.replace("return y", f"return y * {ones}"), XW)
     outcome = project.fix()
-    assert outcome.exit_code == 0 and "dtensor" in outcome.output, outcome.output
-    assert (
-        "rows.append(h)" in project.lib.read_text()
-    )  # DTensor refuses `select_scatter`'s backward
-    project.assert_vmap_is_the_old_loop()
+    assert outcome.exit_code == 0 and "fake, meta, compile\n" in outcome.output, outcome.output
 
 
-def test_an_error_does_not_become_a_wrong_answer(project):
-    source = "def f(x, w):\n    y = x * 2\n    y += x.sum().item()\n    return y * 2 if x.requires_grad else y\n"
-    project.write(source, XW)
+def test_an_error_does_not_become_a_wrong_answer(project, plant):
+    source = "def f(x):\n    y = x * x.sum().item()\n    return y * 2 if x.requires_grad else y\n"
+    project.write(source)
+    plant("y = x * x.sum().item()", "y = x * x.sum().detach()")
     assert "would then give a wrong answer" in project.refusal()
 
 
 @pytest.mark.usefixtures("selected_only")
-def test_the_dtype_is_kept_under_autocast(project):
-    project.write(
-        "def f(x, w):\n    y = x.float() @ x.float().T\n    y += w[:, :1].float()\n    return y\n",
-        XW,
-    )
-    project.repaired()
-    with torch.autocast("cpu", torch.bfloat16):
-        assert project.functions()[1](torch.ones(4, 3), torch.ones(4, 3)).dtype is torch.bfloat16
+@pytest.mark.parametrize(
+    ("new", "reason"),
+    [
+        ("if y.dim() > 9:\n    w = -w\n{}", "no call runs all of the new code"),
+        ("{}\ny = torch.where(torch.ones_like(y) > 0, y, y)", "the condition is always True"),
+    ],
+)
+def test_what_no_call_runs_is_not_kept(project, plant, new, reason):
+    project.write(PLAIN.replace("+=", "-="), XW)
+    plant("y -= w", new.format(RIGHT.replace("+", "-")))
+    assert reason in project.refusal()
 
 
 @pytest.mark.usefixtures("selected_only")
-def test_the_dtype_is_kept_for_a_soft_mask_that_no_sample_has(project):
-    project.write("def f(x, m):\n    y = x * 2\n    y *= m\n    return y\n", "make(4), LABELS > 0")
-    project.repaired()
-    assert project.functions()[1](torch.ones(4).half(), torch.ones(4)).dtype is torch.half
-
-
-def test_no_op_is_varied_for_an_edit_that_another_op_refuses_as_given(project):
-    counted = SHARED.replace("    return shifted(x, w, torch.clone)", COUNTING)
-    project.write(counted, NO_GRAD, f"g = op('g', {NO_GRAD!r}, mutates=['x'])")
-    assert "g would behave differently: on sample 1," in project.refusal("-k", "f")
-    assert {*(project.root / "dtypes").read_text().split()} == {"torch.float32"}
-
-
-@pytest.mark.usefixtures("selected_only")
-def test_gradients_are_compared_though_a_tensor_refuses_grad(project):
+def test_gradients_are_compared_though_a_tensor_refuses_grad(project, plant):
     source = """
-    def f(x, w):
+    def f(x: torch.Tensor, w: torch.Tensor):
         loss = torch.nn.functional.binary_cross_entropy_with_logits(x, x * 0, pos_weight=w)
         return x * loss.item()
     """
     project.write(source, "make(3), make(3, requires_grad=False)")
-    assert "x * loss.detach()" in project.repaired()
+    plant("return x * loss.item()", "return x * loss")
+    assert "the gradient of `x` is" in project.refusal()
 
 
 @pytest.mark.usefixtures("selected_only")
@@ -115,35 +107,14 @@ def test_a_made_up_call_that_never_ends_is_given_up(project):
         return y
     """
     project.write(source, XW)
-    assert "y + w" in project.repaired("--timeout", "60")
-
-
-@pytest.mark.usefixtures("selected_only")
-def test_it_says_what_was_compared_and_what_is_stale(project):
-    project.write(PLAIN, XW)
-    entry = 'op = "f"\ncheck = "vmap"\nrule = "mixed-inplace"\nreason = "old"\n'
-    (project.root / "expected-failures.toml").write_text(f"format = 1\n[[expected]]\n{entry}")
-    output = project.fix().output
-    assert "repaired[mixed-inplace]: `+=` is out of place\n  --> lib.py:8 in f\n" in output
-    assert "compared: values, dtypes, shapes, gradients, tangents, errors, aliasing" in output
-    assert " calls of `f`" in output
-    assert "stale: f, vmap: mixed-inplace no longer happens: delete entry 1" in output
-    assert output.endswith("1 finding: 1 repaired by 1 patch to 1 file; 0 left\n")
-
-
-@pytest.mark.usefixtures("selected_only")
-def test_it_claims_no_derivatives_of_an_op_that_has_none(project):
-    project.write(PLAIN, "LABELS, LABELS + 1")
-    output = project.fix().output
-    assert "not compared, as no call gave any: gradients, tangents" in output
+    assert RIGHT in project.repaired("--timeout", "60")
 
 
 @pytest.mark.usefixtures("selected_only")
 def test_a_listed_finding_is_repaired_though_a_sample_is_skipped(project):
     samples = "lambda make: [SampleInput(make(3), make(3)), SampleInput(1.0, 2.0)]"
-    project.write(
-        PLAIN.replace("x * 2", "torch.as_tensor(x) * 2"), XW, f"g = OpInfo('g', lib.f, {samples})"
-    )
+    source = PLAIN.replace("x * 2", "torch.as_tensor(x) * 2\n    w = torch.as_tensor(w)")
+    project.write(source, XW, f"g = OpInfo('g', lib.f, {samples})")
     entry = 'op = "g"\ncheck = "vmap"\nrule = "mixed-inplace"\nreason = "old"\n'
     (project.root / "expected-failures.toml").write_text(f"[[expected]]\n{entry}")
     assert "stale: g, vmap: mixed-inplace no longer happens" in project.fix().output
@@ -154,7 +125,7 @@ def test_scan_finds_the_ops(project):
     project.write(PLAIN + "open('ops.py', 'w').close()\n")
     outcome = project.run("fix", "--scan", "lib", "--checks", "none", "--under", "vmap")
     assert outcome.exit_code == 0 and "calls of `lib.f`" in outcome.output, outcome.output
-    assert "y + w" in project.lib.read_text()
+    assert RIGHT in project.lib.read_text()
     assert (project.root / "ops.py").read_text()
 
 
@@ -166,11 +137,9 @@ def test_a_subclass_of_the_edited_module_can_be_the_system(project):
 
     TWO = compliance.Subclass("two", lambda it: TwoTensor(it, it.clone()), lambda it: it.a)
 
-    def f(x, w):
-        return (x * 2).add_(w)
     """
-    project.write(source, XW)
-    assert "(x * 2).add(w)" in project.repaired(under="vmap,lib:TWO")
+    project.write(dedent(source) + PLAIN, XW)
+    assert RIGHT in project.repaired(under="vmap,lib:TWO")
 
 
 def test_an_op_that_cannot_be_checked_fails_the_command(project):

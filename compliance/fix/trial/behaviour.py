@@ -19,7 +19,7 @@ from compliance.engine.sample import Sample
 from compliance.engine.sample_set import SampleSet
 from compliance.engine.subject import Subject
 from compliance.fix.trial.footprints import Endless, Footprints
-from compliance.fix.trial.records import Mode, Record, RecordedCall, is_plain
+from compliance.fix.trial.records import Mode, Record, RecordedCall
 from compliance.fix.trial.scripting import Scripts, scripts_of
 from compliance.fix.trial.variations import AS_GIVEN, OF_VALUES, USUAL, Variation, variations
 from compliance.options import Options
@@ -63,11 +63,15 @@ class Observer:
             op.set_up(make)
             samples = {} if op.skip_reason(make) else dict(self._named_samples())
             with private.deterministic():
-                for number, (name, sample) in enumerate(samples.items()):
-                    changeable = those(sample.fresh(NO_TENSORS), is_plain) & sample.independent
-                    few = number >= _SAMPLES_VARIED_IN_FULL
-                    more = variations(sample, changeable, few=few) if varied else ()
-                    found.calls |= self._calls(name, sample, [AS_GIVEN, *more])
+                # Only the new code has a `where` that must be seen to take both sides.
+                with (
+                    self.footprints.watching_conditions() if self._old else contextlib.nullcontext()
+                ):
+                    for number, (name, sample) in enumerate(samples.items()):
+                        more = variations(sample, few=number >= _SAMPLES_VARIED_IN_FULL)
+                        found.calls |= self._calls(
+                            name, sample, [AS_GIVEN, *(more if varied else ())]
+                        )
                 for name, sample in [*samples.items()][: _SAMPLES_VARIED_IN_FULL if varied else 0]:
                     with self._restoring(sample):
                         found.scripts |= scripts_of(

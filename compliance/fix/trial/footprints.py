@@ -41,20 +41,39 @@ class Footprints:
     @contextlib.contextmanager
     def following(self, most_steps: int | None) -> Iterator[None]:
         """Only a call without a limit, which is a sample as given, has its tensors noted."""
-        self.steps, where, lines = 0, torch.where, set[tuple[str, int]]()
+        self.steps = 0
+        lines: dict[Path, set[int]] = defaultdict(set)
+
+        @functools.cache
+        def tracer_for(name: str) -> object:
+            """One for each file, as asking a frame for its file at each line is slow."""
+            if (file := _users_file(name)) is None:
+                return None
+            ran = lines[file]
+
+            def on_event(frame: FrameType, event: str, argument: object) -> object:
+                if event == "line":
+                    ran.add(frame.f_lineno)
+                    self.steps += 1
+                    if most_steps and self.steps > most_steps:
+                        raise Endless
+                elif not most_steps and event == "return":
+                    self._note_tensors(frame)
+                return on_event
+
+            return on_event
 
         def on_call(frame: FrameType, event: str, argument: object) -> object:
-            return on_event if _users_file(frame.f_code.co_filename) else None
+            return tracer_for(frame.f_code.co_filename)
 
-        def on_event(frame: FrameType, event: str, argument: object) -> object:
-            if event == "line":
-                lines.add((frame.f_code.co_filename, frame.f_lineno))
-                self.steps += 1
-                if most_steps and self.steps > most_steps:
-                    raise Endless
-            elif event == "return" and not most_steps:
-                self._note_tensors(frame)
-            return on_event
+        try:
+            with private.changed((sys.gettrace, sys.settrace), on_call):
+                yield
+        finally:  # a call that is given up has still run its lines
+            self.lines |= {(file, line) for file, ran in lines.items() for line in ran}
+
+    def watching_conditions(self) -> contextlib.AbstractContextManager[object]:
+        where = torch.where
 
         def watched_where(*args: Any, **kwargs: Any) -> Any:
             seen = self.conditions[_line_of(sys._getframe(1))]
@@ -63,14 +82,7 @@ class Footprints:
                     seen.update(args[0].unique().tolist())
             return where(*args, **kwargs)
 
-        try:
-            with (
-                mock.patch.object(torch, "where", watched_where),
-                private.changed((sys.gettrace, sys.settrace), on_call),
-            ):
-                yield
-        finally:  # a call that is given up has still run its lines
-            self.lines |= {(_users_file(name) or Path(), line) for name, line in lines}
+        return mock.patch.object(torch, "where", watched_where)
 
     def _note_tensors(self, frame: FrameType) -> None:
         values = dict(frame.f_locals)

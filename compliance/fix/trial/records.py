@@ -26,7 +26,7 @@ from compliance.calls.walk import Walk
 from compliance.engine import wording
 from compliance.engine.sample import Sample
 from compliance.fix.assumptions import Waiver
-from compliance.fix.trial.variations import AS_GIVEN, OF_SHAPES, USUAL, Topic, Variation
+from compliance.fix.trial.variations import AS_GIVEN, OF_SHAPES, USUAL, Topic, Variation, is_plain
 from compliance.numerics.agreement import Values
 from compliance.numerics.gradients import pull_back, zero_filled
 from subclasses.private import storage_id
@@ -160,10 +160,6 @@ class RecordedCall:
     def _named(self, what: str, gradients: Sequence[Tensor]) -> Values:
         names = (f"{what} of `{name}`" for name in picked(self._sample.names, self._inputs))
         return _frozen(dict(zip(names, gradients, strict=True)))
-
-
-def is_plain(tensor: Tensor) -> bool:
-    return layouts.is_ordinary(tensor.detach())
 
 
 def are_finite(values: Values) -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from compliance.calls import layouts
-from compliance.calls.tensor_sets import TensorSet
+from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, those
 from compliance.engine.sample import Sample
 from compliance.fix.assumptions import Waiver
 from compliance.fix.trial.options import Option, options_of
@@ -183,8 +183,9 @@ _OF_ONE: _Table = {
 AS_GIVEN = Variation("")
 
 
-def variations(sample: Sample, changeable: TensorSet, *, few: bool) -> Iterator[Variation]:
+def variations(sample: Sample, *, few: bool) -> Iterator[Variation]:
     names, tensors = sample.names, sample.copies()
+    changeable = those(sample.fresh(NO_TENSORS), is_plain) & sample.independent
 
     def from_table(table: _Table, chosen: TensorSet) -> Iterator[Variation]:
         """Without those that would change nothing."""
@@ -214,6 +215,10 @@ def variations(sample: Sample, changeable: TensorSet, *, few: bool) -> Iterator[
         for it in from_table(_OF_ONE, frozenset([index])):
             label = f"{it.label} for `{names[index]}`"
             yield replace(it, label=label, is_unlike=it.topic not in OF_VALUES)
+
+
+def is_plain(tensor: Tensor) -> bool:
+    return layouts.is_ordinary(tensor.detach())
 
 
 def _form(tensor: Tensor) -> object:
