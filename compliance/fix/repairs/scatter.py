@@ -26,7 +26,8 @@ def edits(spot: Spot) -> Iterator[Edit]:
             continue
         rewrite = Rewrite(scope, require_temporary(scope, write.target, write.node, name))
         for index in indices:
-            rewrite.need_tensor(index)
+            doubt = f"`{code(index)}` is always a tensor of indices, and no mask"
+            rewrite.assume(doubt, Waiver.NUMBERS, Waiver.NARROW_DTYPES)
         if facts.is_number(scope, write.node.value) and isinstance(write.node, cst.Assign):
             value = f"{name}.new_full((), {bare(write.value)})"
         else:
