@@ -28,6 +28,8 @@ from compliance.running.pool import CannotStart
 
 _MOST_STEPS = 3  # of edits that are only of use together
 _IN_HELPER = Reason("only our wrapper finds it, in a helper that is written for the real systems")
+# After a batch has failed: the most independent patches that may reach an op. None is any op.
+_Limits = dict[str | None, int]
 
 
 @dataclass
@@ -62,8 +64,7 @@ class _Search:
     drafter: Drafter
     verifier: Verifier
     tell: Callable[[str], None]
-    # After a batch has failed: the most independent patches that may reach an op, or None for all.
-    limits: dict[str | None, int] = field(default_factory=dict)
+    limits: _Limits = field(default_factory=dict)
     # Ops that are compared after each of the patches that need one another, to find the wrong one.
     stepwise: set[str] = field(default_factory=set)
 
@@ -73,8 +74,9 @@ class _Search:
                 self._prove(state)
                 self.limits.clear()
             except Objections as objections:
+                limits = dict(self.limits)
                 for objection in objections.found:
-                    self._blame(objections.state, objection)
+                    self._blame(objections.state, objection, limits)
 
     def _prove(self, state: State) -> None:
         """Takes in what the patches need or uncover, so that the slow steps are run only once."""
@@ -138,15 +140,18 @@ class _Search:
 
     def _has_room(self, state: State, patch: Patch) -> bool:
         limits = ((op, it) for op, it in self.limits.items() if op is None or op in patch.ops)
-        return all(len({it.root for it in _reaching(state, op)}) < most for op, most in limits)
+        return all(_independent(_reaching(state, op)) < most for op, most in limits)
 
-    def _blame(self, state: State, objection: Objection) -> None:
+    def _blame(self, state: State, objection: Objection, limits: _Limits) -> None:
         """Refutes the patch at fault, or narrows down the next try if several may be."""
         if objection.patch and objection.op is None:
             suspects = [objection.patch]
         else:
             suspects = _reaching(state, objection.op)
-        if (count := len({it.root for it in suspects})) > 1:
+        count = _independent(suspects)
+        if count > limits.get(objection.op, count):  # what others needed has reached the op too
+            self.limits[None] = _independent(state.pending) // 2
+        elif count > 1:
             self.limits[objection.op] = count // 2
         elif suspects[1:] and objection.op and objection.op not in self.stepwise:
             self.stepwise.add(objection.op)
@@ -162,6 +167,10 @@ def _waiting(state: State) -> list[Fault]:
 
 def _reaching(state: State, op: str | None) -> list[Patch]:
     return [it for it in state.pending if op is None or op in it.ops]
+
+
+def _independent(patches: Sequence[Patch]) -> int:
+    return len({it.root for it in patches})
 
 
 def _may_be_gone(state: State, unchecked: Sequence[Patch], fault: Fault) -> bool:

@@ -46,7 +46,8 @@ def is_clean(outcome: Outcome) -> bool:
 
 def _patch(outcome: Outcome, patch: Patch, verb: str) -> str:
     state, edit = outcome.state, patch.edit
-    finding, ops = _shown(state.finding_of(patch)), state.ops_of([patch])
+    finding = _shown(state.finding_of(patch))
+    ops = [op for op in state.ops_of([patch]) if op in outcome.proofs]
     remarks = [("edited", shown(patch.file))] if shown(patch.file) != finding.file else []
     remarks += [("why", it) for it in _why(state, patch)]
     remarks += [("unsafe", f"assumes that {it.text}") for it in edit.assumptions]

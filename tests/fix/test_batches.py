@@ -116,6 +116,17 @@ def test_of_two_patches_that_need_each_other_the_wrong_first_gives_way(project, 
     assert f"y = y.clone()\n    {RIGHT}" in project.repaired()
 
 
+def test_a_batch_is_split_though_an_op_reaches_a_patch_that_another_needs(project, plant):
+    shared = "def add(y, w):\n    y *= w\n    return y\n\n"
+    other = adding("g", "-").replace("return y", "return y + add(w * 2, w)")
+    project.write(shared + adding("f") + other, XW, ops("g"))
+    plant("y += w", "y = add(y, w * 0 + 1) + w.expand_as(y).to(y.dtype)")
+    plant("y *= w", "y = y * w")
+    plant("y -= w", right("-"))
+    assert project.fix().exit_code == 1
+    assert right("-") in project.lib.read_text() and "y *= w" in project.lib.read_text()
+
+
 def test_a_patch_that_leaves_the_finding_is_refused(project, plant):
     project.write(adding("f"), XW)
     plant("y += w", "y = y.clone()\ny += w")

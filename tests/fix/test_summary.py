@@ -90,6 +90,24 @@ def where(x):
     assert tempfile.gettempdir() not in output and "scanned_ops" not in output
 
 
+def test_the_options_of_a_scanned_module_are_varied(project, plant):
+    source = """
+    class M(torch.nn.Module):
+        def __init__(self, inplace: bool = False):
+            super().__init__()
+            self.inplace = inplace
+
+        def forward(self, x: torch.Tensor, w: torch.Tensor, scale: float = 2.0):
+            y = x * scale
+            y += w
+            return y
+    """
+    project.write(source)
+    plant("y += w", RIGHT)
+    output = project.run("fix", "--scan", "lib", "--checks", "none", "--under", "vmap").output
+    assert "options, inplace, training" in output, output
+
+
 @pytest.mark.parametrize(
     ("odd", "reason"),
     [
