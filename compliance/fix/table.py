@@ -33,6 +33,7 @@ REPAIRS = (
     Repair("branches", ("item",)),
     Repair("data_attribute", ("data-access",)),
     Repair("views", ("strided-cotangent",)),
+    Repair("synonyms", ("no-batching-rule",)),
     Repair("setup_context", ("no-setup-context",)),
     Repair("vmap_rule", ("no-vmap-rule",)),
 )

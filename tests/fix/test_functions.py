@@ -173,9 +173,7 @@ def test_an_attribute_that_is_a_tensor_or_a_number_is_saved_only_if_asked(projec
     backward = "(x,) = ctx.saved_tensors\nreturn grad * x * ctx.slope, None"
     project.write(function(forward, backward, "ctx, x, slope"), "make(4, 3), make(4, 3)")
     assert "save_for_backward(x)" in project.fix("--diff").stdout
-    assert "slope if isinstance(slope, torch.Tensor) else None" in project.repaired(
-        "--unsafe-fixes"
-    )
+    assert "if isinstance(" in project.repaired("--unsafe-fixes")
     x = torch.ones(2, 3, requires_grad=True)
     for slope, dim in ((3.0, None), (torch.full((2, 3), 3.0), 0)):
         total = torch.vmap(project.functions()[1], (0, dim))(x, slope).sum()

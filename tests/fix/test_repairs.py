@@ -48,6 +48,12 @@ SAFE = {
         XW,
         "y = _ready_for(y, w.detach())\n",
     ),
+    "lifting: a tensor with no name": (
+        "return torch.zeros_like(x).scatter_(1, w.argmax(1, True), 1)",
+        XW,
+        "result = _ready_for(result, value)",
+    ),
+    "synonyms": ("return x.moveaxis(0, 1) * 2", X, "x.movedim(0, 1)"),
     "copies": ("return torch.tensor(x) * x", X, "x.detach().clone() * x"),
     "stacking": (
         "return x.new_tensor([x.sum(), x.max()])",

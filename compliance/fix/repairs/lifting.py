@@ -10,7 +10,7 @@ import libcst as cst
 
 from compliance.fix.spot import Spot
 from compliance.fix.syntax import facts
-from compliance.fix.syntax.aliasing import require_temporary, sharers
+from compliance.fix.syntax.aliasing import origins, require_temporary, sharers
 from compliance.fix.syntax.edits import Edit, Refusal
 from compliance.fix.syntax.helpers import AS_WRITTEN, READY_FOR
 from compliance.fix.syntax.nodes import Small, arguments, code, method_of, name_called, operation
@@ -46,23 +46,34 @@ def edits(spot: Spot) -> Iterator[Edit]:
 
 def _at_the_write(scope: Scope, writes: list[Write]) -> Edit | None:
     """The copy depends on the operands as the write does, so their tangents count too."""
-    root = _viewed(writes[0].target)
-    if root is None or any(code(_viewed(it.target) or it.node) != root.value for it in writes):
+    root, line = _viewed(writes[0].target), scope.source.line_of(writes[0].node)
+    if any(code(_viewed(it.target)) != code(root) for it in writes):
         return None
-    line = scope.source.line_of(writes[0].node)
-    rewrite = Rewrite(scope, require_temporary(scope, root, line, root.value))
+    if isinstance(root, cst.Name):
+        rewrite, name = Rewrite(scope, require_temporary(scope, root, line, root.value)), root.value
+    else:  # as in `torch.zeros_like(x).scatter_(...)`
+        rewrite = Rewrite(scope, require_temporary(scope, root, writes[-1].node))
+        is_made_here = origins(scope, root) == [root] and rewrite.has_room_before(root)
+        if not is_made_here:
+            return None
+        name = rewrite.named("result", code(root), root)
+        rewrite.replace(root, name)
     rounds = " in each round" * bool(scope.loops(line))
-    if len(writes) == 1 and (value := _computed_first(rewrite, writes[0])):
-        _lift(rewrite, line, root, value, True)
-        return _edit(rewrite, root.value, writes, 1, rounds)
+    if len(writes) == 1 and code(root) == name and (value := _computed_first(rewrite, writes[0])):
+        _lift(rewrite, line, name, value, [])
+        return _edit(rewrite, name, writes, 1, rounds)
     operands = [it for write in writes for it in write.operands if scope.is_tensor(it)]
     if not operands or not all(map(rewrite.has_room_before, operands)):
         return None
-    names = {it: rewrite.named("value", code(it), it) for it in operands}
-    rewrite.changes |= {it: cst.Name(name) for it, name in names.items() if code(it) != name}
-    for operand, name in names.items():
-        _lift(rewrite, line, root, name, facts.is_tensor(scope, operand))
-    return _edit(rewrite, root.value, writes, len(names), rounds)
+    values = {it: rewrite.named("value", code(it), it) for it in operands}
+    for operand, value in values.items():
+        if code(operand) != value:
+            rewrite.replace(operand, value)
+        unsure = (
+            text for text, it in ((name, root), (value, operand)) if not facts.is_tensor(scope, it)
+        )
+        _lift(rewrite, line, name, value, list(unsure))
+    return _edit(rewrite, name, writes, len(values), rounds)
 
 
 def _computed_first(rewrite: Rewrite, write: Write) -> str | None:
@@ -106,16 +117,16 @@ def _ahead(scope: Scope, writes: list[Write]) -> Edit | None:
     if not 0 < len(given) <= _MOST_OPERANDS:
         return None
     for name in given:
+        unsure = [] if facts.is_tensor(scope, root) else [root.value]
+        unsure += [] if facts.is_tensor_at(scope, name, line) else [name]
         # Detached, as the loop may have no rounds, or write what has no gradient.
-        _lift(rewrite, line, root, name, facts.is_tensor_at(scope, name, line), ".detach()")
+        _lift(rewrite, line, root.value, f"{name}.detach()", unsure)
     return _edit(rewrite, root.value, writes, len(given), "")
 
 
-def _lift(
-    rewrite: Rewrite, line: cst.CSTNode, root: cst.Name, name: str, is_sure: bool, end: str = ""
-) -> None:
-    text = f"{root.value} = {rewrite.helper(READY_FOR, root.value, name + end)}"
-    unsure = [root.value] * (not facts.is_tensor(rewrite.scope, root)) + [name] * (not is_sure)
+def _lift(rewrite: Rewrite, line: cst.CSTNode, name: str, value: str, unsure: list[str]) -> None:
+    """`unsure` are the variables that may hold something else than a tensor."""
+    text = f"{name} = {rewrite.helper(READY_FOR, name, value)}"
     tests = " and ".join(f"isinstance({it}, {rewrite.torch}.Tensor)" for it in unsure)
     rewrite.put_before(line, f"if {tests}:\n    {text}" if tests else text)
 
@@ -126,16 +137,11 @@ def _edit(rewrite: Rewrite, name: str, writes: list[Write], copies: int, rounds:
     return rewrite.edit(summary, [it.node for it in writes], cost=f"{cost} of `{name}`{rounds}")
 
 
-def _viewed(target: cst.BaseExpression) -> cst.Name | None:
-    """The variable that `y[0].diagonal()` is a view of."""
-    while not isinstance(target, cst.Name):
-        method = method_of(target)
-        if isinstance(target, cst.Attribute) and target.attr.value not in ("T", "mT"):
-            return None
-        if isinstance(target, cst.Subscript | cst.Attribute):
-            target = target.value
-        elif method and (method[1] in VIEWS or is_in_place(method[1])):
-            target = method[0]
-        else:
-            return None
-    return target
+def _viewed(target: cst.BaseExpression) -> cst.BaseExpression:
+    """The `y` of `y[0].diagonal()`."""
+    method = method_of(target)
+    if method and (method[1] in VIEWS or is_in_place(method[1])):
+        return _viewed(method[0])
+    if isinstance(target, cst.Attribute) and target.attr.value in ("T", "mT"):
+        return _viewed(target.value)
+    return _viewed(target.value) if isinstance(target, cst.Subscript) else target

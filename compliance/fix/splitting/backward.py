@@ -116,10 +116,8 @@ def _reading_saved(backward: cst.FunctionDef, saved: Mapping[str, bool]) -> Chan
     taken = {name for line in body if line not in copies for name in nodes.names_in(line)}
     taken -= {name for line in copies for name in nodes.names_in(line)}
     names = {it: f"saved_{it}" if it in taken else it for it in saved}
-    unsure = (it for it in saved if not saved[it])
-    fallbacks = [
-        statement(f"if {names[it]} is None:\n    {names[it]} = {ctx}.{it}") for it in unsure
-    ]
+    unsure = ((names[it], f"{ctx}.{it}") for it in saved if not saved[it])
+    fallbacks = [statement(f"{new} = {old} if {new} is None else {new}") for new, old in unsure]
     changes: Changes = {node: cst.Name(names[name]) for node, name in reads.items()}
     changes |= {line: [] for line in copies}
     for line in body:

@@ -128,14 +128,17 @@ def require_temporary(
     _require_unread(scope, group, at, rebound)
     _require_same_grad_mode(scope, made, at)
     doubts = [f"`{_maker(it)}` returns a new tensor" for it in made if not is_new(scope, it)]
-    for use in (use for it in made for use in uses_of(scope, it)):
-        is_closure = isinstance(use.node, cst.FunctionDef | cst.Lambda)
-        if use.kind in ("kept", "returned") and is_earlier(use.node):
-            holder = "an inner function" if is_closure else f"`{code(use.node).strip()}`"
-            if not isinstance(use.node, cst.Return):
-                raise Refusal(f"{holder} may hold the tensor that is written")
-        if use.kind == "passed" and is_earlier(use.node):
-            doubts.append(f"`{_maker(use.node)}` neither keeps nor returns the written tensor")
+    for kind, node in (use for it in made for use in uses_of(scope, it)):
+        holder = source.parent(node)
+        is_stored = isinstance(holder, cst.AssignTarget)  # that comes last, though it stands first
+        if not is_earlier(source.parent(holder) if is_stored else node):
+            continue
+        if kind == "passed":
+            doubts.append(f"`{_maker(node)}` neither keeps nor returns the written tensor")
+        elif isinstance(node, cst.FunctionDef | cst.Lambda):
+            raise Refusal("an inner function may hold the tensor that is written")
+        elif kind == "kept" or isinstance(node, cst.Yield):
+            raise Refusal(f"`{code(node).strip()}` may hold the tensor that is written")
     return [Assumption(it) for it in dict.fromkeys(doubts)]
 
 

@@ -104,6 +104,7 @@ SAFE = [
     ("out_of_place", XW, "with torch.no_grad():\n    y = x * 2\n    y += w  # here"),
     ("out_of_place", XW, "y = torch.einsum('ij,jk->ik', x, w)\ny += w  # here"),
     ("lifting", XW, "y = x * 2\nfor row, v in zip(y, w):\n    row += v  # here\nreturn y"),
+    ("lifting", XW, "keep.y = torch.zeros_like(x).scatter_(1, w.argmax(1, True), 1)  # here"),
     ("factories", X, "y = torch.zeros(3, 3)\ny += x  # here\nreturn y"),
     ("factories", "x", "d = x.device\ny = torch.zeros(3, 3, device=d)\ny[0] = x[0]  # here"),
     ("devices", "x", "return x.abs() + torch.arange(3)  # here"),

@@ -43,7 +43,7 @@ def test_out_of_place(program, draw):
 def test_lifting(program, draw):
     steps = ["y.diagonal().add_(w)", "y.narrow(0, 0, 2).copy_(w)", "y[0] = w", "y[..., 1:] *= w"]
     steps += ["y.masked_fill_(w > 0, 1)", "y[0] += w * 2", "y[0], y[1] = w, -w", "y.T[0] = w"]
-    steps += ["y[1:].div_(w)", "y[:1].clamp_(max=w)"]
+    steps += ["y[1:].div_(w)", "y[:1].clamp_(max=w)", "y = (y * 1).masked_fill_(w > 0, 1)"]
     steps += ["for i in range(len(y)):\n                y[i] = x[i] * w"]
     step = draw.choice(steps)
     old = program(f"""
@@ -232,6 +232,15 @@ def test_views(program, draw):
     taken = [x for x in (draw.tensor() for _ in range(CALLS)) if x.is_contiguous()]
     new = old.assert_same(edit, [(x,) for x in taken])
     assert new.f(torch.ones(2, 3).T).numel() == 6
+
+
+def test_synonyms(program, draw):
+    call = draw.choice(["x.moveaxis(", "torch.moveaxis(x, "])
+    old = program(f"""
+        def f(x: Tensor):
+            return {call}{draw.choice(["0, -1", "source=1, destination=0"])})  # here
+        """)
+    check(old, "synonyms", example((2, 3)), [(draw.tensor(),) for _ in range(CALLS)])
 
 
 FUNCTION = """
