@@ -178,3 +178,14 @@ def test_an_attribute_that_is_a_tensor_or_a_number_is_saved_only_if_asked(projec
     for slope, dim in ((3.0, None), (torch.full((2, 3), 3.0), 0)):
         total = torch.vmap(project.functions()[1], (0, dim))(x, slope).sum()
         assert torch.equal(torch.autograd.grad(total, x)[0], torch.full((2, 3), 3.0))
+
+
+@pytest.mark.usefixtures("selected_only")
+def test_an_input_that_only_backward_reads_may_alone_be_batched(project):
+    forward = "ctx.save_for_backward(slope)\nreturn x.sign()"
+    backward = "(slope,) = ctx.saved_tensors\nreturn grad * slope, None"
+    project.write(function(forward, backward, "ctx, x, slope"), "make(4, 3), make(4, 3)")
+    project.repaired()
+    x, slopes = torch.ones(3, requires_grad=True), torch.ones(2, 3)
+    total = torch.vmap(project.functions()[1], (None, 0))(x, slopes).sum()
+    assert torch.equal(torch.autograd.grad(total, x)[0], slopes.sum(0))

@@ -18,8 +18,10 @@ from compliance.fix.splitting.effects import computes, first_effect
 from compliance.fix.splitting.forward import Forward
 from compliance.fix.splitting.preparing import prepared
 from compliance.fix.splitting.slicing import Split, split
+from compliance.fix.splitting.unread import assumptions_of_copying, with_batched_output
 from compliance.fix.spot import Spot
 from compliance.fix.syntax.edits import Edit, Refusal
+from compliance.fix.syntax.helpers import HELPERS, READY_FOR
 from compliance.fix.syntax.nodes import Changes, replaced
 from compliance.project.paths import shown
 
@@ -77,15 +79,22 @@ def _splits(
         yield Edit(source, told, {root: classes}, originals, assumptions=[hidden, *doubts])
     elif hazard:
         raise Refusal(hazard)
-    if not hazard:
-        changes: Changes = {cls: rewritten(cls, splits.get(cls)) for cls in family}
-        for cls, it in splits.items():
-            forward = forwards[cls]
-            if computes(it.methods[-1], forward.ctx) and (
-                effect := first_effect(spot, forward.scope)
-            ):
-                doubts.append(
-                    Assumption(f"`{effect}` changes nothing that ctx gets, and is not random")
-                )
-        cost = f"`setup_context` computes {costly} again" if costly else None
-        yield Edit(source, summary, changes, originals, False, [*dict.fromkeys(doubts)], cost)
+    if hazard:
+        return
+    for cls, it in splits.items():
+        forward = forwards[cls]
+        if computes(it.methods[-1], forward.ctx) and (effect := first_effect(spot, forward.scope)):
+            doubts.append(
+                Assumption(f"`{effect}` changes nothing that ctx gets, and is not random")
+            )
+    costs = [f"`setup_context` computes {costly} again"] * bool(costly)
+    helpers = {}
+    if batched := with_batched_output(forwards[root], splits[root]):
+        splits[root], helpers = batched, {READY_FOR: HELPERS[READY_FOR].format(torch=source.torch)}
+        doubts += assumptions_of_copying(forwards[root])
+        costs.append(
+            "one more copy of the output, if an input that only `backward` reads is a tensor"
+        )
+    changes: Changes = {cls: rewritten(cls, splits.get(cls)) for cls in family}
+    assumptions, cost = list(dict.fromkeys(doubts)), "; ".join(costs) or None
+    yield Edit(source, summary, changes, originals, False, assumptions, cost, helpers)
