@@ -39,13 +39,14 @@ def wrapped(file: Path, text: bytes, written: Collection[int]) -> bytes:
     if not long:
         return text
     try:
-        tree = ast.parse(text)
+        tree, tokens = ast.parse(text), tokenize.tokenize(io.BytesIO(text).readline)
+        step = next((it.string for it in tokens if it.type == tokenize.INDENT), "    ")
         for span in sorted({*_spans(tree)}, key=lambda it: -it.start):
             if not long.isdisjoint(span):
                 place = slice(span.start - 1, span.stop - 1)
                 old = b"".join(lines[place]).decode(encoding)
                 new = [*lines]
-                new[place] = _laid_out(old, most).encode(encoding).splitlines(keepends=True)
+                new[place] = _laid_out(old, most, step).encode(encoding).splitlines(keepends=True)
                 if _means(b"".join(new), tree):
                     lines = new
     except SyntaxError:  # the run refutes that edit
@@ -92,8 +93,11 @@ def _spans(tree: ast.AST) -> Iterator[range]:
 
 
 @functools.lru_cache(maxsize=256)
-def _laid_out(statement: str, most: int) -> str:
-    """With its own indentation and line endings. As it was, if ruff cannot take it."""
+def _laid_out(statement: str, most: int, step: str) -> str:
+    """With its own indentation and line endings, and the file's `step` of indentation.
+
+    It stays as it was if ruff cannot take it.
+    """
     code = statement.strip()
     indent = statement[: len(statement) - len(statement.lstrip())]
     ending = statement[len(statement.rstrip("\r\n")) :]
@@ -102,15 +106,17 @@ def _laid_out(statement: str, most: int) -> str:
     is_header = is_elif or code.startswith(("if ", "if("))
     before, after = ["if _:", " pass"] if is_elif else [], [" pass"] if is_header else []
     settings = (
-        f"line-length = {max(most - _width(indent + '.') + 1, 1)}",
-        f"format.indent-style = '{'tab' if indent.startswith(chr(9)) else 'space'}'",
+        f"line-length = {max(most - len(indent.expandtabs(_TAB)), 1)}",
+        f"indent-width = {len(step.expandtabs(_TAB))}",
+        f"format.indent-style = '{'tab' if step.strip(' ') else 'space'}'",
         "format.quote-style = 'preserve'",
         "format.line-ending = 'lf'",
     )
-    command = [sys.executable, "-I", "-m", "ruff", "format", "--isolated", "--no-cache", "-"]
+    command = [sys.executable, "-m", "ruff", "format", "--isolated", "--no-cache", "-"]
     command += [f"--config={it}" for it in settings]
     given = "\n".join([*before, code, *after, ""])
-    done = subprocess.run(command, input=given.encode(), capture_output=True)
+    # Not in the project's folder, where `-m` could find a module of that name.
+    done = subprocess.run(command, input=given.encode(), capture_output=True, cwd=sys.prefix)
     if done.returncode:
         return statement
     lines = done.stdout.decode().split("\n")[len(before) : -1 - len(after)]

@@ -19,6 +19,7 @@ def wrap(tmp_path):
     "save",
     [
         str.encode,
+        lambda text: text.replace("    ", "  ").encode(),
         lambda text: text.replace("\n", "\r\n").replace("    ", "\t").encode(),
         lambda text: text.rstrip().encode("utf-8-sig"),
         lambda text: (
@@ -27,7 +28,7 @@ def wrap(tmp_path):
             .encode("latin-1")
         ),
     ],
-    ids=["plain", "CRLF and tabs", "a BOM and no last ending", "latin-1"],
+    ids=["plain", "two spaces", "CRLF and tabs", "a BOM and no last ending", "latin-1"],
 )
 def test_only_a_new_long_statement_is_wrapped(wrap, save):
     def text(last):
