@@ -67,14 +67,14 @@ def _patch(outcome: Outcome, patch: Patch, verb: str) -> str:
 
 def _why(state: State, patch: Patch) -> Iterator[str]:
     """The checks and systems that had the fault, and how they fare. Ops that agree share a line."""
+    errors = {(it.op, it.check) for it, found in patch.fault.members if found.severity == "error"}
+    cases, had = (errors, "failed") if errors else (patch.fault.cases, "had a warning from")
     checks: dict[tuple[str, bool], list[str]] = {}
-    cases = patch.fault.cases
     for result in (it for it in state.results if (it.op, it.check) in cases):
         checks.setdefault((result.op, passes(result)), []).append(result.check)
     ops: dict[tuple[bool, str], list[str]] = {}
     for (op, has_passed), its in checks.items():
         ops.setdefault((has_passed, ", ".join(report_order(its))), []).append(op)
-    had = "failed" if patch.fault.finding.severity == "error" else "had a warning from"
     for (has_passed, names), its in sorted(ops.items(), key=lambda it: not it[0][0]):
         now = "now passing" if has_passed else "still failing, for another finding"
         yield f"{listed(its)} {had} {names}; {now}"

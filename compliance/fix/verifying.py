@@ -136,8 +136,10 @@ def needs_of(state: State) -> list[tuple[Patch, Fault]]:
                 objections += _wrong_answers(new[0][0], [it])
             is_there = state.holds(patch, patch.settled, it)
             is_same_case = not other.cases.isdisjoint(fault.cases)
-            # Reads and writes break every subclass. The others count only where the fault showed.
-            is_in_the_way = RULES[it.rule].family is not None or (
+            # Reads and writes break every subclass. The others count only where the fault showed,
+            # as does a copy off the meta device, which is a read of another kind.
+            is_only_meta = {check for _, check in other.cases} == {"meta"}
+            is_in_the_way = (RULES[it.rule].family is not None and not is_only_meta) or (
                 is_same_case and (repairs_for(it.rule) or it.rule in _UNBATCHABLE)
             )
             if other.key == fault.key and (is_there or not has_twin):

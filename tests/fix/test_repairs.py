@@ -243,3 +243,9 @@ def test_a_helper_is_added_once_and_never_takes_a_name_in_use(project):
     assert text.count("def _as_written(") == 1 and "\n\n\n# About f.\ndef f(" in text
     project.write(f"_as_written = _ready_for = None\n{twice}", XW)
     assert "which the file has in use" in project.refusal()
+
+
+def test_the_why_names_the_system_that_failed_and_not_the_check_that_warned(project):
+    project.write(function("return x[x > 0].sum()", X))
+    output = project.run("fix", "ops.py", "--under", "vmap").output
+    assert "why: `f` failed vmap; now passing" in output

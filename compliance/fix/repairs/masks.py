@@ -81,7 +81,8 @@ class _Masking:
 
     def _named_mask(self) -> str:
         name = self._rewrite.named("mask", code(self._first.mask), self._first.node)
-        lines = {self._scope.source.line_of(it.node) for it in self._selection.indexings}
+        lines = {self._scope.source.line_of(it) for it in self._selection.selected}
+        lines |= {self._scope.source.line_of(it.node) for it in self._selection.indexings}
         if not name.isidentifier() and len(lines) > 1:
             raise Refusal("the mask has no line on which it could be computed once")
         return name

@@ -100,17 +100,8 @@ class Selection:
         elif isinstance(node, cst.Name):
             for binding in scope.reaching(node.value, node)[0]:
                 yield from self._behind(binding.value, seen | {node})
-        elif operation and is_elementwise(operation.name):
-            yield from (it for part in operation.operands for it in self._behind(part, seen))
-        elif not operation or operation.name not in REDUCTIONS:
-            parts = facts.arithmetic_operands(node) or parts_of(node) * isinstance(node, cst.Call)
-            yield from (
-                it
-                for part in parts
-                for it in self._behind(
-                    getattr(part, "value", part) if isinstance(part, cst.Arg) else part, seen
-                )
-            )
+        elif not (operation and operation.name in REDUCTIONS and not operation.operands[1:]):
+            yield from (it for part in parts_of(node) for it in self._behind(part, seen))
 
     def _follow(self, node: cst.CSTNode) -> None:
         if node in self.selected:
@@ -170,10 +161,12 @@ class Selection:
         places = [*(it.node for it in self.indexings), *(it.call for it in self.reductions)]
         lines = {source.line_of(it) for it in places}
         start, last = source.line_of(first.node), max(lines, key=lambda it: source.lines(it).start)
+        # An expression is given a name of its own, which nothing binds again.
+        read_at = places if isinstance(first.mask, cst.Name) else places[: len(self.indexings)]
         is_rebound = any(
             scope.reaching(name, it) != scope.reaching(name, first.node)
             for name in names
-            for it in places
+            for it in read_at
         )
         steps = (it.node for it in writes_in(scope.function.body))
         is_written = any(

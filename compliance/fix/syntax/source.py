@@ -1,7 +1,6 @@
 """One parsed file."""
 
 import functools
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,7 @@ Function = cst.FunctionDef | cst.Lambda
 
 
 class Refusal(Exception):
-    """Says why a fault is left as it is. Of several, the one that got `furthest` is shown."""
-
-    def __init__(self, reason: str, furthest: float = math.inf) -> None:
-        super().__init__(reason)
-        self.furthest = furthest
+    """Says why a fault is left as it is."""
 
 
 class Source:

@@ -111,6 +111,7 @@ SAFE = [
     ("masks", "x", "return x[x > 0].sum() / x.dim()  # here"),
     ("masks", f"{X}, a: float = 2", "return (x[x > 0] * a).sum()  # here"),
     ("masks", X, "x[x < 0] = 0  # here"),
+    ("masks", X, "x = x[x > 0]  # here\nreturn x.sum()"),
     ("masks", X, "y = same(x)\ny[y.isnan()] = 0  # here"),
 ]
 
