@@ -58,7 +58,7 @@ SAFE = {
     "stacking": (
         "return x.new_tensor([x.sum(), x.max()])",
         X,
-        "torch.stack([x.sum(), x.max()]).detach()",
+        "x.max().to(device=x.device, dtype=x.dtype)",
     ),
     "scalars": ("return x / x.abs().max().item()", X, "x / x.abs().max().detach()"),
     "shortcuts": (

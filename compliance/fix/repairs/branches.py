@@ -38,7 +38,7 @@ _TOTAL = {
     *("sum", "mean", "prod", "norm", "std", "var", "max", "min", "amax", "amin", "any", "all"),
     *("softmax", "log_softmax", "logsumexp", "cumsum", "flip", "matmul", "linear", "normalize"),
     *("new_zeros", "new_ones", "new_full", "new_tensor", "zeros", "ones", "tensor"),
-    *("full", "eye", "arange", "size", "numel", "squeeze", "unsqueeze", "finfo"),
+    *("full", "eye", "arange", "size", "numel", "masked_fill", "squeeze", "unsqueeze", "finfo"),
 }
 Values = dict[str, str]  # of variables, in terms of those before the branch
 

@@ -113,7 +113,7 @@ def _ahead(scope: Scope, writes: list[Write]) -> Edit | None:
         return None
     rewrite = Rewrite(scope, require_temporary(scope, root, line, root.value))
     feeding = scope.feeding([it for write in writes for it in write.operands], line)
-    given = [it for it in feeding if it.partition(".")[0] in scope.parameters]
+    given = [it for it in feeding if it.partition(".")[0] in scope.parameters and it != root.value]
     if not 0 < len(given) <= _MOST_OPERANDS:
         return None
     for name in given:

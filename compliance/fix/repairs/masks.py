@@ -159,6 +159,8 @@ class _Masking:
         else:
             kind = f"dtype={name}.dtype, device={name}.device"
             value = f"{rewrite.torch}.as_tensor({bare(expression(value))}, {kind})"
+        if not self._are_alike and not facts.is_number(scope, given):  # or the line gets long
+            value = bare(expression(rewrite.named("value", value, write.node)))
         new = f"{rewrite.torch}.where({mask}, {value}, {name})"
         if not self._keeps_writes:
             with contextlib.suppress(Refusal):

@@ -27,7 +27,8 @@ _KEEP_LAYOUT = ("index_fill", "index_put")
 
 def edits(spot: Spot) -> Iterator[Edit]:
     for node in spot.nodes(cst.AugAssign):
-        if isinstance(node.target, cst.Name) and spot.scope(node).is_tensor(node.target):
+        is_write = spot.scope(node).is_tensor(node.target) and operator_of(node) != "@"
+        if isinstance(node.target, cst.Name) and is_write:
             yield _of_assignment(spot.scope(node), node, node.target)
     for call in spot.nodes(cst.Call):
         outer = spot.source.parent(spot.source.parent(call))

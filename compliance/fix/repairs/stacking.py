@@ -33,18 +33,18 @@ def edits(spot: Spot) -> Iterator[Edit]:
         if not is_maker or len(positional(call)) != 1 or given.keys() - {"dtype", "device"}:
             continue
         rewrite = Rewrite(spot.scope(call))
-        if not (stacked := _stacked(rewrite, call)):
-            continue
         kinds = {it: f"{atom(code(owner))}.{it}" for it in ("device", "dtype")} if owner else {}
         kinds |= {key: code(value) for key, value in given.items()}
         if "device" not in kinds:
             rewrite.assume("the result may be on the device of its parts, and not on the CPU")
         cast = ", ".join(f"{key}={value}" for key, value in kinds.items())
-        rewrite.replace(call, f"{stacked}.detach()" + f".to({cast})" * bool(cast))
-        yield rewrite.edit("`stack` joins the tensors")
+        if stacked := _stacked(rewrite, call, f".to({cast})" * bool(cast)):
+            rewrite.replace(call, f"{stacked}.detach()")
+            yield rewrite.edit("`stack` joins the tensors")
 
 
-def _stacked(rewrite: Rewrite, call: cst.Call) -> str | None:
+def _stacked(rewrite: Rewrite, call: cst.Call, cast: str) -> str | None:
+    """Each part is cast, as `stack` would promote them to a dtype that may be narrower."""
     scope, data = rewrite.scope, positional(call)[0]
     tensors = [it for it in _leaves(data) if scope.is_tensor(it)]
     if elements(data) and tensors:
@@ -59,11 +59,11 @@ def _stacked(rewrite: Rewrite, call: cst.Call) -> str | None:
             )
         has_numbers = len(tensors) < len(_leaves(data))
         like = rewrite.named("part", min(map(code, tensors), key=len), call) if has_numbers else ""
-        return _nested(rewrite, data, like)
+        return _nested(rewrite, data, like, cast)
     if isinstance(data, cst.Name | cst.ListComp) and code(data) not in scope.dtypes:
         doubt = f"`{bare(data)}` holds tensors with no dimensions, and is never empty"
         rewrite.assume(doubt, Waiver.OTHER_RANKS, Waiver.NUMBERS)
-        return f"{rewrite.torch}.stack({code(data)})"
+        return f"{rewrite.torch}.stack({code(data)}){cast}"
     return None
 
 
@@ -72,11 +72,12 @@ def _leaves(node: cst.BaseExpression) -> list[cst.BaseExpression]:
     return [node] if parts is None else [leaf for part in parts for leaf in _leaves(part)]
 
 
-def _nested(rewrite: Rewrite, node: cst.BaseExpression, like: str) -> str:
+def _nested(rewrite: Rewrite, node: cst.BaseExpression, like: str, cast: str) -> str:
     torch = rewrite.torch
     if (parts := elements(node)) is not None:
-        return f"{torch}.stack([{', '.join(_nested(rewrite, it, like) for it in parts)}])"
+        return f"{torch}.stack([{', '.join(_nested(rewrite, it, like, cast) for it in parts)}])"
     if rewrite.scope.is_tensor(node):
-        return code(node)
+        return atom(code(node)) + cast if cast else code(node)
     kind = "zeros" if literal(node) == 0 else "ones" if literal(node) == 1 else None
-    return f"{torch}.{kind}_like({like})" if kind else f"{torch}.full_like({like}, {code(node)})"
+    model = like + cast
+    return f"{torch}.{kind}_like({model})" if kind else f"{torch}.full_like({model}, {code(node)})"

@@ -76,7 +76,7 @@ class _Search:
         home = scope.source.qualified(call.func) or ""
         operation = Operation.of(scope, call)
         if operation or (home.startswith("torch.") and name.endswith("_grad")):
-            changes_state = name.startswith(("set_", "manual_seed")) or "batch_norm" in name
+            changes_state = name.startswith(("set_", "manual_seed", "batch_norm", "instance_norm"))
             writes = bool(operation and operation.has_effect and "out" not in keywords(call))
             return text if changes_state or writes or (is_random(name) and not may_draw) else None
         if text.startswith("ctx.") or home.startswith("math."):

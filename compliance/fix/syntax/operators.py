@@ -9,6 +9,7 @@ import libcst as cst
 import numpy as np
 import torch
 
+from compliance.fix.syntax.helpers import AS_WRITTEN, HELPERS, READY_FOR, SPREAD
 from compliance.fix.syntax.nodes import code, keywords, method_of, name_called, positional
 from compliance.fix.syntax.scope import Scope
 
@@ -50,23 +51,40 @@ REDUCTIONS = {
 }
 PAIRS = {"sort", "topk", "kthvalue", "mode", "cummax", "cummin", "aminmax", "var_mean", "std_mean"}
 # Elementwise too, though torch does not tag them so.
-_UNTAGGED = {"where", "multiply", "divide", "subtract", "negative", "absolute", "logsigmoid"}
+_UNTAGGED = {
+    *("where", "multiply", "divide", "subtract", "negative", "absolute", "floor_divide"),
+    *("logsigmoid", "hardswish", "softsign", "tanhshrink", "arctan2"),
+    *("arccos", "arcsin", "arctan", "arccosh", "arcsinh", "arctanh"),
+}
+# Tagged, though some of their forms reduce, give several tensors, or drop the layout.
+_NOT_QUITE = {"max", "min", "equal", "frexp", "masked_fill", "mvlgamma"}
+_LAYERS = re.compile(r"\w+_loss|\w*pool[123]d|conv\w*[123]d|(layer|group|rms|batch|instance)_norm")
 _OTHER_NEW = {
+    *(AS_WRITTEN, READY_FOR, SPREAD),
     *("new_zeros", "new_ones", "new_empty", "new_full", "new_tensor", "cat", "stack", "repeat"),
     *("matmul", "mm", "bmm", "mv", "dot", "outer", "addmm", "baddbmm", "linear", "cross", "cdist"),
-    *("conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"),
     *("softmax", "log_softmax", "logsumexp", "cumsum", "cumprod", "logcumsumexp", "normalize"),
-    *("layer_norm", "group_norm", "vector_norm", "flip", "roll", "tril", "triu", "diag_embed"),
+    *("vector_norm", "flip", "roll", "tril", "triu", "diag_embed"),
     *("gather", "index_select", "take_along_dim", "one_hot", "argsort", "repeat_interleave"),
     *("scatter", "scatter_add", "scatter_reduce", "index_add", "index_fill", "index_copy"),
     *("index_put", "masked_fill", "slice_scatter", "select_scatter", "pad", "interpolate", "tile"),
-    *("avg_pool1d", "avg_pool2d", "avg_pool3d", "adaptive_avg_pool2d", "cosine_similarity"),
-    *("mse_loss", "l1_loss", "smooth_l1_loss", "cross_entropy", "nll_loss", "kl_div", "bernoulli"),
-    *("binary_cross_entropy", "binary_cross_entropy_with_logits", "diag", "inverse", "det"),
+    *("cosine_similarity", "cross_entropy", "kl_div", "bernoulli", "diag", "inverse", "det"),
+    *("binary_cross_entropy", "binary_cross_entropy_with_logits", "embedding", "grid_sample"),
+    *("scaled_dot_product_attention", "glu", "prelu", "bilinear", "kron", "inner", "addmv"),
+    *(
+        "fliplr",
+        "flipud",
+        "rot90",
+        "pairwise_distance",
+        "quantile",
+        "tensordot",
+        "hstack",
+        "vstack",
+    ),
 }
 _RANDOM = re.compile(
     "rand|bernoulli|dropout|multinomial|normal_|^normal$|uniform|exponential_|poisson$|rrelu"
-    "|gumbel|cauchy|geometric|sample"
+    "|gumbel|cauchy|geometric|^r?sample$|attention"
 )
 # torch takes two Python numbers for these.
 _TAKE_NUMBERS = {"add", "sub", "subtract", "mul", "multiply", "div", "divide", "true_divide", "pow"}
@@ -100,6 +118,8 @@ class Operation:
             return (
                 cls(node, name, operands, False, _has_effect(node, function)) if is_ours else None
             )
+        if not method and name in HELPERS:  # of an earlier patch
+            return cls(node, name, operands, False, False)
         if method and hasattr(torch.Tensor, name) and scope.is_tensor(method[0]):
             return cls(node, name, [method[0], *operands], True, _has_effect(node, None))
         return None
@@ -108,6 +128,11 @@ class Operation:
     def makes_new(self) -> bool:
         """Whether the result has memory of its own, for any arguments."""
         return gives_new(self.name) and not self.has_effect
+
+    @property
+    def changes_state(self) -> bool:
+        """Whether it may draw numbers, or write running statistics or weights."""
+        return is_random(self.name) or self.name in ("batch_norm", "instance_norm", "embedding")
 
     @property
     def needs_a_tensor_first(self) -> bool:
@@ -139,9 +164,12 @@ def is_elementwise(name: str) -> bool:
     overloads = [getattr(packet, it) for it in getattr(packet, "overloads", list)()]
     is_tagged = any(torch.Tag.pointwise in overload.tags for overload in overloads)
     is_known = name in CASTS | PREDICATES | _UNTAGGED | LIKES or name == "detach"
-    return (is_tagged or is_known) and not is_in_place(name) and not is_random(name)
+    return (is_tagged or is_known) and not (
+        is_in_place(name) or is_random(name) or name in _NOT_QUITE
+    )
 
 
 def gives_new(name: str) -> bool:
     is_listed = any(name in it for it in (FACTORIES, LIKES, REDUCTIONS, PAIRS, _OTHER_NEW))
+    is_listed = is_listed or bool(_LAYERS.fullmatch(name))
     return (is_listed or is_elementwise(name)) and name not in MAY_SHARE

@@ -9,10 +9,10 @@ from compliance.fix.syntax import facts, nodes
 from compliance.fix.syntax.edits import Edit, Refusal
 from compliance.fix.syntax.helpers import HELPERS
 from compliance.fix.syntax.nodes import Changes, atom, bare, code, expression, statement, walk
-from compliance.fix.syntax.operators import Operation, is_in_place, is_random
+from compliance.fix.syntax.operators import Operation, is_in_place
 from compliance.fix.syntax.scope import Scope
 
-_HARMLESS = {"len", "int", "float", "bool", "abs", "min", "max", "sum", "isinstance", *HELPERS}
+_HARMLESS = {"len", "int", "float", "bool", "abs", "min", "max", "sum", "isinstance"}
 
 
 class Rewrite:
@@ -107,7 +107,7 @@ def has_effects(scope: Scope, node: cst.CSTNode) -> bool:
         if operation is None and not (code(call.func) in _HARMLESS or is_of_math):
             return True
         if operation and (
-            operation.has_effect or is_in_place(operation.name) or is_random(operation.name)
+            operation.has_effect or is_in_place(operation.name) or operation.changes_state
         ):
             return True
     return bool(nodes.within(node, cst.NamedExpr))

@@ -142,9 +142,7 @@ class Selection:
         operation = Operation.of(self._scope, user)
         name = operation.name if operation else code(getattr(user, "operator", user)).strip()
         operands = operation.operands if operation else facts.arithmetic_operands(user)
-        if operation and (
-            operation.has_effect or not is_elementwise(name) or name == "masked_fill"
-        ):
+        if operation and (operation.has_effect or not is_elementwise(name)):
             return []
         if operation and name in CASTS:  # `x.to(other)` takes nothing of `other` but its kind
             return operands[:1] if operands[0] is node else []

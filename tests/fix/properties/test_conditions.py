@@ -5,6 +5,7 @@ from textwrap import indent
 import pytest
 import torch
 
+from compliance.fix.syntax.helpers import AS_WRITTEN, HELPERS
 from compliance.fix.syntax.source import Refusal
 from compliance.fix.table import REPAIRS
 
@@ -16,7 +17,8 @@ def same(x):
 
 def keep(x):
     KEPT.append(x)
-"""
+
+""" + HELPERS[AS_WRITTEN].format(torch="torch")
 X, XW = "x: Tensor", "x: Tensor, w: Tensor"
 
 # The repair, the parameters of `f`, its body, and a part of the assumption or of the refusal.
@@ -61,6 +63,7 @@ NOT_SAFE = [
     ("masks", "x", "return x[x > 0].sum()  # here", "always a tensor"),
     ("masks", XW, "m = same(w > 0)\nreturn x[m].sum()  # here", "of dtype bool"),
     ("masks", X, "return x[x > 0].max()  # here", "selects something"),
+    ("masks", X, "return x[x > 0].max(0)[0].sum()  # here", "needs just the elements"),
     ("masks", X, "return x[x > 0].var()  # here", "needs just the elements"),
     ("masks", X, "v = x[x > 0]  # here\nreturn v.sum() / len(v)", "needs just the elements"),
     ("masks", X, "y = x * 1\ny[x > 0] = x[x > 0].cumsum(0)  # here", "needs just the elements"),
@@ -101,6 +104,7 @@ SAFE = [
     ("out_of_place", XW, "y = F.relu(x, inplace=False)\ny += w  # here"),
     ("out_of_place", XW, "y = x * 2\nz = y.add_(w)  # here\ndel y\nreturn z"),
     ("out_of_place", XW, "y = x * 2\ny += w  # here\nkeep(y)"),
+    ("out_of_place", XW, "y = x * 2\ny = _as_written(y + w, y)\ny *= w  # here"),
     ("out_of_place", XW, "with torch.no_grad():\n    y = x * 2\n    y += w  # here"),
     ("out_of_place", XW, "y = torch.einsum('ij,jk->ik', x, w)\ny += w  # here"),
     ("lifting", XW, "y = x * 2\nfor row, v in zip(y, w):\n    row += v  # here\nreturn y"),

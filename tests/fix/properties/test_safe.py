@@ -109,7 +109,7 @@ def masked_pairs(draw, **options):
     return [(x, draw.tensor(shape)) for x, shape in zip(tensors, shapes, strict=True)]
 
 
-MASKS = ("x > 0", "w > 0", "~x.isnan()", "(w < 1) & (w != 0)", "torch.isfinite(x)")
+MASKS = ("x > 0", "w > 0", "~x.isnan()", "(w < 1) & (w != 0)", "torch.isfinite(x)", "x.max() > 1")
 STEPS = ("{}", "{}.log()", "torch.sqrt({}) * 2", "1 / {}", "({} - 1).abs()", "{0} * {0}")
 
 
@@ -195,7 +195,7 @@ def test_stacking(program, draw):
         def f(x: Tensor, w: Tensor):
             return {maker}  # here
         """)
-    check(old, "stacking", example((3,), (3,)), pairs(draw, dtypes=FLOATS), rule="item")
+    check(old, "stacking", example((3,), (3,)), pairs(draw), rule="item")
 
 
 def test_copies(program, draw):
