@@ -84,9 +84,7 @@ def _splits(
     for cls, it in splits.items():
         forward = forwards[cls]
         if computes(it.methods[-1], forward.ctx) and (effect := first_effect(spot, forward.scope)):
-            doubts.append(
-                Assumption(f"`{effect}` changes nothing that ctx gets, and is not random")
-            )
+            doubts.append(Assumption(effect))
     costs = [f"`setup_context` computes {costly} again"] * bool(costly)
     helpers = {}
     if batched := with_batched_output(forwards[root], splits[root]):

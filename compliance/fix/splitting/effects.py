@@ -46,7 +46,7 @@ def computes(setup: cst.FunctionDef, ctx: str) -> bool:
 
 
 def first_effect(spot: Spot, scope: Scope) -> str | None:
-    """The first call or write in a `forward` that may have one, as it is written."""
+    """What has to be assumed of the first call or write in a `forward` that may have one."""
     return _Search(spot).in_function(scope, may_draw=True)
 
 
@@ -65,9 +65,9 @@ class _Search:
         written += [keywords(it)["out"] for it in within(body, cst.Call) if "out" in keywords(it)]
         for target in (*attributes, *written):
             if not (code(target).startswith("ctx.") or _is_own(scope, target)):
-                return code(target)
+                return f"the write into `{code(target)}` changes nothing that ctx gets"
         if scope.not_local:
-            return min(scope.not_local)
+            return f"`{min(scope.not_local)}` has no part in what ctx gets"
         calls = within(body, cst.Call)
         return next(filter(None, (self._in_call(scope, it, may_draw) for it in calls)), None)
 
@@ -75,10 +75,11 @@ class _Search:
         name, method, text = name_called(call), method_of(call), code(call.func)
         home = scope.source.qualified(call.func) or ""
         operation = Operation.of(scope, call)
+        doubt = f"`{text}` has no side effect, and draws no random numbers"
         if operation or (home.startswith("torch.") and name.endswith("_grad")):
             changes_state = name.startswith(("set_", "manual_seed", "batch_norm", "instance_norm"))
             writes = bool(operation and operation.has_effect and "out" not in keywords(call))
-            return text if changes_state or writes or (is_random(name) and not may_draw) else None
+            return doubt if changes_state or writes or (is_random(name) and not may_draw) else None
         if text.startswith("ctx.") or home.startswith("math."):
             return None
         if not method and not home and hasattr(builtins, name) and name not in _HAVE_EFFECTS:
@@ -90,10 +91,10 @@ class _Search:
             it for it in callees if name not in ("apply", "forward") or _is_of_a_function(it)
         ]
         if callees:
-            return text if any(map(self.in_function, callees)) else None
+            return next(filter(None, map(self.in_function, callees)), None)
         is_a_tensors = hasattr(torch.Tensor, name) and not is_random(name)
         is_method = method and not home and not text.startswith(("self.", "cls."))
-        return None if is_method and (is_a_tensors or name in _HARMLESS_METHODS) else text
+        return None if is_method and (is_a_tensors or name in _HARMLESS_METHODS) else doubt
 
 
 def _is_of_a_function(scope: Scope) -> bool:
