@@ -56,11 +56,8 @@ def _made_from_others(
     scope: Scope, call: cst.Call, likely: Sequence[str], writes: Sequence[cst.CSTNode]
 ) -> Iterator[Edit]:
     kind = scope.source.torch_function(call)
-    if (
-        kind not in _FORMS
-        or not keywords(call).keys() <= _UNDERSTOOD
-        or "**" in map(_star, call.args)
-    ):
+    is_understood = keywords(call).keys() <= _UNDERSTOOD and "**" not in map(_star, call.args)
+    if kind not in _FORMS or not is_understood:
         return
     for name in lenders(scope, [call], likely):
         rewrite = Rewrite(scope, lending(scope, call, name))
@@ -91,9 +88,8 @@ def _range(rewrite: Rewrite, call: cst.Call, name: str) -> str | None:
     given, long = positional(call), f"{rewrite.torch}.long"
     bounds = dict(zip(("start", "end", "step") if given[1:] else ("end",), given, strict=False))
     bounds |= keywords(call)
-    start, step = (
-        literal(bounds[it]) if it in bounds else n for it, n in (("start", 0), ("step", 1))
-    )
+    start = literal(bounds["start"]) if "start" in bounds else 0
+    step = literal(bounds["step"]) if "step" in bounds else 1
     dtype = _dtype(rewrite, call, long)
     are_plain = isinstance(start, int) and isinstance(step, int) and start >= 0 and step > 0
     if not (dtype and are_plain and "end" in bounds) or any(map(_star, call.args)):
@@ -119,7 +115,9 @@ def _constants(rewrite: Rewrite, call: cst.Call, name: str) -> str | None:
 
 
 def _new(name: str, kind: str, arguments: str, dtype: str) -> str:
-    return f"{name}.new_{kind}({arguments}{f', dtype={dtype}' * (dtype != f'{name}.dtype')})"
+    if dtype != f"{name}.dtype":
+        arguments += f", dtype={dtype}"
+    return f"{name}.new_{kind}({arguments})"
 
 
 def _dtype(rewrite: Rewrite, call: cst.Call, inferred: str | None) -> str | None:
@@ -148,5 +146,7 @@ def _star(arg: cst.Arg) -> str:
 
 _FORMS = {
     **dict.fromkeys(("zeros", "ones", "empty", "full"), _filled),
-    **{"eye": _eye, "arange": _range, "tensor": _constants},
+    "eye": _eye,
+    "arange": _range,
+    "tensor": _constants,
 }

@@ -16,6 +16,7 @@ from compliance.fix.syntax import facts
 from compliance.fix.syntax.aliasing import require_temporary
 from compliance.fix.syntax.edits import Edit, Refusal
 from compliance.fix.syntax.helpers import SPREAD
+from compliance.fix.syntax.likeness import are_alike
 from compliance.fix.syntax.nodes import atom, bare, code, expression, literal, operation, walk
 from compliance.fix.syntax.operators import Operation
 from compliance.fix.syntax.rewriting import Rewrite
@@ -46,7 +47,7 @@ class _Masking:
     def edit(self) -> Edit:
         selection, rewrite = self._selection, self._rewrite
         self._state_assumptions()
-        ends = [*(it.operands[0] for it in selection.reductions)]
+        ends = [it.operands[0] for it in selection.reductions]
         inner = [it for it in selection.reads if it.node not in ends]
         is_used_again = len(selection.indexings) > 1 or inner or selection.reductions[1:]
         if is_used_again or any(it.name == "mean" for it in selection.reductions):
@@ -90,7 +91,7 @@ class _Masking:
     def _fits(self, tensor: cst.CSTNode) -> bool:
         """Whether the mask is known to have its shape and layout."""
         is_whole = self._first.dim in (0, None)
-        return is_whole and facts.are_alike(self._scope, self._first.mask, tensor)
+        return is_whole and are_alike(self._scope, self._first.mask, tensor)
 
     def _spread(self, tensor: str, fits: bool) -> str:
         if fits:
@@ -149,13 +150,11 @@ class _Masking:
         else:
             value = self._text(given)
         if facts.is_number(scope, given) and isinstance(write.node, cst.Assign):
-            value = (
-                f"{name}.new_zeros(())" if literal(given) == 0 else f"{name}.new_full((), {value})"
-            )
+            is_zero = literal(given) == 0
+            value = f"{name}.new_zeros(())" if is_zero else f"{name}.new_full((), {value})"
         elif given in self._selection.selected or isinstance(write.node, cst.AugAssign):
-            value = f"{atom(value)}.to({name}.dtype)" + f".expand_as({name})" * (
-                not self._are_alike
-            )
+            value = f"{atom(value)}.to({name}.dtype)"
+            value += "" if self._are_alike else f".expand_as({name})"
         else:
             kind = f"dtype={name}.dtype, device={name}.device"
             value = f"{rewrite.torch}.as_tensor({bare(expression(value))}, {kind})"

@@ -13,6 +13,7 @@ from compliance.fix.spot import Spot
 from compliance.fix.syntax import facts
 from compliance.fix.syntax.aliasing import origins, require_temporary
 from compliance.fix.syntax.edits import Edit, Refusal
+from compliance.fix.syntax.likeness import are_alike
 from compliance.fix.syntax.nodes import (
     arguments,
     assigned,
@@ -88,7 +89,7 @@ def _value(rewrite: Rewrite, call: cst.Call, out: cst.BaseExpression) -> str:
         # An empty `out` is resized, and takes the layout that the result would have had.
         return value if arguments(made.call)[:1] == ["0"] else f"{value}.contiguous()"
     first = positional(call)[:1]
-    if not (is_elementwise(name) and first and facts.are_alike(scope, first[0], out)):
+    if not (is_elementwise(name) and first and are_alike(scope, first[0], out)):
         rewrite.assume(f"no caller needs the memory layout of `{code(out)}`", Waiver.STRIDES)
     return value
 

@@ -15,6 +15,7 @@ from compliance.fix.syntax import facts, nodes
 from compliance.fix.syntax.aliasing import require_temporary
 from compliance.fix.syntax.edits import Edit, Refusal
 from compliance.fix.syntax.helpers import AS_WRITTEN
+from compliance.fix.syntax.likeness import are_alike
 from compliance.fix.syntax.nodes import arguments, assigned, code, method_of, name_called, names_in
 from compliance.fix.syntax.operators import PREDICATES, is_elementwise, is_in_place, is_random
 from compliance.fix.syntax.rewriting import Rewrite
@@ -96,9 +97,7 @@ def _as_written(
     """A write keeps the target's dtype, and refuses an operand that would change its shape."""
     scope = rewrite.scope
     tensors = (it for it in operands if not facts.is_setting(scope, it))
-    if all(
-        facts.has_no_dimensions(scope, it) or facts.are_alike(scope, it, target) for it in tensors
-    ):
+    if all(facts.has_no_dimensions(scope, it) or are_alike(scope, it, target) for it in tensors):
         return f"{nodes.atom(value)}.to({name}.dtype)"
     return rewrite.helper(AS_WRITTEN, value, name)
 

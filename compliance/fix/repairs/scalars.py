@@ -14,6 +14,7 @@ from compliance.fix.spot import Spot
 from compliance.fix.syntax import facts
 from compliance.fix.syntax.aliasing import is_private
 from compliance.fix.syntax.edits import Edit, Refusal
+from compliance.fix.syntax.likeness import are_alike
 from compliance.fix.syntax.nodes import (
     assigned,
     atom,
@@ -80,7 +81,7 @@ def _meets_only_its_source(scope: Scope, call: cst.Call) -> bool:
         if not (isinstance(step, cst.BinaryOperation) and step.right is place):
             return False
         is_same = isinstance(tensor, cst.Name) and code(step.left) == tensor.value
-        is_same = is_same and facts.are_alike(scope, step.left, tensor)
+        is_same = is_same and are_alike(scope, step.left, tensor)
         return is_same and code(step.operator).strip() in ("+", "-", "*", "/")
 
     return facts.has_no_dimensions(scope, reduction.call) and all(map(meets, places))

@@ -71,8 +71,11 @@ def _hazard(forward: Forward, body: Sequence[cst.CSTNode], new: cst.FunctionDef)
     calls = [
         it for line in body for it in within(line, cst.Call) if forward.ctx not in names_in(it)
     ]
-    if any(is_random(name_called(it)) and code(it) in code(new) for it in calls):
-        return "`setup_context` would draw the random numbers again"
+    draws = [
+        any(is_random(name_called(it)) for it in each) for each in (calls, within(new, cst.Call))
+    ]
+    if all(draws):
+        return "`setup_context` would draw other random numbers than `forward` did"
     parts = (it for line in body for it in nodes.walk(line))
     steps = [*calls, *(it for it in parts if isinstance(it, cst.BinaryOperation | cst.Comparison))]
     try:

@@ -1,18 +1,17 @@
 """What the source proves of an expression, for every call. The samples prove nothing."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable
 
 import libcst as cst
 
 from compliance.fix.syntax import operators
+from compliance.fix.syntax.evidence import conditions, is_shown_to_be_a_tensor, is_updated
 from compliance.fix.syntax.nodes import (
     assigned,
-    bare,
     code,
     keywords,
     literal,
-    method_of,
     name_called,
     positional,
     walk,
@@ -25,12 +24,11 @@ _TENSOR = re.compile(r"((\w+\.)?(\w*Tensor|Parameter)|\w+\[(\w+\.)?Tensor,['\"].
 _NUMBER = re.compile(r"(int|float|bool)(\|(int|float|bool))*")
 _OPTIONAL = re.compile(r"(?:typing\.)?Optional\[(.*)\]|(.*)\|None")
 _SIZES = ("dim", "numel", "ndimension", "nelement")
-_RESHAPES_IN_PLACE = re.compile(r"\.(resize|resize_as|(un)?squeeze|t|transpose|set|as_strided)_\(")
 _Question = Callable[[Scope, cst.CSTNode], bool]
 
 
 def is_tensor(scope: Scope, node: cst.CSTNode) -> bool:
-    if isinstance(node, cst.Name | cst.Attribute) and _is_shown_to_be_a_tensor(scope, node):
+    if isinstance(node, cst.Name | cst.Attribute) and is_shown_to_be_a_tensor(scope, node):
         return True
     if isinstance(node, cst.Name):
         if node.value in ("None", "True", "False"):
@@ -58,7 +56,7 @@ def is_tensor_at(scope: Scope, name: str, at: cst.CSTNode) -> bool:
         whole = next(it for it in scope.source.ancestors(read) if len(code(it)) >= len(name))
         if code(whole) != name or scope.reaching(root, read) != scope.reaching(root, at):
             continue
-        is_later = scope.source.is_before(at, whole) and _is_updated(scope, name)
+        is_later = scope.source.is_before(at, whole) and is_updated(scope, name)
         if scope.runs_whenever(whole, at) and is_tensor(scope, whole) and not is_later:
             return True
     if name not in scope.parameters or scope.reaching(name, at)[0]:
@@ -149,12 +147,6 @@ def has_no_dimensions(scope: Scope, node: cst.CSTNode) -> bool:
     return bool(tensors) and all(has_no_dimensions(scope, it) for it in tensors)
 
 
-def are_alike(scope: Scope, first: cst.CSTNode, second: cst.CSTNode) -> bool:
-    """Whether both come from one tensor by elementwise steps, and so share its shape and layout."""
-    is_reshaped = _RESHAPES_IN_PLACE.search(code(scope.function.body))
-    return not is_reshaped and _model(scope, first) == _model(scope, second)
-
-
 def arithmetic_operands(node: cst.CSTNode | None) -> list[cst.BaseExpression]:
     """Those of `a + b`, `-a` or `a < b`, which give a tensor if any of them is one."""
     if isinstance(node, cst.BinaryOperation):
@@ -165,26 +157,6 @@ def arithmetic_operands(node: cst.CSTNode | None) -> list[cst.BaseExpression]:
         (other,) = node.comparisons
         return [] if code(other.operator).strip()[0].isalpha() else [node.left, other.comparator]
     return []
-
-
-def _model(scope: Scope, node: cst.CSTNode) -> Hashable:
-    if isinstance(node, cst.Name):
-        held, on_entry = scope.reaching(node.value, node)
-        if scope.loops(node) and (len(held) + on_entry > 1 or node.value in scope.not_local):
-            return node  # it may be another tensor in each round
-        if len(held) == 1 and not on_entry and not held[0].is_part:
-            return _model(scope, held[0].value)
-        return node.value, tuple(held)
-    operands = arithmetic_operands(node)
-    if isinstance(getattr(node, "operator", None), cst.MatrixMultiply):
-        return node
-    if (operation := Operation.of(scope, node)) and is_elementwise(operation.name):
-        is_kept = "memory_format" not in code(node) and operation.operands
-        operands = operation.operands if is_kept else []
-        if operation.name in operators.CASTS | operators.LIKES:
-            operands = operands[:1]
-    models = {_model(scope, it) for it in operands if not is_setting(scope, it)}
-    return models.pop() if len(models) == 1 else node
 
 
 def _holds(
@@ -236,19 +208,7 @@ def _holds_on_entry(
 def _cannot_be_none(scope: Scope, name: cst.Name) -> bool:
     parent = scope.source.parent(name)
     would_raise = isinstance(parent, cst.BinaryOperation | cst.AugAssign | cst.Attribute)
-    return would_raise or f"{name.value} is not None" in _conditions(scope, name)
-
-
-def _conditions(scope: Scope, node: cst.CSTNode) -> Iterator[str]:
-    """The tests that are true whenever it runs."""
-    for inner in scope.source.ancestors(node):
-        outer = scope.source.parent(inner)
-        if isinstance(outer, cst.If | cst.IfExp) and inner is outer.body:
-            tests = [outer.test]
-            for test in tests:
-                if isinstance(test, cst.BooleanOperation) and isinstance(test.operator, cst.And):
-                    tests += [test.left, test.right]
-                yield bare(test)
+    return would_raise or f"{name.value} is not None" in conditions(scope, name)
 
 
 def _holds_since_init(scope: Scope, node: cst.Attribute, question: _Question) -> bool:
@@ -269,56 +229,6 @@ def _holds_since_init(scope: Scope, node: cst.Attribute, question: _Question) ->
         return bool(values) and all(question(scope.of(it), it) for it in values)
     finally:
         scope.being_asked.discard((question, node))
-
-
-def _is_shown_to_be_a_tensor(scope: Scope, node: cst.Name | cst.Attribute) -> bool:
-    """Whether the function asks, or uses the same value in a way that only a tensor allows."""
-    text, root = code(node), within(node, cst.Name)[:1]
-    if not root or not all(part.isidentifier() for part in text.split(".")):
-        return False
-    name = root[0].value
-    stores = (code(it) for part in walk(scope.function.body) for it, _ in assigned(part))
-    if isinstance(node, cst.Attribute) and text in stores:
-        return False
-    asked = re.compile(rf"isinstance\({text}, (\w+\.)?Tensor\)|\w+\.is_tensor\({text}\)")
-    is_rebound = any(it.name.value == name for it in scope.bindings)
-    if not is_rebound and any(map(asked.fullmatch, _conditions(scope, node))):
-        return True
-    for read in scope.reads(name):
-        use = next(it for it in scope.source.ancestors(read) if len(code(it)) >= len(text))
-        if (
-            code(use) == text
-            and _needs_a_tensor(scope, use)
-            and scope.reaching(name, read) == scope.reaching(name, node)
-            and scope.runs_whenever(use, node)
-            and not (scope.source.is_before(node, use) and _is_updated(scope, text))
-        ):
-            return True
-    return False
-
-
-def _is_updated(scope: Scope, name: str) -> bool:
-    """`total += x` makes a tensor of a number, so a later use shows nothing of an earlier one."""
-    return any(code(it.target) == name for it in within(scope.function, cst.AugAssign))
-
-
-def _needs_a_tensor(scope: Scope, node: cst.CSTNode) -> bool:
-    parent = scope.source.parent(node)
-    outer = scope.source.parent(parent)
-    if isinstance(parent, cst.Attribute):
-        name, call = parent.attr.value, outer if method_of(outer) else None
-        is_torchs_form = isinstance(call, cst.Call) and (
-            name == "size" or {"dim", "keepdim"} & keywords(call).keys()
-        )
-        is_given_to_torch = isinstance(outer, cst.Arg) and scope.source.torch_function(
-            scope.source.parent(outer)
-        )
-        is_sure = is_torchs_form or (name == "dtype" and is_given_to_torch)
-        return scope.is_tensor(node) and bool(is_sure or name in operators.ONLY_OF_TENSORS)
-    operation = Operation.of(scope, outer) if isinstance(parent, cst.Arg) else None
-    if not operation or operation.is_method:
-        return False
-    return operation.operands[0] is node and operation.needs_a_tensor_first
 
 
 def _gives_tensors(scope: Scope, operation: Operation) -> bool:

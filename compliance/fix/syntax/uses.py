@@ -103,7 +103,9 @@ class _Follower:
 
     def _with_attribute(self, attribute: cst.Attribute) -> Iterator[Use]:
         call, name = self._scope.source.parent(attribute), attribute.attr.value
-        if name in ABOUT_A_TENSOR or name.startswith("is_") or name == "requires_grad":
+        if name == "requires_grad_" or isinstance(call, cst.AssignTarget):
+            yield Use("kept", attribute)  # a new tensor would be no leaf, or lack the attribute
+        elif name in ABOUT_A_TENSOR or name.startswith("is_") or name == "requires_grad":
             yield Use("described", attribute)
         elif isinstance(call, cst.Call):
             yield from self._in_call(call, is_first=True)

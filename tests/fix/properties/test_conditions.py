@@ -51,6 +51,12 @@ NOT_SAFE = [
     ("out_of_place", XW, "y = x * 2\ny.mul_(w).add_(y)  # here", "a later step reads `y`"),
     ("out_of_place", XW, "y = x * 2\ny.masked_fill_(w > 0, 1)  # here", "memory layout"),
     ("out_of_place", XW, "y = x * 2\ny.addmm_(w, w)  # here", "`addmm` gives what"),
+    (
+        "lifting",
+        XW,
+        "y = x.detach().clone()\ny.requires_grad = True\nfor i in range(3):\n    with torch.no_grad():\n        y[i] = w[i]  # here",
+        "may hold",
+    ),
     ("lifting", XW, "x[0] = w[0]  # here", "caller may see"),
     ("lifting", XW, "y = same(x)\ny[0] = w[0]  # here", "`same` returns a new tensor"),
     ("factories", X, "y = torch.zeros(3, 3)\ny[0] = x[0]  # here\nreturn y", "where `x` is"),
@@ -186,6 +192,7 @@ def safe_splits(program, forward, factor):
     ("forward", "factor"),
     [
         ("ctx.save_for_backward(noisy(x))", SAVED),
+        ("ctx.save_for_backward(torch.rand_like(x))\nx = x + torch.randn_like(x)", SAVED),
         ('ctx.factor = STATE["calls"]\nSTATE["calls"] += 1', ATTRIBUTE),
         ("ctx.save_for_backward(x + 1)\nx.detach().mul_(2)", SAVED),
     ],
