@@ -55,7 +55,7 @@ NOT_SAFE = [
         "lifting",
         XW,
         "y = x.detach().clone()\ny.requires_grad = True\nfor i in range(3):\n    with torch.no_grad():\n        y[i] = w[i]  # here",
-        "may hold",
+        "made outside",
     ),
     ("lifting", XW, "x[0] = w[0]  # here", "caller may see"),
     ("lifting", XW, "y = same(x)\ny[0] = w[0]  # here", "`same` returns a new tensor"),
