@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import libcst as cst
+import torch
 
 from compliance.fix.files import Files
 from compliance.fix.state import Fault, State
 from compliance.fix.syntax.edits import Refusal
+from compliance.fix.syntax.facts import is_mask, is_tensor
 from compliance.fix.syntax.nodes import Node, code, only
 from compliance.fix.syntax.scope import Scope
 from compliance.fix.syntax.source import Source
@@ -32,6 +34,7 @@ class Spot:
     def __init__(self, files: Files, state: State, fault: Fault) -> None:
         self.files, self.finding, self._texts = files, fault.finding, state.copy.texts
         self._anchors = [it for _, finding in fault.members for it in finding.related]
+        self._scopes: dict[cst.CSTNode, Scope] = {}
         self._footprints = [state.footprints[op] for op in fault.ops if op in state.footprints]
 
     @property
@@ -55,9 +58,18 @@ class Spot:
         source = source or self.source
         function = source.function_around(node)
         assert function is not None
-        name = function.name.value if isinstance(function, cst.FunctionDef) else "<lambda>"
-        seen = (it.tensors.get((source.path, name), {}) for it in self._footprints)
-        return Scope(source, function, {k: dtype for each in seen for k, dtype in each.items()})
+        if function not in self._scopes:
+            name = function.name.value if isinstance(function, cst.FunctionDef) else "<lambda>"
+            seen = (it.tensors.get((source.path, name), {}) for it in self._footprints)
+            dtypes = {variable: it for each in seen for variable, it in each.items()}
+            scope = self._scopes[function] = Scope(source, function, dtypes)
+            # A pending patch may have made a tensor of a variable since the op last ran.
+            for it in scope.bindings:
+                if it.name.value not in dtypes and not it.is_part and is_tensor(scope, it.value):
+                    dtypes[it.name.value] = (
+                        torch.bool if is_mask(scope, it.value) else torch.float32
+                    )
+        return self._scopes[function]
 
     def related(self, role: Role) -> Iterator[tuple[Source, int]]:
         """The project's lines that have this part in the fault."""

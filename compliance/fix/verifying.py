@@ -16,7 +16,8 @@ from compliance.rules import RULES, are_alike
 _IMPLIED = ("gradcheck", "gradgradcheck")
 # What a patch must not break, selected or not.
 _GUARDS = [it for it in (*CHECKS, *TIERS["all"]) if it not in _IMPLIED]
-_UNBATCHABLE = ("system-error", "no-batching-rule", "escaped-tensor")
+# A system refuses the line as a whole.
+_REFUSALS = ("system-error", "no-batching-rule", "escaped-tensor", "no-sharding-strategy")
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ def needs_of(state: State) -> list[tuple[Patch, Fault]]:
             # as does a copy off the meta device, which is a read of another kind.
             is_only_meta = {check for _, check in other.cases} == {"meta"}
             is_in_the_way = (RULES[it.rule].family is not None and not is_only_meta) or (
-                is_same_case and (repairs_for(it.rule) or it.rule in _UNBATCHABLE)
+                is_same_case and (repairs_for(it.rule) or it.rule in _REFUSALS)
             )
             if other.key == fault.key and (is_there or not has_twin):
                 objections.append(

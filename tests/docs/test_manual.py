@@ -110,6 +110,8 @@ def test_each_repair_of_a_subclass_works(rule, repairs):
 @pytest.mark.parametrize("rule", [rule for rule in RULES if rule not in OF_SUBCLASSES])
 def test_each_repair_works(rule, repairs):
     before, after, under = repairs[rule]
+    if rule == "recompiles" and torch.__version__ < "2.7":
+        pytest.skip("this torch makes a symbol of a module's int")
     if under is None:
         assert rule in rules_broken_by(before)[1]
         assert rules_broken_by(after) == (True, set())

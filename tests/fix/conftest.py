@@ -1,3 +1,4 @@
+import inspect
 import subprocess
 from textwrap import dedent
 
@@ -39,7 +40,10 @@ class Project:
 
     def run(self, *words):
         """In this process, which never imports the project."""
-        return CliRunner().invoke(main, words, catch_exceptions=False)
+        # Before 8.2, click gives stderr apart only if asked, and then not in `output`.
+        must_ask = "--diff" in words and "mix_stderr" in inspect.signature(CliRunner).parameters
+        runner = CliRunner(mix_stderr=False) if must_ask else CliRunner()
+        return runner.invoke(main, words, catch_exceptions=False)
 
     def fix(self, *words, under="vmap"):
         return self.run("fix", "ops.py", "--checks", "none", "--under", under, *words)

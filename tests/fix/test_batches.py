@@ -1,6 +1,7 @@
 """Patches are proved together, a batch that fails is split, and unsafe ones are held back."""
 
 import pytest
+import torch
 
 from compliance.fix.assumptions import Assumption, Waiver
 from compliance.fix.trial.copy import Copy
@@ -179,6 +180,7 @@ def test_a_patch_that_only_a_varied_call_reaches_gets_the_blame(project, plant):
     assert "y += w" in project.lib.read_text() and right("-") in project.lib.read_text()
 
 
+@pytest.mark.skipif(not hasattr(torch.func, "debug_unwrap"), reason="the helper needs torch 2.7")
 @pytest.mark.parametrize("is_declared", [True, False])
 def test_only_in_a_helper_may_the_wrapper_still_find_a_read(project, plant, is_declared):
     body = "def f(x: torch.Tensor):\n    if (x > 1e9).any():\n        raise ValueError\n    return x * 2\n"

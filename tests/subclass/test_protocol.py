@@ -20,6 +20,8 @@ def run(subclass, *probes, **options):
 
 @pytest.mark.parametrize("style", CORRECT, ids=lambda style: style.__name__)
 def test_a_correct_subclass_gets_no_error(style):
+    if style.__name__ == "BothHandlers" and torch.__version__ < "2.7":
+        pytest.skip("this torch prints a tensor as it compiles, and the style's repr reads values")
     report = compliance.run(protocol.OPS, under=[described(style)])
     failed = {r.op for r in report.results if r.status not in ("passed", "skipped")}
     assert failed == ({"protocol.views"} if style in UNALIASED else set()), str(report)

@@ -254,6 +254,7 @@ def test_compile_must_leave_the_same_state_behind_a_closure(under, update):
     assert wrong.mean == 0
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="it makes a symbol of a module's int")
 def test_compiling_every_call_fails_and_a_few_times_is_noted(under):
     def counts(self, x, _):
         self.step += 1

@@ -6,6 +6,7 @@ import libcst as cst
 
 from compliance.fix.assumptions import Assumption, Waiver
 from compliance.fix.syntax import facts
+from compliance.fix.syntax.helpers import READY_FOR, SPREAD
 from compliance.fix.syntax.nodes import code, elements, keywords, name_called
 from compliance.fix.syntax.operators import FACTORIES, Operation, is_random
 from compliance.fix.syntax.scope import Scope
@@ -13,7 +14,7 @@ from compliance.fix.syntax.source import Source
 from compliance.fix.syntax.uses import uses_of
 
 _MOST_LENDERS = 2
-_MOVES = {"to", "cpu", "cuda", "type", "type_as", "as_tensor", "copy_"}
+_MOVES = {"to", "cpu", "cuda", "type", "type_as", "as_tensor", "copy_", READY_FOR, SPREAD}
 
 
 def factories_on(source: Source, line: int) -> list[cst.Call]:
@@ -106,5 +107,7 @@ def _operands(scope: Scope, node: cst.CSTNode) -> list[cst.BaseExpression]:
     if operation := Operation.of(scope, node):
         moves = operation.name in _MOVES | FACTORIES or "device" in keywords(operation.call)
         gives_number = facts.is_number(scope, node) or operation.name in ("size", "tolist", "numpy")
-        return [] if moves or gives_number else operation.operands
+        if moves or gives_number:
+            return []
+        return operation.operands[:1] if operation.name.endswith("_as") else operation.operands
     return facts.arithmetic_operands(node)

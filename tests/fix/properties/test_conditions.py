@@ -63,6 +63,7 @@ NOT_SAFE = [
     ("factories", "x", "y = torch.zeros(3, 3)\ny += x  # here\nreturn y", "`x` is always a tensor"),
     ("factories", f"{X}, t=None", "y = torch.ones(3, 3, dtype=t)\ny += x  # here", "never None"),
     ("devices", X, "return torch.arange(3), x  # here", "where `x` is"),
+    ("devices", X, "return torch.arange(3).expand_as(x) * 2  # here", "where `x` is"),
     ("devices", X, "return x.cpu() + torch.arange(3)  # here", "where `x` is"),
     ("devices", X, "return x[torch.randperm(3)]  # here", "where `x` is"),
     ("devices", "x", "return x + torch.arange(3)  # here", "`x` is always a tensor"),
