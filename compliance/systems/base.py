@@ -135,6 +135,17 @@ class System(Harness):
             cause = replace(cause, notes=(*cause.notes, vague.message), predicted=False)
         for rule, key in findings:
             if key == cause.key and are_alike(rule, cause.rule):
+                # From torch 2.14 `apply` is C++, so its error does not show which Function it was.
+                if (
+                    rule == cause.rule
+                    and cause.function_class
+                    and not findings[rule, key].function_class
+                ):
+                    findings[rule, key] = replace(
+                        findings[rule, key],
+                        message=cause.message,
+                        function_class=cause.function_class,
+                    )
                 if cause.submodules:
                     met = replace(self._reported[rule, key], submodules=cause.submodules)
                     notes = met.worded_notes(self.tally.check)
