@@ -167,15 +167,13 @@ def _holds(
     of_parts: _Question | None = None,
 ) -> bool:
     """Whether it is true of every value that the variable may have here."""
-    if (question, name) in scope.being_asked:
-        return True  # a loop keeps what held when it began
-    held, on_entry = scope.reaching(name.value, name)
-    if name.value in scope.not_local:
-        return False
-    if on_entry and not _holds_on_entry(scope, name, question, annotation):
-        return False
-    scope.being_asked.add((question, name))
-    try:
+
+    def work_out() -> bool:
+        held, on_entry = scope.reaching(name.value, name)
+        if name.value in scope.not_local:
+            return False
+        if on_entry and not _holds_on_entry(scope, name, question, annotation):
+            return False
         values = [(of_parts if it.is_part else question, it.value) for it in held]
         if question in (is_number, is_int):  # `total += x` can make a tensor of it
             steps = within(scope.function.body, cst.AugAssign)
@@ -184,8 +182,8 @@ def _holds(
                 return False
             values += [(question, it.value) for it in own]
         return all(ask is not None and ask(scope, value) for ask, value in values)
-    finally:
-        scope.being_asked.discard((question, name))
+
+    return scope.answers.to((question, name), work_out)
 
 
 def _holds_on_entry(
@@ -214,7 +212,7 @@ def _cannot_be_none(scope: Scope, name: cst.Name) -> bool:
 def _holds_since_init(scope: Scope, node: cst.Attribute, question: _Question) -> bool:
     """Whether it is true of all that the class stores in `self.name`."""
     cls = scope.source.around(node, cst.ClassDef)
-    if cls is None or code(node.value) != "self" or (question, node) in scope.being_asked:
+    if cls is None or code(node.value) != "self":
         return False
     values = []
     for part in walk(cls):
@@ -224,11 +222,9 @@ def _holds_since_init(scope: Scope, node: cst.Attribute, question: _Question) ->
         if isinstance(part, cst.Call) and name_called(part).startswith("register_"):
             name, *rest = [arg.value for arg in part.args] or [part]
             values += rest[:1] if code(name)[1:-1] == node.attr.value else []
-    scope.being_asked.add((question, node))
-    try:
-        return bool(values) and all(question(scope.of(it), it) for it in values)
-    finally:
-        scope.being_asked.discard((question, node))
+    return bool(values) and scope.answers.to(
+        (question, node), lambda: all(question(scope.of(it), it) for it in values)
+    )
 
 
 def _gives_tensors(scope: Scope, operation: Operation) -> bool:

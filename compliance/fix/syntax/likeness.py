@@ -1,5 +1,6 @@
 """Whether two tensors of a function have the same shape and layout in every call."""
 
+import functools
 import re
 from collections.abc import Hashable
 
@@ -22,6 +23,7 @@ def are_alike(scope: Scope, first: cst.CSTNode, second: cst.CSTNode) -> bool:
     return not is_reshaped and _model(scope, first) == _model(scope, second)
 
 
+@functools.lru_cache(maxsize=10_000)
 def _model(scope: Scope, node: cst.CSTNode) -> Hashable:
     if isinstance(node, cst.Name):
         held, on_entry = scope.reaching(node.value, node)

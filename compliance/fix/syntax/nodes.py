@@ -1,6 +1,7 @@
 """Small questions about libcst's nodes, and text to and from them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import libcst as cst
@@ -12,6 +13,7 @@ Line = cst.SimpleStatementLine | cst.BaseCompoundStatement
 _Old = TypeVar("_Old", bound=cst.CSTNode)
 Small: Any = cst.BaseSmallStatement  # mypy takes no abstract class for a `type[Node]`
 _Block = cst.IndentedBlock | cst.Module
+_REMEMBERED = 50_000  # nodes. They never change, and libcst is slow to walk and to print them
 _EMPTY = cst.Module([])
 _ATOMS = (cst.Name, cst.Call, cst.Attribute, cst.Subscript, cst.BaseNumber, cst.List)
 _TIGHTNESS = {"|": 1, "^": 2, "&": 3, "<<": 4, ">>": 4, "+": 5, "-": 5, "**": 7}
@@ -23,10 +25,10 @@ def parts_of(node: cst.CSTNode) -> list[cst.CSTNode]:
     return [child for child in node.children if child is not skipped]
 
 
-def walk(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-    yield node
-    for child in parts_of(node):
-        yield from walk(child)
+@functools.lru_cache(maxsize=_REMEMBERED)
+def walk(node: cst.CSTNode) -> tuple[cst.CSTNode, ...]:
+    """The node, and then all that is inside it."""
+    return (node, *(it for child in parts_of(node) for it in walk(child)))
 
 
 def within(node: cst.CSTNode, kind: type[Node]) -> list[Node]:
@@ -41,6 +43,11 @@ def code(node: cst.CSTNode, changes: Mapping[_Old, str] | None = None) -> str:
     """Its text, with other text for the expressions in `changes`."""
     if changes:
         node = replaced(node, {old: expression(new) for old, new in changes.items()})
+    return _text_of(node)
+
+
+@functools.lru_cache(maxsize=_REMEMBERED)
+def _text_of(node: cst.CSTNode) -> str:
     text = _EMPTY.code_for_node(node)
     if "\n" in text and isinstance(node, cst.BaseExpression):
         try:

@@ -96,7 +96,9 @@ def _is_on(scope: Scope, node: cst.CSTNode, name: str, made: cst.Call) -> bool:
         held, on_entry = scope.reaching(node.value, node)
         earlier = [it for it in held if scope.source.is_before(it.value, node)]
         is_settled = bool(held) and earlier == held and not on_entry
-        return is_settled and all(_is_on(scope, it.value, name, made) for it in held)
+        return is_settled and scope.answers.to(
+            (node, name, made), lambda: all(_is_on(scope, it.value, name, made) for it in held)
+        )
     if isinstance(node, cst.Subscript):
         return _is_on(scope, node.value, name, made)
     return any(_is_on(scope, it, name, made) for it in elements(node) or _operands(scope, node))

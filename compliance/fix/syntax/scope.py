@@ -10,6 +10,7 @@ import libcst as cst
 import torch
 
 from compliance.fix.syntax import nodes
+from compliance.fix.syntax.answers import Answers
 from compliance.fix.syntax.nodes import assigned, code, elements, method_of, names_in, walk, within
 from compliance.fix.syntax.source import Function, Source
 
@@ -80,13 +81,14 @@ class Scope:
         self.parameters = [param.name.value for param in parameters_of(function)]
         self.bindings = list(bindings_in(function.body))
         self.not_local = {it.name.value for it in within(function.body, cst.NameItem)}
-        self.being_asked: set[tuple[object, cst.CSTNode]] = set()  # by `facts`, which recurses
+        self.answers = Answers()
+        self._reaching: dict[tuple[str, cst.CSTNode], tuple[list[Binding], bool]] = {}
 
     def of(self, node: cst.CSTNode) -> "Scope":
         """That of the function around another node of the file."""
         function = self.source.function_around(node) or self.function
         other = self if function is self.function else Scope(self.source, function, {})
-        other.being_asked = self.being_asked
+        other.answers = self.answers
         return other
 
     def annotation(self, name: str) -> tuple[str, bool]:
@@ -106,6 +108,11 @@ class Scope:
 
     def reaching(self, name: str, at: cst.CSTNode) -> tuple[list[Binding], bool]:
         """The bindings that may hold at `at`, and whether the name's value on entry may too."""
+        if (name, at) not in self._reaching:
+            self._reaching[name, at] = self._find_reaching(name, at)
+        return self._reaching[name, at]
+
+    def _find_reaching(self, name: str, at: cst.CSTNode) -> tuple[list[Binding], bool]:
         own = [it for it in self.bindings if it.name.value == name]
         around = set(self.source.ancestors(at))
         for it in [it for it in own if isinstance(it.loop, cst.CompFor)]:

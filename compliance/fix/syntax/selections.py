@@ -58,6 +58,7 @@ class Selection:
         self.writes: list[tuple[ItemAssignment, Masked]] = []
         self.others: list[cst.BaseExpression] = []  # the operands that were not selected
         self.selected: set[cst.CSTNode] = set()
+        self._searched: set[cst.CSTNode] = set()
         self._add(first)
         self.others = [it for it in self.others if it not in self.selected]
         self._require_one_mask()
@@ -87,21 +88,24 @@ class Selection:
 
     def _with(self, operands: list[cst.BaseExpression]) -> None:
         self.others += [it for it in operands if it not in self.others]
-        for masked in [it for operand in operands for it in self._behind(operand, set())]:
+        for masked in [it for operand in operands for it in self._behind(operand)]:
             self._add(masked)
 
-    def _behind(self, node: cst.CSTNode, seen: set[cst.CSTNode]) -> Iterator[Masked]:
+    def _behind(self, node: cst.CSTNode) -> Iterator[Masked]:
         """The selections whose length the expression may have."""
+        if node in self._searched:
+            return
+        self._searched.add(node)
         scope, operation = self._scope, Operation.of(self._scope, node)
         if masked := Masked.of(scope, node):
             yield masked
-        elif node in seen or facts.is_setting(scope, node):
+        elif facts.is_setting(scope, node):
             return
         elif isinstance(node, cst.Name):
             for binding in scope.reaching(node.value, node)[0]:
-                yield from self._behind(binding.value, seen | {node})
+                yield from self._behind(binding.value)
         elif not (operation and operation.name in REDUCTIONS and not operation.operands[1:]):
-            yield from (it for part in parts_of(node) for it in self._behind(part, seen))
+            yield from (it for part in parts_of(node) for it in self._behind(part))
 
     def _follow(self, node: cst.CSTNode) -> None:
         if node in self.selected:

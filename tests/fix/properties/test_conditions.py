@@ -151,6 +151,13 @@ def test_it_is_safe(program, repair, parameters, body):
     assert any(not it.assumptions for it in edits_of(program, repair, parameters, body))
 
 
+def test_a_long_chain_of_variables_is_worked_out_once(program):
+    """Each is read twice, so that a search without memory would never end."""
+    chain = "".join(f"v{n + 1} = v{n} * 0.5 + v{n} * 0.5\n" for n in range(40))
+    body = f"v0 = x * 1\n{chain}return (v40[v40 > 0] * v40[v40 > 0]).sum()  # here"
+    assert not edits_of(program, "masks", X, body)[0].assumptions
+
+
 def test_a_later_use_does_not_show_that_a_sum_began_as_a_tensor(program):
     old = program("def f(x, w):\n    y = x * 2\n    y += w  # here\n    return y.square()")
     (edit,) = old.safe_edits("out_of_place", [torch.ones(2), torch.ones(2)])
