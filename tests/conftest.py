@@ -5,6 +5,11 @@ import torch
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """A process cannot fork once autograd's threads have started, which slows `fix` tenfold."""
+    items.sort(key=lambda item: item.path.name == "test_backward_thread.py")
+
+
 @pytest.fixture
 def doubling():
     """Makes a Function whose backward first calls `action` with the cotangent."""
