@@ -46,3 +46,8 @@ def _is_ever(test: {torch}.Tensor, answer: bool) -> bool:
     return bool(test) == answer
 ''',
 }
+
+
+def is_helper_in(text: bytes, name: str) -> bool:
+    """Whether a file's function of that name is ours, which its docstring shows."""
+    return name in HELPERS and HELPERS[name].split('"""')[1].encode() in text

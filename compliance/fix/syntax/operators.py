@@ -9,7 +9,7 @@ import libcst as cst
 import numpy as np
 import torch
 
-from compliance.fix.syntax.helpers import AS_WRITTEN, HELPERS, READY_FOR, SPREAD
+from compliance.fix.syntax.helpers import AS_WRITTEN, READY_FOR, SPREAD, is_helper_in
 from compliance.fix.syntax.nodes import code, keywords, method_of, name_called, positional
 from compliance.fix.syntax.scope import Scope
 
@@ -118,7 +118,7 @@ class Operation:
             return (
                 cls(node, name, operands, False, _has_effect(node, function)) if is_ours else None
             )
-        if not method and name in HELPERS:  # of an earlier patch
+        if not method and is_helper_in(scope.source.text, name):  # of an earlier patch
             return cls(node, name, operands, False, False)
         if method and hasattr(torch.Tensor, name) and scope.is_tensor(method[0]):
             return cls(node, name, [method[0], *operands], True, _has_effect(node, None))

@@ -158,6 +158,11 @@ def test_a_long_chain_of_variables_is_worked_out_once(program):
     assert not edits_of(program, "masks", X, body)[0].assumptions
 
 
+def test_the_users_own_function_is_not_taken_for_a_helper_of_that_name(program):
+    source = "def _spread(x):\n    return x\n\ndef f(x: Tensor, w):\n    y = _spread(x)\n    y += w  # here"
+    assert not program(source).safe_edits("out_of_place", [torch.ones(2), torch.ones(2)])
+
+
 def test_a_later_use_does_not_show_that_a_sum_began_as_a_tensor(program):
     old = program("def f(x, w):\n    y = x * 2\n    y += w  # here\n    return y.square()")
     (edit,) = old.safe_edits("out_of_place", [torch.ones(2), torch.ones(2)])
