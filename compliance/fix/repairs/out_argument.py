@@ -95,11 +95,7 @@ def _value(rewrite: Rewrite, call: cst.Call, out: cst.BaseExpression) -> str:
 
 
 def _only_maker(scope: Scope, out: cst.BaseExpression) -> Operation | None:
-    if isinstance(out, cst.Name):
-        held, on_entry = scope.reaching(out.value, out)
-        is_single = len(held) == 1 and not on_entry and not held[0].is_part
-        return Operation.of(scope, held[0].value) if is_single else None
-    return Operation.of(scope, out)
+    return Operation.of(scope, scope.only_value(out) if isinstance(out, cst.Name) else out)
 
 
 def _dtype_if_unused(

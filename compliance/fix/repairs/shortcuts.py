@@ -14,7 +14,7 @@ from compliance.fix.spot import Spot
 from compliance.fix.syntax import facts
 from compliance.fix.syntax.aliasing import require_temporary
 from compliance.fix.syntax.edits import Edit, Refusal
-from compliance.fix.syntax.nodes import assigned, bare, code, literal, only, within, without_reads
+from compliance.fix.syntax.nodes import assigned, bare, code, literal, only, without_reads
 from compliance.fix.syntax.operators import Operation
 from compliance.fix.syntax.rewriting import Rewrite
 from compliance.fix.syntax.uses import uses_of
@@ -56,7 +56,7 @@ def _is_masked(rewrite: Rewrite, node: cst.CSTNode | None, mask: str) -> bool:
     if not facts.is_mask(scope, found[0]):
         rewrite.assume(f"`{mask}` is always a tensor of dtype bool", Waiver.UNLIKE_TENSORS)
     is_where = step is not None and step.name == "where"  # it can change the dtype
-    if literal(fill) != 0 or is_where or within(fill, cst.Subscript):
+    if literal(fill) != 0 or is_where:
         doubt = "the step raises nothing and keeps the dtype if the mask selects nothing"
         rewrite.assume(doubt, Waiver.NARROW_DTYPES, Waiver.UNLIKE_TENSORS, Waiver.STRIDES)
     try:

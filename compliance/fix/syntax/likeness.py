@@ -29,8 +29,8 @@ def _model(scope: Scope, node: cst.CSTNode) -> Hashable:
         held, on_entry = scope.reaching(node.value, node)
         if scope.loops(node) and (len(held) + on_entry > 1 or node.value in scope.not_local):
             return node  # it may be another tensor in each round
-        if len(held) == 1 and not on_entry and not held[0].is_part:
-            return _model(scope, held[0].value)
+        if value := scope.only_value(node):
+            return _model(scope, value)
         return node.value, tuple(held)
     operands = arithmetic_operands(node)
     if isinstance(getattr(node, "operator", None), cst.MatrixMultiply):

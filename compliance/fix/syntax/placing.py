@@ -50,9 +50,8 @@ def lending(scope: Scope, call: cst.Call, name: str) -> list[Assumption]:
 def _device_named(scope: Scope, node: cst.BaseExpression) -> str | None:
     """The `x` of `x.device`, also through a variable."""
     if isinstance(node, cst.Name):
-        held, on_entry = scope.reaching(node.value, node)
-        is_single = len(held) == 1 and not on_entry and not held[0].is_part
-        return _device_named(scope, held[0].value) if is_single else None
+        value = scope.only_value(node)
+        return _device_named(scope, value) if value else None
     is_device = isinstance(node, cst.Attribute) and node.attr.value == "device"
     return code(node.value) if isinstance(node, cst.Attribute) and is_device else None
 

@@ -132,6 +132,12 @@ class Scope:
         since = earlier[earlier.index(certain[-1]) :] if certain else earlier
         return [*since, *later], not certain and (name in self.parameters or not own)
 
+    def only_value(self, name: cst.Name) -> cst.BaseExpression | None:
+        """What the variable was bound to, if it can hold nothing else here."""
+        held, on_entry = self.reaching(name.value, name)
+        is_single = len(held) == 1 and not on_entry and not held[0].is_part
+        return held[0].value if is_single else None
+
     def is_read_after(self, name: str, at: cst.CSTNode) -> bool:
         """Whether the value that the name has at `at` may be read once that has run."""
         held, on_entry = self.reaching(name, at)
