@@ -14,7 +14,7 @@ NEWEST := VENV=.matrix/newest PYTHON=$(NEWEST_PYTHON) TORCH=torch
 
 REPORT = reports/torch-$(shell $(BIN)/python -c 'import torch; print(torch.__version__.split("+")[0])').md
 
-.PHONY: setup check test test-quick test-browser mutations lint lint-action matrix report reports report-systems report-composites check-report
+.PHONY: setup check test test-quick test-browser mutations lint lint-action matrix report reports report-systems report-production report-composites check-report
 
 setup: $(READY)
 
@@ -71,7 +71,11 @@ reports:
 
 # About a quarter of an hour on two cores.
 report-systems: $(READY)
-	$(BIN)/python benchmarks/torch_systems.py $(REPORT:.md=-systems.md)
+	$(BIN)/python benchmarks/torch_systems.py all $(REPORT:.md=-systems.md)
+
+# About as long.
+report-production: $(READY)
+	$(BIN)/python benchmarks/torch_systems.py production $(REPORT:.md=-production.md)
 
 report-composites: $(READY)
 	$(BIN)/python benchmarks/aten_composites.py $(REPORT:.md=-composites.md)

@@ -1,6 +1,6 @@
 """Checks four real architectures at full depth and a small width. It needs `transformers`.
 
-    python benchmarks/architectures.py [NAME...]
+    python benchmarks/architectures.py all|production [NAME...]
 
 Each system's verdict is compared with running it by hand.
 """
@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 import by_hand
+import by_hand_production
 import torch
 import transformers as hf
 
@@ -28,7 +29,8 @@ MODELS: dict[str, Any] = {
 }
 
 
-def main(names: list[str]) -> None:
+def main(tier: str, *names: str) -> None:
+    systems = by_hand.SYSTEMS | by_hand_production.SYSTEMS
     torch.set_num_threads(1)
     for name in names or MODELS:
         for mode in ("eval", "train"):
@@ -41,12 +43,12 @@ def main(names: list[str]) -> None:
                 else torch.randint(64, (2, 8))
             )
             print(f"{name}, {mode}, {len(list(model.parameters()))} parameters")
-            for options in ({}, {"checks": "none", "under": "all"}):
+            for options in [{}] * (tier == "all") + [{"checks": "none", "under": tier}]:
                 start = time.process_time()
                 report = compliance.check(model, (x,), **options)
                 print(f"  {options or 'default checks'}: {time.process_time() - start:.0f} s")
                 for result in report.results:
-                    theirs = by_hand.verdict(result.check, model, (x,)) if options else ""
+                    theirs = by_hand.verdict(systems[result.check], model, (x,)) if options else ""
                     print(
                         f"    {result.check} {result.status} {result.reason or ''} {theirs!r:.120}"
                     )
@@ -55,4 +57,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(*sys.argv[1:])

@@ -54,7 +54,7 @@ def refusals(op: OpInfo, finding: Finding) -> dict[str, str]:
         subject.reseed()
         sample = list(op.samples(subject.make))[(finding.sample or 1) - 1]
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # vmap warns of each loop
-        verdict = by_hand.verdict(system, function, sample.args, sample.kwargs)
+        verdict = by_hand.verdict(by_hand.SYSTEMS[system], function, sample.args, sample.kwargs)
         if isinstance(verdict, Exception):
             queue.put(f"{type(verdict).__name__}: {verdict}".splitlines()[0])
 
@@ -85,7 +85,7 @@ def fault_row(op: OpInfo, results: list[Result]) -> list[str]:
 
 def main() -> None:
     torch.set_num_threads(1)
-    by_hand.verdict("compile", torch.sin, [torch.ones(2)])  # so that no fork has to load it
+    by_hand.verdict(by_hand.compile, torch.sin, [torch.ones(2)])  # so that no fork has to load it
     with tempfile.TemporaryDirectory() as scratch:
         results, ops = scan(Path(sys.argv[2] if sys.argv[2:] else scratch))
     by_op = collections.defaultdict(list)

@@ -1,4 +1,4 @@
-"""The seven systems as a user would run them: plain torch, and nothing of the checker's.
+"""The quick systems as a user would run them: plain torch, and nothing of the checker's.
 
 `verdict(system, function, args, kwargs)` is "passed", "skipped" or the error. It is the second
 opinion on the checker's verdicts, and the floor of its cost.
@@ -6,6 +6,7 @@ opinion on the checker's verdicts, and the floor of its cost.
 
 import contextlib
 import copy
+import io
 import logging
 import sys
 import warnings
@@ -32,11 +33,13 @@ class Call:
     def __init__(self, function: Any, args: Any, kwargs: Any) -> None:
         self.function, state = function, {}
         self.compiled: Any = None
+        self.unused = function  # as it was before any call
         if isinstance(function, torch.nn.Module):
-            self.function = copy.deepcopy(function)
+            self.function, self.unused = copy.deepcopy(function), copy.deepcopy(function)
             state = dict(function.named_parameters()) | dict(function.named_buffers())
         self._flat, self._spec = pytree.tree_flatten((state, tuple(args), kwargs))
         self._tensors = [it for it in self._flat if isinstance(it, Tensor)]
+        self.state_count = len(state)  # the first tensors are the module's
         self.varying = [i for i, it in enumerate(self._tensors) if it.requires_grad]
         torch.manual_seed(0)
         before = torch.get_rng_state()
@@ -229,11 +232,11 @@ def meta(call: Call) -> None:
 
 
 @contextlib.contextmanager
-def _mesh() -> Iterator[Any]:
-    dist.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+def mesh_of(ranks: int) -> Iterator[Any]:
+    dist.init_process_group("fake", rank=0, world_size=ranks, store=FakeStore())
     sys.excepthook = sys.__excepthook__
     try:
-        yield init_device_mesh("cpu", (1,))
+        yield init_device_mesh("cpu", (ranks,))
     finally:
         dist.destroy_process_group()
 
@@ -241,7 +244,7 @@ def _mesh() -> Iterator[Any]:
 def dtensor(call: Call) -> None:
     if not call.tensors():
         raise NotApplicable
-    with _mesh() as mesh:
+    with mesh_of(1) as mesh:
 
         def convert(tensor: Tensor) -> Tensor:
             return DTensor.from_local(tensor, mesh, [Replicate()])
@@ -265,13 +268,15 @@ def compile(call: Call) -> None:
 SYSTEMS = {system.__name__: system for system in (vmap, grad, jvp, fake, meta, dtensor, compile)}
 
 
-def verdict(system: str, function: Any, args: Any, kwargs: Any = None) -> str | Exception:
+def verdict(
+    system: Callable[[Call], None], function: Any, args: Any, kwargs: Any = None
+) -> str | Exception:
     logging.disable(logging.CRITICAL)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
         warnings.simplefilter("ignore")
         call = Call(function, args, kwargs or {})
         try:
-            SYSTEMS[system](call)
+            system(call)
         except NotApplicable:
             return "skipped"
         except Exception as error:

@@ -1,24 +1,32 @@
 """Compares the checker's verdicts with running each system by hand, on public libraries.
 
     python benchmarks/libraries.py kornia.losses kornia.color entmax
+    python benchmarks/libraries.py --under production kornia.losses
 
 It calls the public functions and argument-free modules that accept one of a few simple calls. It
 also gives the CPU time of the passing ones, over the time by hand.
 """
 
+import argparse
 import collections
 import importlib
 import inspect
-import sys
-import time
+import itertools
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import by_hand
+import by_hand_production
 import torch
+from tables import table
 
 import compliance
+from compliance.options import system_names
 
+BY_HAND = by_hand.SYSTEMS | by_hand_production.SYSTEMS
+COLUMNS = ("verdicts", "agree", "failures", "at a line of the library", "with a named cause")
+Totals = dict[str, collections.Counter[str]]  # by system
 IMAGE, ROWS = (2, 3, 12, 12), (4, 3)
 CALLS = [
     *([shape] * count for count in (1, 2) for shape in (IMAGE, ROWS, (2, 3, 3), (6,))),
@@ -53,47 +61,64 @@ def calls_of(module_name: str) -> Iterator[tuple[str, Any, list[Any]]]:
                 continue
 
 
-def main(modules: list[str]) -> None:
+def compare(name: str, function: Any, args: list[Any], system: str, totals: Totals) -> None:
+    counts = totals[system]
+    runs = {
+        "checker": lambda: compliance.check(function, args, checks="none", under=system),
+        "by hand": lambda: by_hand.verdict(BY_HAND[system], function, args),
+    }
+    found, spent = {}, {}
+    # They take turns to go first, as torch caches what it learns of an operator.
+    for who in sorted(runs, reverse=counts["verdicts"] % 2 == 0):
+        start = sum(os.times()[:4])
+        found[who], spent[who] = runs[who](), sum(os.times()[:4]) - start
+    (result,), theirs = found["checker"].results, found["by hand"]
+    counts["verdicts"] += 1
+    if result.status == theirs == "passed":
+        counts.update({f"ms {who}": round(1000 * seconds) for who, seconds in spent.items()})
+    if result.status == (theirs if isinstance(theirs, str) else "failed"):
+        counts["agree"] += 1
+    else:
+        ours = [finding.message for finding in result.findings] or result.reason
+        print(f"{name}, {system}: {result.status} {ours!s:.150}; by hand {theirs!r:.200}")
+    for first in result.findings[:1]:
+        counts["failures"] += 1
+        counts["at a line of the library"] += name.partition(".")[0] in (first.file or "")
+        counts["with a named cause"] += first.rule not in ("system-error", "mismatch")
+        if first.rule in ("system-error", "mismatch") or not first.file:
+            print(f"  {name}, {system}: {first.rule} {first.message:.160} {first.line}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("modules", nargs="+")
+    parser.add_argument("--under", default="all")
+    parser.add_argument("--every", type=int, default=1, help="take every Nth callable")
+    given = parser.parse_args()
     torch.set_num_threads(1)
-    counts: collections.Counter[str] = collections.Counter()
-    seconds = {"checker": 0.0, "by hand": 0.0}
-    compliance.check(torch.sin, (torch.ones(2, requires_grad=True),), under="all")  # the imports
-    for name, function, args in (call for module in modules for call in calls_of(module)):
-        counts["callables"] += 1
-        # They take turns to go first, as torch caches what it learns of an operator.
-        runs = {
-            "checker": lambda f=function, a=args: compliance.check(
-                f, a, checks="none", under="all"
-            ),
-            "by hand": lambda f=function, a=args: [
-                by_hand.verdict(s, f, a) for s in by_hand.SYSTEMS
-            ],
-        }
-        found, spent = {}, {}
-        for who in sorted(runs, reverse=counts["callables"] % 2 == 0):
-            start = time.process_time()
-            found[who], spent[who] = runs[who](), time.process_time() - start
-        if found["checker"].ok:
-            counts["passing"] += 1
-            seconds = {who: seconds[who] + spent[who] for who in seconds}
-        for result, theirs in zip(found["checker"].results, found["by hand"], strict=True):
-            counts["verdicts"] += 1
-            if result.status == (theirs if isinstance(theirs, str) else "failed"):
-                counts["agree"] += 1
-            else:
-                ours = [finding.message for finding in result.findings] or result.reason
-                print(f"{name}, {result.check}: {ours!s:.150}; by hand {theirs!r:.200}")
-            for first in result.findings[:1]:
-                counts["failures"] += 1
-                counts["at a line of the library"] += name.partition(".")[0] in (first.file or "")
-                counts["with a named cause"] += first.rule not in ("system-error", "mismatch")
-                if first.rule in ("system-error", "mismatch") or not first.file:
-                    print(
-                        f"  {name}, {result.check}: {first.rule} {first.message:.160} {first.line}"
-                    )
-    print(", ".join(f"{count} {what}" for what, count in counts.items()))
-    print(f"passing ops: {seconds['checker'] / seconds['by hand']:.2f} times the time by hand")
+    systems = list(map(str, system_names(given.under)))
+    for system in systems:  # the imports
+        compare("sin", torch.sin, [torch.ones(2, requires_grad=True)], system, _totals())
+    totals = _totals()
+    calls = (call for module in given.modules for call in calls_of(module))
+    for call in itertools.islice(calls, 0, None, given.every):
+        for system in systems:
+            compare(*call, system, totals)
+    totals["total"] = sum(totals.values(), collections.Counter())
+    rows = (
+        [
+            system,
+            *(it[name] for name in COLUMNS),
+            f"{it['ms checker'] / max(it['ms by hand'], 1):.2f}",
+        ]
+        for system, it in totals.items()
+    )
+    print(table(["system", *COLUMNS, "CPU time of a pass, over that by hand"], *rows))
+
+
+def _totals() -> Totals:
+    return collections.defaultdict(collections.Counter)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

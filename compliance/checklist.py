@@ -51,6 +51,7 @@ class SystemInfo:
     tier: str  # the word for it and its like. `all` means only the quick ones
     needs_grad: bool = False  # it looks at nothing but derivatives
     uses_compiler: bool = False
+    builds_kernels: bool = False  # with a compiler in a subprocess, which a scan must allow
 
 
 _SYSTEMS = (
@@ -65,6 +66,36 @@ _SYSTEMS = (
         'forward and backward under torch.compile(fullgraph=True, backend="aot_eager")',
         "all",
         uses_compiler=True,
+    ),
+    SystemInfo("sharded", "forward and backward on DTensors over two ranks", "production"),
+    SystemInfo(
+        "dynamic",
+        "torch.compile(dynamic=True) at three batch sizes, with one compilation",
+        "production",
+        uses_compiler=True,
+    ),
+    SystemInfo(
+        "export",
+        "torch.export, then the program on other values and batch sizes",
+        "production",
+        uses_compiler=True,
+    ),
+    SystemInfo(
+        "inductor",
+        "forward and backward under torch.compile(fullgraph=True), with Inductor",
+        "production",
+        uses_compiler=True,
+        builds_kernels=True,
+    ),
+    SystemInfo("autocast", "forward under autocast, and backward outside it", "production"),
+    SystemInfo(
+        "checkpoint",
+        "forward and backward under checkpoint(use_reentrant=False)",
+        "production",
+        needs_grad=True,
+    ),
+    SystemInfo(
+        "inference", "a first call under inference_mode, then a training step", "production"
     ),
 )
 

@@ -26,7 +26,7 @@ _TORCH_PLUMBING = tuple(
         *("autograd/__init__.py", "autograd/graph.py", "autograd/function.py", "fx/traceback.py"),
         *("nn/modules/module.py", "_functorch/", "_subclasses/", "_dynamo/", "_compile.py"),
         *("distributed/", "utils/_stats.py", "utils/_python_dispatch.py", "_meta_registrations.py"),
-        *("library.py", "__init__.py"),
+        *("library.py", "__init__.py", "export/", "_export/", "_inductor/", "utils/checkpoint.py"),
         *("_prims", "_refs/", "_decomp/__init__.py", "_decomp/decompositions.py", "fx/"),
     )
 )
@@ -60,6 +60,8 @@ class Site:
 
     @property
     def owner(self) -> Owner:
+        if self.code is not None and self.code.co_names == ("fn",) and self.file == "<string>":
+            return Owner.PLUMBING  # the lambda that torch.fx wraps around what it traces
         return owner_of(self.file)
 
     @property

@@ -39,6 +39,8 @@ _is_registered, _has_kernel = _C._dispatch_has_kernel, _C._dispatch_has_kernel_f
 _SchemaInfo, _without_dispatch = _C._SchemaInfo, _C._DisableTorchDispatch
 _storage_id, _has_storage = _C._storage_id, _C._has_storage
 OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+tree_flatten = torch.utils._pytree.tree_flatten
+tree_unflatten = torch.utils._pytree.tree_unflatten
 tree_leaves = torch.utils._pytree.tree_leaves
 tree_map_only = torch.utils._pytree.tree_map_only
 

@@ -43,7 +43,7 @@ class Captured:
         self._holders = [node for node in reach.nodes[1:] if node.kind and node.kind.put]
         self._bindings = [(home, name, it) for (_, name), (home, it) in reach.bindings.items()]
         values = [node.value for node in reach.nodes]
-        self._modules = [node.value for node in reach.nodes if node.kind is MODULE]
+        self.modules = [node.value for node in reach.nodes if node.kind is MODULE]
         own = [it for it in values if type(it) in _HOMES and is_restored_module(it.__module__)]
         self._memoized = [it for it in own if type(it) is Memoized]
         self._homes = [(it, {*vars(it)}) for it in own if type(it) is not Memoized]
@@ -70,7 +70,7 @@ class Captured:
         """Those of the modules, as they are now, each under a name of its own."""
         return {
             f"`{name}` of the captured {type(module).__name__} (module {number})": buffer
-            for number, module in enumerate(self._modules, start=1)
+            for number, module in enumerate(self.modules, start=1)
             for name, buffer in module.named_buffers(recurse=False)
         }
 

@@ -58,7 +58,8 @@ def scan(targets: tuple[str, ...], emit: Path | None, **given: Any) -> None:
         if run.settings.options.subclasses:
             ask(session.workspace.open, functools.partial(require_round_trips, run.settings))
         tasks = run.tasks(runner, ops)
-        with run.workers(session.workspace.open, tasks) as workers:
+        workspace = session.workspace_for(run.settings.options.under)
+        with run.workers(workspace.open, tasks) as workers:
             found = session.run(tasks, workers)
         if emit and session.called and session.is_searched:
             _emit(emit, session, title(targets), found)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compliance.checklist import CHECKS
+from compliance.checklist import CHECKS, SYSTEMS, TIERS
 from compliance.diagnostics import wording
 from compliance.diagnostics.escaping import visible
 from compliance.model import Result
@@ -19,6 +19,14 @@ class Matrix:
     systems: list[str]
     rows: dict[str, list[Result | None]]
     folded: list[str]  # a line for each kind
+
+
+def matrices_of(results: Sequence[Result]) -> list[Matrix]:
+    """One for each tier of systems, as they do not fit side by side. Subclasses join the first."""
+    tiers: dict[str, list[Result]] = {tier: [] for tier in TIERS}
+    for result in results:
+        tiers[SYSTEMS[result.check].tier if result.check in SYSTEMS else "all"].append(result)
+    return [matrix for found in tiers.values() if (matrix := matrix_of(found))]
 
 
 def matrix_of(results: Sequence[Result]) -> Matrix | None:

@@ -8,7 +8,7 @@ from rich.text import Text
 from compliance.diagnostics import wording
 from compliance.diagnostics.escaping import split_source, visible, visible_lines
 from compliance.diagnostics.grouping import by_cause, findings_in
-from compliance.diagnostics.matrix import CELLS, matrix_of
+from compliance.diagnostics.matrix import CELLS, Matrix, matrices_of
 from compliance.diagnostics.ranking import HEADINGS, rankings
 from compliance.model import Finding, Result, Run, Status
 from compliance.rules.of_subclasses import MISSING
@@ -79,8 +79,10 @@ def styled(report: Run) -> Text:
 
 def table(results: Sequence[Result]) -> Text:
     """The ops by systems, or nothing if no system ran."""
-    if (matrix := matrix_of(results)) is None:
-        return Text()
+    return _paragraphs(map(_table, matrices_of(results)))
+
+
+def _table(matrix: Matrix) -> Text:
     width = min(max(map(cell_len, ["op", *matrix.rows])), _WIDEST_NAME)
 
     def line(name: str, cells: Iterable[tuple[str, str]]) -> Text:

@@ -42,6 +42,9 @@ class Call:
         given = {id(node.value) for node in walk.tensor_nodes if _is_given(walk, node)}
         given |= registered_in(walk)
         self.given = those(originals, lambda tensor: id(tensor) in given)
+        # What `again` keeps, such as parameters. The other given tensors are its data.
+        self.lasting = sample.snapshot.template.tensors_in(lasting_among(walk.nodes[0].parts))
+        self.data = self.given - self.lasting
         self.unconvertible = self.given & those(
             originals, lambda tensor: not layouts.is_ordinary(tensor)
         )
@@ -73,9 +76,11 @@ class Call:
         """The outputs, then the arguments that it is meant to write. `through` wraps the op."""
         return self._invoke(tensors, through, {})
 
-    def again(self, through: Through | None = None) -> Leaves:
+    def again(
+        self, through: Through | None = None, tensors: Sequence[Tensor] | None = None
+    ) -> Leaves:
         """On fresh arguments, but with the op and the modules as the latest call left them."""
-        return self._invoke(self.leaves(), through, lasting_among(self.latest[0]))
+        return self._invoke(tensors or self.leaves(), through, lasting_among(self.latest[0]))
 
     def _invoke(
         self, tensors: Sequence[Tensor], through: Through | None, kept: dict[int, object]
@@ -146,7 +151,7 @@ class Call:
         return outputs
 
 
-def lasting_among(values: list[object]) -> dict[int, object]:
+def lasting_among(values: Sequence[object]) -> dict[int, object]:
     """What the next call would use again: the op, and the modules among its arguments."""
     last = len(values) - 1
     return {i: it for i, it in enumerate(values) if i == last or isinstance(it, torch.nn.Module)}

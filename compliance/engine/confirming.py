@@ -1,6 +1,7 @@
 """Runs again before a difference counts, to rule out chance and rounding."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -21,6 +22,9 @@ Run = Callable[[], Values]
 _PLAIN_RUNS, _OWN_RUNS = 12, 4
 _MARGIN = 3  # times the distance that an element was seen to move
 _NARROW_STEPS = 2
+_OWN_SIZE = 0.5  # as a share of the norm
+# Rounding is measured some 400 times as large as it is, so such a value has no right digit.
+_ALL_NOISE = 60
 
 
 class Confirmation:
@@ -73,6 +77,8 @@ class Confirmation:
             chance = _added(chance, self._touched(self._plain))
         if not self._difference(chance):
             return None
+        if self._agreement.share_of_norm:
+            return self._difference(_added(chance, self._noise()))
         slack = _added(chance, self._narrow(torch.bfloat16) or self._narrow(torch.float16))
         slack = self._with_rounding(self._plain, _PLAIN_RUNS, slack, None)
         if self._difference(slack) and not self._agreement.compares_random:
@@ -85,9 +91,27 @@ class Confirmation:
             slack = self._with_rounding(self._other, _OWN_RUNS, slack, most)
         if how := self._difference(slack):
             return how
-        if self._difference(_added(chance, visible)):
-            self.notes.append("it differs from the plain run only by rounding")
+        if not self._difference(slack := _added(chance, visible)):
+            return None
+        if self._agreement.drops_rounding:
+            whole = replace(self._agreement, share_of_norm=_OWN_SIZE)
+            slack = _added(slack, self._noise())
+            if how := difference(self._comparer, self._actual, self._expected, whole, slack):
+                return how
+        self.notes.append("it differs from the plain run only by rounding")
         return None
+
+    def _noise(self) -> dict[str, Tensor]:
+        """Endless slack for a value that is zero but for rounding, as some gradients are."""
+        noise = {}
+        for name, moved in self._with_rounding(self._plain, _OWN_RUNS, {}, None).items():
+            elements = elements_of(self._expected[name])
+            if elements is not None and moved.norm() > _ALL_NOISE * elements.norm():
+                noise[name] = torch.tensor(torch.inf, device="cpu")
+        if noise:
+            names = wording.in_a_row(list(noise))
+            self.notes.append(f"what is zero but for rounding was not compared: {names}")
+        return noise
 
     def _touched(self, run: Run) -> dict[str, Tensor]:
         """Endless slack for the elements that a random number reaches."""

@@ -41,8 +41,9 @@ class Subject:
         self._generator = torch.Generator()
         self._accelerator = () if options.device == "cpu" else (self.make.device,)
 
-    def reseed(self, *, only_torch: bool = False) -> None:
-        reseed(self.seed, *self._accelerator, only_torch=only_torch)
+    def reseed(self, draw: int = 0, *, only_torch: bool = False) -> None:
+        """Each `draw` gives other random numbers."""
+        reseed((self.seed + draw) % 2**32, *self._accelerator, only_torch=only_torch)
 
     def fresh_generator(self) -> torch.Generator:
         """For cotangents and tangents. It is seeded apart from the samples, so they differ."""

@@ -119,12 +119,12 @@ class Trace(TorchFunctionMode):
         if code not in self.visits:
             callers = location.here().callers
             self.visits[code] = Visit(callers[0] if callers else None, self._running, [])
-        return self._on_line
+        return self.on_line
 
-    def _on_line(self, frame: FrameType, event: str, argument: object) -> "TraceFunction | None":
+    def on_line(self, frame: FrameType, event: str, argument: object) -> "TraceFunction | None":
         if event == "line":
             self.visits[frame.f_code].lines.append(frame.f_lineno)
-        return self._on_line
+        return self.on_line
 
 
 def tensors_among(value: object) -> list[torch.Tensor]:

@@ -7,6 +7,7 @@ from compliance.engine import diagnosis
 from compliance.engine.causes import Cause
 from compliance.explaining.traits import Advice
 from compliance.model import Detail
+from compliance.rules import OF_PRODUCTION
 from subclasses.location import Site
 
 _EVERYWHERE = "To satisfy every system, validate in a caller that is not transformed"
@@ -53,6 +54,7 @@ _BY_DETAIL: dict[tuple[str, Detail | None], str] = {
     ("mixed-inplace", "batch-norm"): STATISTICS,
     ("undeclared-mutation", "batch-norm"): STATISTICS,
     ("undeclared-mutation", None): PASS_BUFFER,
+    ("updated-twice", "batch-norm"): STATISTICS,
     ("wrong-device", "device-type"): ANY_DEVICE,
     ("wrong-device", "foreign-tensor"): f"pass it as an argument; {REGISTER_BUFFER}",
     ("mixed-operands", "foreign-tensor"): f"pass it as an argument; {REGISTER_BUFFER}",
@@ -66,6 +68,8 @@ def help_for(cause: Cause, advice: Advice) -> str | None:
     """None leaves it to the rule."""
     rule, site = cause.rule, cause.site
     assigns_to_item = site is not None and "] = " in (site.source or "")
+    if rule in OF_PRODUCTION:
+        return _BY_DETAIL.get((rule, cause.detail))
     if cause.torch_gap:
         return AVOID
     if rule in ("item", "data-dependent") and site and only_guards_an_error(site):

@@ -1,7 +1,7 @@
 """Explains a wrong answer, from what the run under the system did that the plain run did not."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from types import CodeType
 
@@ -29,7 +29,7 @@ def cause_of(system: str, traits: Traits, how: str, plain: Trace, under: Trace |
     suspects += _wrong_rules(traits, how, plain, under)
     suspects += [
         Cause("mismatch", f"under {system} the op takes another branch, and {how}", site)
-        for site in _branches(plain, under)
+        for site in branches(plain, under)
     ]
     if not suspects:
         return Cause("mismatch", f"under {system}, {how}")
@@ -121,7 +121,7 @@ def _wrong_rules(traits: Traits, how: str, plain: Trace, under: Trace) -> Iterat
             )
 
 
-def _branches(plain: Trace, under: Trace) -> Iterator[Site]:
+def branches(plain: Trace, under: Trace) -> Iterator[Site]:
     """In each function, the line before the first one that only one of the runs reaches."""
     for code in (code for code in plain.visits if code in under.visits):
         runs = plain.visits[code].lines, under.visits[code].lines
@@ -140,6 +140,11 @@ def _sites(trace: Trace) -> Iterator[Site]:
         yield from (
             Site(code.co_filename, n, code.co_name, code) for n in dict.fromkeys(visit.lines)
         )
+
+
+def last_lines(visits: Mapping[CodeType, Visit]) -> Iterator[Site]:
+    """Of each function, the outermost first."""
+    return (_within(code, visit)[0] for code, visit in visits.items())
 
 
 def _within(code: CodeType, visit: Visit) -> tuple[Site, Notes]:

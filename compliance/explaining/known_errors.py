@@ -6,8 +6,9 @@ from compliance.model import Detail
 class Known:
     """In `message`, `{}` is the operator that the error names."""
 
-    def __init__(self, rule: str, message: str, *patterns: str) -> None:
+    def __init__(self, rule: str, message: str, *patterns: str, is_gap: bool = False) -> None:
         self.rule, self.message, self.patterns = rule, message, patterns
+        self.is_gap = is_gap  # it is torch's, if the operator is
 
 
 # What tells the errors of one rule apart.
@@ -149,5 +150,119 @@ KNOWN_ERRORS = (
         "escaped-tensor",
         "a tensor of an earlier transform is used again",
         "tensor may have escaped|escaped from",
+    ),
+)
+
+# Errors that have these meanings only under one system, or a few.
+ON_SHARDS = (
+    Known(
+        "unsupported-placement",
+        "a view merges or splits a sharded dimension",
+        "[Ff]latten.* shard|[Ss]plit the sharded|requires? redistribution|without redistribution",
+        is_gap=True,
+    ),
+    Known(
+        "unsupported-placement",
+        "{} writes in place, and would have to change the target's placement",
+        "in-?place op.* placement",
+        is_gap=True,
+    ),
+    Known(
+        "unsupported-placement",
+        "DTensor cannot run {} with these placements",
+        r"Sharding propagation failed|across sharded dim|[Ss]harded dim|redistribute from",
+        is_gap=True,
+    ),
+)
+WITH_SYMBOLS = (
+    Known(
+        "symbolic-size",
+        "a size is used as only a plain int can be",
+        r"unhashable type.*SymInt|'Sym(Int|Float)'|SymInt\.__format__|expected int.* SymInt",
+        "symbolic sizes/strides|Cannot call .* symbolic|SymIntArrayRef expected to contain only",
+    ),
+    Known(
+        "fixed-size",
+        "the graph holds only for some batch sizes",
+        "ConstraintViolation|Constraints violated|Guard failed|specialized (it )?to be a constant",
+        r"Expected input at .*shape\[",
+    ),
+)
+IN_EXPORT = (
+    *WITH_SYMBOLS,
+    Known(
+        "unregistered-type",
+        "export does not know the class of an argument or result",
+        "which is not a known type|[Uu]nsupported (input|argument) type|Unsupported input type",
+    ),
+    Known(
+        "baked-in",
+        "the op changes a tensor that is neither an argument nor a buffer",
+        "assigned during export|Constant .* is mutated|[Ff]ake tensor in the exported program",
+        "Mutating module attribute",
+    ),
+)
+IN_INDUCTOR = (
+    Known(
+        "miscompiled",
+        "Inductor cannot compile this step",
+        "InductorError|CppCompileError|LoweringException|backend='inductor' raised",
+        is_gap=True,
+    ),
+)
+UNDER_AUTOCAST = (
+    Known(
+        "overflow",
+        "a number does not fit the narrow dtype",
+        "cannot be converted to type .* without overflow",
+    ),
+    Known(
+        "no-narrow-kernel",
+        "an operator has no kernel for the narrow dtype",
+        "not implemented for '(BFloat16|Half|ComplexHalf|BComplex32)'|unsafe to autocast",
+        "[Uu]nsupported (dtype|ScalarType):? (BFloat16|Half)|Low precision dtypes not supported",
+        "(only|must).* (float|[Dd]ouble).* (BFloat16|Half)|half precision",
+        "doesn't support (BFloat16|Half)",
+    ),
+    Known(
+        "mixed-dtypes",
+        "an operator that needs equal dtypes gets a narrow one and a wide one",
+        "same dtype|dtypes? .*match|same (scalar )?type|[Ee]xpected (scalar type|dtype|.*dtype)",
+        "should be the same|Found dtype|mixed dtype|dtype mismatch|scalar type|BFloat16|Half",
+    ),
+)
+UNDER_CHECKPOINT = (
+    Known("unpacked-twice", "a saved tensor is read twice", "already unpacked once"),
+    Known(
+        "recomputed-differently",
+        "the recomputation does not save what forward saved",
+        "CheckpointError|trying to save more tensors",
+    ),
+    Known(
+        "recomputed-differently",
+        "the op writes a tensor that the recomputation needs as it was",
+        "modified by an inplace operation",
+    ),
+    Known(
+        "nested-autograd",
+        "torch.func does not work inside a checkpoint",
+        "saved tensor hooks",
+    ),
+)
+UNDER_INFERENCE = (
+    Known(
+        "inference-tensor",
+        "an inference tensor has no version counter",
+        "do not track version counter|Cannot set version_counter",
+    ),
+    Known(
+        "inference-tensor",
+        "a tensor that inference mode made is used in training",
+        "[Ii]nference tensor|in inference mode",
+    ),
+    Known(
+        "needs-autograd",
+        "the op takes a gradient, which inference mode does not allow",
+        "does not require grad|doesn't require grad|requires_grad=False|used in the graph",
     ),
 )

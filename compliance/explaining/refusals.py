@@ -73,7 +73,7 @@ def cause_of(
         rule=row.rule,
         message=row.message.replace("{}", (operator or "an operator").removeprefix("aten.")),
         detail=_detail(row.rule, text, is_in_batch_norm(operator, place)),
-        torch_gap=row is _TORCHS_FAKE_KERNEL or (is_missing and is_torchs),
+        torch_gap=row is _TORCHS_FAKE_KERNEL or ((is_missing or row.is_gap) and is_torchs),
     )
     if row.rule in ("no-setup-context", "no-vmap-rule", "no-jvp") and not is_missing:
         cause = _naming_the_function(cause, error)
@@ -89,7 +89,7 @@ def _known_error(traits: Traits, error: Exception, text: str, is_backward: bool)
     """A match in `text` counts only if the fault can happen there."""
     possible = {"strided-cotangent": is_backward, "mixed-inplace": traits.is_transform}
     if not private.traced_a_raise(error):
-        for row in KNOWN_ERRORS:
+        for row in (*traits.own_errors, *KNOWN_ERRORS):
             if possible.get(row.rule, True) and re.search("|".join(row.patterns), text):
                 return row
     if traits.is_compiled and private.is_dynamos(error) and not re.search(_NO_BREAK, text):

@@ -9,6 +9,7 @@ from compliance.checks.backward import BackwardScenario
 from compliance.checks.forward import ForwardScenario
 from compliance.engine.call import Call
 from compliance.engine.scenario import Scenario
+from compliance.explaining.known_errors import Known
 from compliance.rules import RULES
 from subclasses.recorder import Event
 
@@ -37,10 +38,24 @@ class Traits:
     wrapper_runs: Callable[[Call], Iterable[WrapperRun]]  # to find what it would meet next
     breaks: Callable[[Event], bool]  # whether it would stop at what the wrapper saw there
     advice: Advice
+    own_errors: tuple[Known, ...] = ()  # what only it means by an error. These are tried first
 
     @property
     def is_transform(self) -> bool:
         return "setup_context" in self.needs
+
+
+# For a system that runs ordinary tensors, so that our wrapper foretells nothing.
+ON_PLAIN_TENSORS = Traits(
+    kind="a tensor",
+    is_compiled=False,
+    needs=(),
+    wrapper_runs=lambda call: (),
+    breaks=lambda event: False,
+    advice=Advice(
+        validation="validate in the caller", raw_access="read the tensor with torch operators"
+    ),
+)
 
 
 def backward_of(forward: ForwardScenario, call: Call) -> BackwardScenario | None:

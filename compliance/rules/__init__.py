@@ -1,10 +1,12 @@
 """The table of rules."""
 
-from compliance.rules import of_checks, of_subclasses, of_systems
+from compliance.rules import of_checks, of_production, of_subclasses, of_systems
 from compliance.rules.rule import Rule as Rule
 
 OF_SUBCLASSES = {rule.name: rule for rule in of_subclasses.TABLE}
-RULES = {rule.name: rule for rule in (*of_checks.TABLE, *of_systems.TABLE)} | OF_SUBCLASSES
+OF_PRODUCTION = {rule.name: rule for rule in of_production.TABLE}
+RULES = {rule.name: rule for rule in (*of_checks.TABLE, *of_systems.TABLE)}
+RULES |= OF_PRODUCTION | OF_SUBCLASSES
 
 
 def are_alike(first: str, second: str) -> bool:

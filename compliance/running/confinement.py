@@ -8,6 +8,7 @@ import functools
 import os
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,7 @@ refusals: list[str] = []  # also those that the code caught
 class _Process:
     scratch: Path | None = None  # None until it is confined
     may_start_others: bool = False
+    for_inductor: tuple[Path, ...] = ()  # where it keeps kernels, if it may compile any
 
 
 _process = _Process()
@@ -73,18 +75,25 @@ def caveats() -> tuple[str, ...]:
     )
 
 
-def confine(scratch: Path) -> None:
-    """For good: this process writes only in `scratch`, and what it prints is dropped."""
+def confine(scratch: Path, *, with_inductor: bool = False) -> None:
+    """For good: this process writes only in `scratch`, and what it prints is dropped.
+
+    Inductor may be let start its compiler, and keep its kernels for the next run.
+    """
     from compliance.running import private
 
+    _process.for_inductor = private.inductor_folders() if with_inductor else ()
     paths.pin_working_folder()
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115 - it stays open
     for stream in (1, 2):
         os.dup2(sys.stdout.fileno(), stream)
     tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
     os.environ.update({name: str(scratch / name.lower()) for name in _CACHES})
+    if _process.for_inductor:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(kernels := _process.for_inductor[0])
+        os.environ["TRITON_CACHE_DIR"] = str(kernels / "triton")
     if kernel_guard.is_available():
-        kernel_guard.allow_writes_only_in(scratch)
+        kernel_guard.allow_writes_only_in(scratch, *_process.for_inductor)
     _process.scratch = scratch
     sys.addaudithook(_audit)
     private.before_each_save(functools.partial(_require_in_scratch, "write"))
@@ -151,7 +160,7 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         if event != "os.mkdir" or not os.path.isdir(args[0]):  # `makedirs` tries, then looks
             for path, folder in places.items():
                 _require_in_scratch(verb, args[path], None if folder is None else args[folder])
-    elif event in _STARTING and not _process.may_start_others:
+    elif event in _STARTING and not (_process.may_start_others or _is_inductor_at_work()):
         _refuse(f"start a subprocess ({event})")
     elif event in _NETWORK:
         _refuse(f"use the network ({event})")
@@ -162,9 +171,18 @@ def _require_in_scratch(verb: str, path: str | bytes | int, folder: int | None =
         return
     start = "" if folder is None or folder < 0 else _path_of(folder)
     named = os.path.join(start, os.fsdecode(path))
-    is_inside = Path(os.path.realpath(named)).is_relative_to(_process.scratch)
+    real = Path(os.path.realpath(named))
+    is_inside = real.is_relative_to(_process.scratch) or (
+        any(map(real.is_relative_to, _process.for_inductor)) and _is_inductor_at_work()
+    )
     if not (is_inside or named in (os.devnull, "/dev/stdout", "/dev/stderr")):
         _refuse(f"{verb} {os.fsdecode(path)}, which is outside the scratch folder")
+
+
+def _is_inductor_at_work() -> bool:
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    compilers = ("torch._inductor.", "torch._functorch._aot_autograd.autograd_cache", "triton.")
+    return bool(_process.for_inductor) and any(str(it).startswith(compilers) for it in modules)
 
 
 def _path_of(folder: int) -> str:

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from unittest import mock
 
-from compliance.checklist import CHECKS, TIERS
+from compliance.checklist import CHECKS, SYSTEMS
 from compliance.options import Options
 from compliance.running import confinement
 
@@ -93,7 +93,7 @@ def warm_up(checks: Iterable[str], timeout: float | None) -> None:
     if timeout and timeout < _SHORT_TIMEOUT:
         checks = ["forward_ad", *checks]
     for check in checks:
-        if check in CHECKS or check in TIERS["all"]:
+        if check in CHECKS or check in SYSTEMS:
             _warm_up(check)
 
 

@@ -24,14 +24,14 @@ def is_available() -> bool:
         return False
 
 
-def allow_writes_only_in(folder: Path) -> None:
+def allow_writes_only_in(*folders: Path) -> None:
     """For good, in this thread and in the threads and processes that it starts."""
     from landlock import FSAccess, Ruleset
 
     ctypes.set_errno(0)
     harmless = FSAccess.EXECUTE | FSAccess.READ_FILE | FSAccess.READ_DIR | FSAccess.IOCTL_DEV
     rules = Ruleset(FSAccess.all() & ~harmless)
-    rules.allow(folder)
+    rules.allow(*folders)
     if _SHARED_MEMORY.is_dir() and not working_folder().is_relative_to(_SHARED_MEMORY):
         rules.allow(_SHARED_MEMORY)
     for pattern in ("/dev/null", "/dev/zero", *_FOR_A_GPU):

@@ -18,12 +18,13 @@ class Workspace:
     load: Callable[[], object]  # imports the targets. It must be picklable
     scratch: Path | None = None  # the only folder that may be written, if the code is scanned
     texts: Mapping[Path, bytes] = field(default_factory=dict)  # in place of what is on disk
+    with_inductor: bool = False
 
     def open(self) -> object:
         """Only in a worker, which it changes for good."""
         sys.dont_write_bytecode = True
         if self.scratch:
-            confine(self.scratch)
+            confine(self.scratch, with_inductor=self.with_inductor)
         if self.texts:
             _import_in_place_of_files(self.texts)
         reseed(0)  # a module may draw its weights as it is imported

@@ -2,11 +2,12 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from compliance.checklist import SYSTEMS
 from compliance.diagnostics.wording import plural
 from compliance.errors import UsageError
 from compliance.model import Result
@@ -49,6 +50,11 @@ class Scan:
         # These imports have ended in time once, and many workers at once may well be slower.
         load = functools.partial(list_, targets, replace(loader, timeout=0))
         self.workspace = Workspace(load, scratch)
+
+    def workspace_for(self, checks: Collection[str]) -> Workspace:
+        """The one in which these checks and systems can run."""
+        builds = any(SYSTEMS[it].builds_kernels for it in checks if it in SYSTEMS)
+        return replace(self.workspace, with_inductor=builds)
 
     def ops(self, keyword: str | None) -> dict[OpInfo, str]:
         """Stand-ins with the names of the selected ops, and of the modules that do not import."""

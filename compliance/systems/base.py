@@ -31,6 +31,8 @@ Failure = Exception | str | Cause
 class System(Harness):
     """A subclass sets `traits` and `agreement`, and writes `runs`."""
 
+    leaves_tensors = True  # whether it makes tensors of its own kind, which may outlive the call
+
     @property
     @abc.abstractmethod
     def traits(self) -> Traits: ...
@@ -46,6 +48,18 @@ class System(Harness):
     def own_causes(self, call: Call, run: SystemRun, first: Cause | None) -> Iterable[Cause]:
         """What only this system can tell. `first` is what stopped the run, if it failed."""
         return ()
+
+    def refusal(self, run: SystemRun, error: Exception) -> Cause:
+        """Why the system raised."""
+        name = self.tally.check
+        return refusals.cause_of(name, self.traits, error, lambda: self.record(run.actual))
+
+    def wrong_answer(self, run: SystemRun, how: str) -> Cause:
+        """Why the system's answer differs, as `how` says."""
+        under = None if self.traits.is_compiled else self.traced(run.actual)
+        return answers.cause_of(
+            self.tally.check, self.traits, how, self.traced(run.expected), under
+        )
 
     def counts(self, call: Call, run: SystemRun) -> bool:
         """Whether the failure of this run fails the system."""
@@ -66,6 +80,7 @@ class System(Harness):
         known = len(self.tally.findings)
         for run in self.runs(call):
             failure = self._failure(call, run)
+            setting = run.setting  # before an explanation runs it again
             if failure is None:
                 causes = self.own_causes(call, run, None)
             elif self.counts(call, run):
@@ -73,7 +88,7 @@ class System(Harness):
             else:
                 continue
             for cause in causes:
-                self._report(call, cause, run.when, run.converted)
+                self._report(call, cause, setting, run.converted)
         if len(self.tally.findings) > known:
             self.empty_caches()
             try:
@@ -93,7 +108,7 @@ class System(Harness):
         for name in filter(None, (looped_operator(it.message) for it in warned)):
             self.tally.note(f"torch has no batching rule for {name}, so vmap loops over the rows")
         escapes = Escapes(call, self.sample_set.captured, swaps_back=True)
-        may_escape = not self.traits.is_compiled and escapes.are_possible()
+        may_escape = self.leaves_tensors and escapes.are_possible()
         if may_escape and (cause := escapes.find(run.actual, Conversion(), self.traits.kind)):
             return cause
         expected = run.known or self.record(run.expected).value or {}
@@ -120,13 +135,11 @@ class System(Harness):
         return own if own and first.is_vague else [*own, first]
 
     def _first_cause(self, run: SystemRun, failure: Failure) -> Cause:
-        name, traits = self.tally.check, self.traits
         if isinstance(failure, Cause):
             return failure
         if isinstance(failure, Exception):
-            return refusals.cause_of(name, traits, failure, lambda: self.record(run.actual))
-        under = None if traits.is_compiled else self.traced(run.actual)
-        return answers.cause_of(name, traits, failure, self.traced(run.expected), under)
+            return self.refusal(run, failure)
+        return self.wrong_answer(run, failure)
 
     def _add(self, call: Call, cause: Cause, when: str, mix: TensorSet) -> None:
         """A cause that the system has not met, or more of what is known of one that it has."""
@@ -155,7 +168,7 @@ class System(Harness):
 
     def _report(self, call: Call, cause: Cause, when: str, mix: TensorSet) -> None:
         sample = call.sample
-        cause = replace(cause, help=advice.help_for(cause, self.traits.advice))
+        cause = replace(cause, help=cause.help or advice.help_for(cause, self.traits.advice))
         self._reported.setdefault((cause.rule, cause.key), cause)
         wrapped = picked(sample.names, mix)
         self.report(

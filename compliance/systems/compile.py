@@ -1,73 +1,26 @@
 """`compile`: forward and backward under `torch.compile(fullgraph=True, backend="aot_eager")`."""
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-
-import torch
+from collections.abc import Iterator
 
 from compliance.calls.results import Leaves
 from compliance.engine import wording
 from compliance.engine.call import Call
-from compliance.engine.causes import Cause
 from compliance.engine.conversions import Conversion
-from compliance.engine.failures import Unavailable
 from compliance.engine.phases import Seeds
-from compliance.engine.sample import Op
-from compliance.explaining.traits import (
-    operator_name,
-)
-from compliance.numerics.agreement import SAME_FUNCTION, Values
+from compliance.numerics.agreement import Values
 from compliance.systems import private
-from compliance.systems.base import System
-from compliance.systems.converted import PLAIN, WITHOUT_VALUES, Converter, forward_and_backward
-from compliance.systems.fake import wrong_fake_kernels
+from compliance.systems.compiling import CompilingSystem
+from compliance.systems.converted import PLAIN, Converter, forward_and_backward
 from compliance.systems.harness import SystemRun
-from subclasses.recorder import Event
+from compliance.systems.series import copied, labelled, state_after
 
 
-def _entry(op: Op, args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[object, bool]:
-    return op(*args, **kwargs), torch.compiler.is_compiling()
-
-
-class _Compiling(Converter):
-    def __init__(self, entry: Callable[..., tuple[object, bool]]) -> None:
-        self._entry = entry
-
-    def through(self, op: Op) -> Op:
-        def compiled(*args: object, **kwargs: object) -> object:
-            result, was_compiled = self._entry(op, args, kwargs)
-            if not was_compiled:
-                raise Unavailable("torch.compile is turned off in this process")
-            return result
-
-        return compiled
-
-
-def _breaks(event: Event) -> bool:
-    """Dynamo traces NumPy, assertions, and some reads and shapes."""
-    source = (event.place.site and event.place.site.source) or ""
-    return operator_name(event) in ("__bool__", "equal", "allclose") and "assert" not in source
-
-
-class Compile(System):
-    agreement = SAME_FUNCTION
-    traits = replace(WITHOUT_VALUES, kind="a traced tensor", is_compiled=True, breaks=_breaks)
-    takes_any_tensor = True
-
-    @contextlib.contextmanager
-    def conditions(self) -> Iterator[None]:
-        if reason := private.why_no_compiler():
-            raise Unavailable(reason)
-        with super().conditions(), torch.compiler.set_stance("force_eager"):  # for the plain runs
-            yield
-
+class Compile(CompilingSystem):
     def runs(self, call: Call) -> Iterator[SystemRun]:
         def first_call(seeds: Seeds, converter: Converter = PLAIN) -> Values:
             values = forward_and_backward(call, seeds, converter)
-            state = call.left_behind() | self.sample_set.captured.buffers()
-            return values | {f"after the call, {name}": _copy(it) for name, it in state.items()}
+            return values | state_after(call, self.sample_set.captured)
 
         seeds, known = self.usable_seeds(call, first_call)
         if error := (second := Conversion().record(call.again)).error:
@@ -77,8 +30,8 @@ class Compile(System):
             return first_call(seeds) | ({} if error else _of_second_call(call, call.again()))
 
         def compiled() -> Values:
-            with private.compiled_afresh(_entry) as entry:
-                values = first_call(seeds, converter := _Compiling(entry))
+            with self.compiling() as converter:
+                values = first_call(seeds, converter)
                 return values if error else values | self._later_calls(call, converter)
 
         known |= {} if error else _of_second_call(call, second.value)
@@ -100,17 +53,9 @@ class Compile(System):
             self.tally.note(f"like calls were compiled {compilations} times before that stopped")
         return outputs[0]
 
-    def own_causes(self, call: Call, run: SystemRun, first: Cause | None) -> Iterable[Cause]:
-        return wrong_fake_kernels(self, call, strides=True) if first and first.is_vague else ()
-
 
 def _of_second_call(call: Call, outputs: Leaves) -> Values:
-    return {f"on a second call, {name}": _copy(it) for name, it in call.named(outputs).items()}
-
-
-def _copy(value: object) -> object:
-    """A later call may write the tensor."""
-    return value.detach().clone() if isinstance(value, torch.Tensor) else value
+    return labelled("on a second call", copied(call.named(outputs)))
 
 
 CHECK = Compile

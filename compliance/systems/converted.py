@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from torch import Tensor
 
+from compliance.calls.results import Leaves
 from compliance.calls.tensor_sets import TensorSet, picked
 from compliance.engine.call import Call
 from compliance.engine.failures import Skip
@@ -84,6 +85,13 @@ def forward_and_backward(
     leaves = leaves or call.leaves(converter.to_system, converter.only)
     with converter.running():
         outputs = call(leaves, converter.through)
+    return answers_of(call, leaves, outputs, seeds, converter)
+
+
+def answers_of(
+    call: Call, leaves: list[Tensor], outputs: Leaves, seeds: Seeds, converter: Converter
+) -> Values:
+    """Of a call that has run forward."""
     values = call.named(outputs) | gradients(call, leaves, outputs, seeds, converter)
     return {
         name: converter.to_plain(value) if isinstance(value, Tensor) else value

@@ -25,12 +25,13 @@ from compliance.explaining.traits import (
 )
 from compliance.numerics.agreement import SAME_FUNCTION
 from compliance.systems import private
+from compliance.systems.base import System
 from compliance.systems.converted import Converter, ConvertingSystem
 from compliance.systems.harness import SystemRun
 from subclasses.recorder import Event
 
 
-class _ToDTensor(Converter):
+class ToDTensor(Converter):
     def __init__(self, mesh: DeviceMesh) -> None:
         self._mesh, self._api = mesh, importlib.import_module("torch.distributed.tensor")
 
@@ -38,6 +39,9 @@ class _ToDTensor(Converter):
         return isinstance(tensor, self._api.DTensor)
 
     def to_system(self, tensor: Tensor) -> Tensor:
+        return self.replicated(tensor)
+
+    def replicated(self, tensor: Tensor) -> Tensor:
         placements = [self._api.Replicate()]
         made: Tensor = self._api.DTensor.from_local(tensor, self._mesh, placements, run_check=False)
         return made
@@ -73,8 +77,8 @@ class DTensor(ConvertingSystem):
     def conditions(self) -> Iterator[None]:
         if not torch.distributed.is_available():
             raise Unavailable("this build of torch has no torch.distributed")
-        with super().conditions(), private.one_rank_mesh(self.subject.make.device) as mesh:
-            self._converter = _ToDTensor(mesh)
+        with super().conditions(), private.fake_mesh(self.subject.make.device, 1) as mesh:
+            self._converter = ToDTensor(mesh)
             yield
 
     def twin(self, tally: Tally) -> "DTensor":
@@ -86,11 +90,16 @@ class DTensor(ConvertingSystem):
         return self._converter
 
     def own_causes(self, call: Call, run: SystemRun, first: Cause | None) -> Iterable[Cause]:
-        if first is None:
-            return ()
-        self.empty_caches()
-        strays = Strays(run.actual, self._converter.is_converted, self._converter.to_system)
-        return strays.causes("mixed-operands", "{} is given a DTensor and a plain tensor", first)
+        return plain_operands(self, run, self._converter, first) if first else ()
+
+
+def plain_operands(
+    system: System, run: SystemRun, converter: ToDTensor, first: Cause
+) -> Iterable[Cause]:
+    """Every plain tensor that the run is refused for. `first` is what stopped it."""
+    system.empty_caches()
+    strays = Strays(run.actual, converter.is_converted, converter.replicated)
+    return strays.causes("mixed-operands", "{} is given a DTensor and a plain tensor", first)
 
 
 CHECK = DTensor

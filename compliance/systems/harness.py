@@ -4,7 +4,7 @@ import abc
 import contextlib
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import torch
@@ -42,10 +42,16 @@ class SystemRun:
     expected: Callable[[], Values]
     converted: TensorSet = NO_TENSORS
     known: Values | None = None  # what `expected` gave, if it has run
+    stage: list[str] = field(default_factory=list)  # of several calls, where `actual` stopped
+
+    @property
+    def setting(self) -> str:
+        return ", and ".join([self.when, *self.stage])
 
 
 class Harness(Check, abc.ABC):
     takes_any_tensor = False  # also one that is sparse, or a subclass already
+    focuses = True  # whether it is judged again, with cotangents for a part of the outputs
     _needs_compiler: bool | None = None
 
     @property
@@ -76,7 +82,7 @@ class Harness(Check, abc.ABC):
             call = self.call_of(sample)
             self._note_limits(call)
             self.judge(call)
-            if self.agreement.values and not self.tally.findings:
+            if self.agreement.values and self.focuses and not self.tally.findings:
                 for narrower in focused(call):
                     self.judge(narrower)
 

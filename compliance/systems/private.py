@@ -3,11 +3,14 @@
 import contextlib
 import importlib
 import itertools
+import linecache
 import logging
 import os
+import re
 import sys
+import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 from unittest import mock
 
@@ -20,10 +23,13 @@ from torch.overrides import TorchFunctionMode
 
 from compliance.engine.private import mode_suspended
 from compliance.private import custom_op_name
+from subclasses import location
+from subclasses.location import Place
 
 _torch: Any = torch
 _numbers = itertools.count()
 T = TypeVar("T")
+Backend = str | Callable[[torch.fx.GraphModule, Sequence[object]], Callable[..., object]]
 
 
 def fake_mode(custom_ops: set[str] | None = None) -> FakeTensorMode:
@@ -59,26 +65,74 @@ def uses_control_flow(action: Callable[[], object]) -> bool:
 
 
 @contextlib.contextmanager
-def one_rank_mesh(device: torch.device) -> Iterator[DeviceMesh]:
-    """On a group of the `fake` backend, which opens no socket. A group of the caller's stays."""
+def fake_mesh(device: torch.device, ranks: int) -> Iterator[DeviceMesh]:
+    """On a default group of the `fake` backend, which opens no socket.
+
+    A default group of the caller's is put aside meanwhile.
+    """
     store = importlib.import_module("torch.testing._internal.distributed.fake_pg").FakeStore
-    world, hook = _torch.distributed.distributed_c10d._world, sys.excepthook
-    count, group = world.group_count, None
+    c10d, hook = _torch.distributed.distributed_c10d, sys.excepthook
+    count, callers = c10d._world.group_count, c10d._world.default_pg
     # At DETAIL, torch wraps each group in one of Gloo's, which would open a socket.
     level = _torch.distributed.get_debug_level()
     _torch.distributed.set_debug_level(_torch.distributed.DebugLevel.OFF)
-    if dist.is_initialized():
-        group = dist.new_group([dist.get_rank()], backend="fake", use_local_synchronization=True)
-    else:
-        dist.init_process_group("fake", rank=0, world_size=1, store=store())
+    c10d._update_default_pg(None)
+    dist.init_process_group("fake", rank=0, world_size=ranks, store=store())
+    group = c10d._world.default_pg
     try:
         # DTensor caches by mesh. The name keeps our entries from a mesh of the caller's.
-        name = ("compliance" if group is None else f"compliance_{group.group_name}",)
-        yield DeviceMesh.from_group(group or world.default_pg, device.type, mesh_dim_names=name)
+        name = f"compliance_{group.group_name}"
+        yield DeviceMesh.from_group(group, device.type, mesh_dim_names=(name,))
     finally:
+        if callers is not None:  # so that ours is destroyed alone, as any other group would be
+            c10d._update_default_pg(callers)
         dist.destroy_process_group(group)
         _torch.distributed.set_debug_level(level)
-        world.group_count, sys.excepthook = count, hook
+        c10d._world.group_count, sys.excepthook = count, hook
+
+
+class Simulator:
+    """torch's own ranks in one process. Making one raises ImportError where torch lacks it."""
+
+    def __init__(self, ranks: int) -> None:
+        self._api = importlib.import_module("torch.distributed._local_tensor")
+        self._ranks = frozenset(range(ranks))
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        with self._api.LocalTensorMode(self._ranks):
+            yield
+
+    @contextlib.contextmanager
+    def reading_on(self, rank: int) -> Iterator[None]:
+        """Python runs once for all ranks, so each read of a number then gives this rank's."""
+        on_each = self._api._for_each_rank_run_func
+
+        def run(func: Any, ranks: frozenset[int], *args: Any, **kwargs: Any) -> object:
+            is_read = torch.Tag.data_dependent_output in getattr(func, "tags", ())
+            return on_each(func, frozenset({rank}) if is_read else ranks, *args, **kwargs)
+
+        with mock.patch.object(self._api, "_for_each_rank_run_func", run):
+            yield
+
+    def joined(self, parts: list[Tensor]) -> Tensor:
+        """The tensor that is one of these on each rank."""
+        tensor: Tensor = self._api.LocalTensor(dict(enumerate(parts)))
+        return tensor
+
+    def parts_of(self, tensor: Tensor) -> list[Tensor]:
+        """What each rank has. Not while it is running."""
+        tensor = tensor.wait() if hasattr(tensor, "wait") else tensor
+        if not isinstance(tensor, self._api.LocalTensor):
+            return [tensor.detach()] * len(self._ranks)
+        return [tensor._local_tensors[rank] for rank in sorted(self._ranks)]
+
+    def is_its_own(self, error: BaseException) -> bool:
+        """Whether it says what cannot be simulated, where real ranks would have gone on."""
+        *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+        is_inside = frame.f_code.co_filename.startswith(self._api.__path__[0])
+        has_raised = "raise " in linecache.getline(frame.f_code.co_filename, line)
+        return (is_inside and has_raised) or bool(re.search("LocalTensor|LocalIntNode", str(error)))
 
 
 def why_no_compiler() -> str | None:
@@ -109,14 +163,19 @@ def is_recompile(error: Exception) -> bool:
 
 
 @contextlib.contextmanager
-def compiled_afresh(function: Callable[..., T]) -> Iterator[Callable[..., T]]:
+def compiled_afresh(
+    function: Callable[..., T], backend: Backend = "aot_eager", dynamic: bool | None = None
+) -> Iterator[Callable[..., T]]:
     """Dynamo caches by code object, and remembers by name what varied. So it gets its own."""
     code = function.__code__.replace(co_name=f"{function.__name__}_{next(_numbers)}")
     own = types.FunctionType(code, dict(function.__globals__), closure=function.__closure__)
     modes: list[contextlib.AbstractContextManager[object]] = []
+    until_the_end = contextlib.ExitStack()  # backward is compiled when it first runs
 
-    def aot_eager(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Callable[..., object]:
-        run = _torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+    def compiler(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Callable[..., object]:
+        if backend == "inductor" and _has_custom_op(graph):
+            until_the_end.enter_context(_without_graph_caches())
+        run = _torch._dynamo.lookup_backend(backend)(graph, inputs)
 
         def under_our_mode(*tensors: Tensor) -> object:
             with modes[-1]:
@@ -124,20 +183,127 @@ def compiled_afresh(function: Callable[..., T]) -> Iterator[Callable[..., T]]:
 
         return under_our_mode
 
-    compiled: Callable[..., T] = torch.compile(own, fullgraph=True, backend=aot_eager)
+    compiler.__name__ = getattr(backend, "__name__", str(backend))  # as errors show it
+    compiled = torch.compile(own, fullgraph=True, backend=compiler, dynamic=dynamic)
 
     def call(*args: object) -> T:
         with (
             mode_suspended() as mode,
             _torch._dynamo.config.patch(suppress_errors=False),
-            # pytest adds a handler there. torch then prints fake subclasses, which few allow.
-            mock.patch.object(logging.getLogger("torch.__trace"), "handlers", []),
+            without_trace_log(),
             torch.compiler.set_stance("default"),
         ):
             modes.append(mode)
-            return compiled(*args)
+            result: T = compiled(*args)
+            return result
 
     try:
-        yield call
+        with until_the_end:
+            yield call
     finally:
         _torch._C._dynamo.eval_frame.reset_code(code)
+
+
+@contextlib.contextmanager
+def without_trace_log() -> Iterator[None]:
+    """pytest adds a handler there. torch then prints fake subclasses, which few allow."""
+    with mock.patch.object(logging.getLogger("torch.__trace"), "handlers", []):
+        yield
+
+
+def _has_custom_op(graph: torch.fx.GraphModule) -> bool:
+    graphs = (it.graph for it in graph.modules() if isinstance(it, torch.fx.GraphModule))
+    return any(custom_op_name(node.target) for it in graphs for node in it.nodes)
+
+
+@contextlib.contextmanager
+def _without_graph_caches() -> Iterator[None]:
+    """Their keys leave out a custom op's backward and fake kernel. Kernels are still cached."""
+    with (
+        importlib.import_module("torch._inductor.config").patch(fx_graph_cache=False),
+        _torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        yield
+
+
+def why_no_inductor(device: torch.device) -> str | None:
+    if device.type != "cpu":
+        has_triton = importlib.import_module("torch.utils._triton").has_triton()
+        return None if has_triton or device.type == "mps" else "Inductor needs Triton on a GPU"
+    try:
+        importlib.import_module("torch._inductor.cpp_builder").get_cpp_compiler()
+    except RuntimeError:
+        return "Inductor finds no C++ compiler: install one, or name it in CXX"
+    return None
+
+
+def inductor_in_this_process() -> contextlib.AbstractContextManager[object]:
+    """With no pool of workers, which would stay, and with the random numbers of eager mode."""
+    config = importlib.import_module("torch._inductor.config")
+    patched: contextlib.AbstractContextManager[object]
+    patched = config.patch(compile_threads=1, fallback_random=True)
+    return patched
+
+
+def without_duck_sizes() -> contextlib.AbstractContextManager[object]:
+    """Or a batch that happens to equal another size would be tied to it."""
+    config = importlib.import_module("torch.fx.experimental._config")
+    patched: contextlib.AbstractContextManager[object] = config.patch(use_duck_shape=False)
+    return patched
+
+
+def broken_guard(
+    trace: Callable[[], object], first: int, others: Sequence[int]
+) -> tuple[str, Place] | None:
+    """The first condition of a trace at one batch size that fails at another, and its place."""
+    shapes = importlib.import_module("torch.fx.experimental.symbolic_shapes").ShapeEnv
+    sympy, log_guard = importlib.import_module("sympy"), shapes._log_guard
+    broken: list[tuple[str, Place]] = []
+
+    def noting(env: Any, prefix: str, guard: Any, *args: Any, **kwargs: Any) -> None:
+        hints = getattr(env, "backed_var_to_val", None) or env.var_to_val
+        batch = [
+            symbol
+            for symbol in guard.free_symbols
+            if hints.get(symbol) == first
+            and any(getattr(it, "idx", None) == 0 for it in env.var_to_sources.get(symbol, ()))
+        ]
+        at = (guard.xreplace({**hints, **dict.fromkeys(batch, sympy.Integer(n))}) for n in others)
+        if "suppressed" not in prefix and any(it is sympy.false for it in at):
+            named = guard.xreplace({**hints, **dict.fromkeys(batch, sympy.Symbol("batch"))})
+            is_relation = isinstance(named, sympy.core.relational.Relational)
+            text = f"{named.lhs} {named.rel_op} {named.rhs}" if is_relation else str(named)
+            broken.append((text, _place_being_traced()))
+        log_guard(env, prefix, guard, *args, **kwargs)
+
+    with mock.patch.object(shapes, "_log_guard", noting):
+        trace()
+    return broken[0] if broken else None
+
+
+@contextlib.contextmanager
+def placing_nodes() -> Iterator[None]:
+    """Gives each new node the user's whole stack. Export keeps only functions named `forward`."""
+    create_node = torch.fx.Graph.create_node
+
+    def placed(*args: Any, **kwargs: Any) -> torch.fx.Node:
+        node, place = create_node(*args, **kwargs), location.here()
+        sites = filter(None, [*reversed(place.callers), place.site])
+        node.stack_trace = "".join(
+            f'  File "{it.file}", line {it.line}, in {it.name}\n    {it.source}\n' for it in sites
+        )
+        return node
+
+    with mock.patch.object(torch.fx.Graph, "create_node", placed):
+        yield
+
+
+def _place_being_traced() -> Place:
+    """By Dynamo, by a later pass over its graph, or by export, which runs the Python itself."""
+    of_node = _torch.fx.traceback.get_current_meta().get("stack_trace") or ""
+    places = (
+        location.here(),
+        location.in_summary(_torch._guards.TracingContext.extract_stack()),
+        location.in_formatted_stack(of_node.splitlines()),
+    )
+    return next((it for it in places if it.user), next((it for it in places if it.site), Place()))

@@ -16,17 +16,17 @@ from subclasses.operators import tensors_in
 Change = Callable[[Tensor], Tensor]  # makes the second row from the first
 
 
-def _scaled(tensor: Tensor) -> Tensor:
+def scaled(tensor: Tensor) -> Tensor:
     return tensor * 0.875 if layouts.is_inexact(tensor) else tensor
 
 
-def _flipped(tensor: Tensor) -> Tensor:
+def flipped(tensor: Tensor) -> Tensor:
     """It keeps the range of the values, sums along any dimension, symmetry and definiteness."""
     return tensor.flip(tuple(range(tensor.dim())))
 
 
 def _floats_only(tensor: Tensor) -> Tensor:
-    return _scaled(_flipped(tensor)) if layouts.is_inexact(tensor) else tensor
+    return scaled(flipped(tensor)) if layouts.is_inexact(tensor) else tensor
 
 
 def _all_largest(tensor: Tensor) -> Tensor:
@@ -44,10 +44,10 @@ def _floats_far_down(tensor: Tensor) -> Tensor:
 
 # The most different first.
 LIKE_ROWS: tuple[Change, ...] = (
-    lambda tensor: _scaled(_flipped(tensor)),
+    lambda tensor: scaled(flipped(tensor)),
     _floats_only,
-    _flipped,
-    _scaled,
+    flipped,
+    scaled,
     torch.clone,
 )
 # With other counts of zeros, of distinct values, and of values past a threshold.
