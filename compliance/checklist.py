@@ -112,12 +112,16 @@ def checks_for(
 ) -> tuple[str, ...]:
     """The selected checks, or else the default ones and those that the descriptor declares."""
     if selected is None:
-        selected = [
-            check.name
-            for check in CHECKS.values()
-            if check.by_default or any(getattr(op, f, None) is not None for f in check.declared_by)
-        ]
+        declared = set(declared_fields(op))
+        selected = [it.name for it in _TABLE if it.by_default or declared & {*it.declared_by}]
     return (*selected, *under)
+
+
+def declared_fields(op: object) -> tuple[str, ...]:
+    """Those of a descriptor's that turn a check on. What stands in for one lists them."""
+    fields = (field for check in _TABLE for field in check.declared_by)
+    own = tuple(field for field in fields if getattr(op, field, None) is not None)
+    return getattr(op, "declares", own)
 
 
 def derivative_of(check: str) -> _Derivative | None:

@@ -71,6 +71,31 @@ class Finding:
     related: tuple[Anchor, ...] = ()
 
 
+@dataclass(frozen=True)
+class Lines:
+    file: str
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Branch(Lines):
+    """Lines that no call reached."""
+
+    condition: str  # under which they run, such as "if mask is not None"
+    only_raises: bool
+
+
+@dataclass(frozen=True)
+class FileLines:
+    """The statements of a file's functions that an op ran, each by its first line."""
+
+    file: str
+    reached: tuple[int, ...]
+    missed: tuple[int, ...]
+    raising: tuple[int, ...]  # missed too, but they only raise
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """The verdict of one check on one op, device and dtype."""
@@ -89,6 +114,11 @@ class Result:
     skipped_samples: int = 0  # of `samples`, those that got no verdict
     left_out: tuple[str, ...] = ()  # the options whose calls a scan gave up, as "normalize=True"
     stale_entries: tuple[str, ...] = ()  # advice on each expected failure that no longer happens
+    # Only an op's first result has these three, and only if the op has Python lines.
+    not_reached: tuple[Lines, ...] = ()
+    branches: tuple[Branch, ...] = ()  # the same, with why
+    lines: tuple[FileLines, ...] = ()
+    cached: bool = False  # it comes from an earlier run
 
     @property
     def ok(self) -> bool:
@@ -116,6 +146,7 @@ class Run:
     complete: bool = True  # false when the run was interrupted
     shard: str | None = None  # "2/3" for one part of a split run
     selection: str | None = None  # a digest of the ops and options, equal in all shards of a run
+    scanned: tuple[str, ...] = ()  # the targets, if it is a scan
     results: tuple[Result, ...]
 
     @property
@@ -130,7 +161,7 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON data."""
-        return {"format": FORMAT, **_as_record(self)}
+        return {"format": FORMAT, **as_record(self)}
 
 
 def called_nothing(run: Run) -> bool:
@@ -144,11 +175,14 @@ def case_key(result: Result) -> tuple[str, str, str, str]:
     return result.op, result.check, result.device, result.dtype
 
 
-def _as_record(record: Run | Result | Finding | Anchor) -> dict[str, object]:
+Record = Result | Finding | Anchor | Lines | FileLines
+
+
+def as_record(record: Run | Record) -> dict[str, object]:
     return {it.name: _as_data(getattr(record, it.name)) for it in dataclasses.fields(record)}
 
 
 def _as_data(value: object) -> object:
     if isinstance(value, tuple):
         return [_as_data(item) for item in value]
-    return _as_record(value) if isinstance(value, Result | Finding | Anchor) else value
+    return as_record(value) if isinstance(value, Record) else value

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NoReturn, TypeVar
@@ -121,8 +122,13 @@ class OpInfo:
         """Changes torch's settings for one check. The engine puts them back."""
 
     def mutates_in(self, sample: SampleInput) -> tuple[str | int, ...]:
-        """The arguments that this call is meant to write."""
-        return self.mutates
+        """The arguments that this call is meant to write. `inplace=True` asks for the first."""
+        owner = sample.args[0] if sample.args else None
+        options = vars(owner) if isinstance(owner, torch.nn.Module) else sample.kwargs
+        if not any(options.get(name) is True for name in ("inplace", "in_place")):
+            return self.mutates
+        tensors = (i for i, it in enumerate(sample.args) if isinstance(it, torch.Tensor))
+        return (*self.mutates, *itertools.islice(tensors, 1))
 
     def differentiable_form(self, sample: SampleInput) -> Function:
         """The function whose derivatives the checks take."""

@@ -1,9 +1,13 @@
 """A known fault, declared on a descriptor."""
 
+import functools
+import importlib.util
+import runpy
+import sys
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 
-import torch
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
@@ -44,9 +48,22 @@ def mistake_in(entry: ExpectedFailure) -> str | None:
     return mistake_in_range(entry.torch)
 
 
+def torch_version() -> str:
+    """`torch.__version__`, without the seconds that importing torch takes."""
+    if torch := sys.modules.get("torch"):
+        return str(torch.__version__)
+    return _version_on_disk()
+
+
+@functools.cache
+def _version_on_disk() -> str:
+    package = Path(getattr(importlib.util.find_spec("torch"), "origin", "")).parent
+    return str(runpy.run_path(str(package / "version.py"))["__version__"])
+
+
 def covers_this_torch(versions: str | None) -> bool:
     """A build counts as its release: 2.14.0.dev20260101+cpu is 2.14.0."""
-    return Version(str(torch.__version__)).base_version in SpecifierSet(versions or "")
+    return Version(torch_version()).base_version in SpecifierSet(versions or "")
 
 
 def mistake_in_range(versions: object) -> str | None:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from compliance.cli.check import start_torch
 from compliance.cli.gating import GatedRun, keyword_option, take_sigterm_as_interrupt
 from compliance.cli.output import FAILED, PASSED, flag_options, terminal
 from compliance.cli.scan import title, warn_of_caveats
@@ -18,6 +17,7 @@ from compliance.diagnostics.escaping import visible
 from compliance.diagnostics.wording import first_few
 from compliance.errors import UsageError
 from compliance.project.config import find_config
+from compliance.project.devices import start_torch
 from compliance.project.files import write_atomically
 from compliance.project.ownership import project_root
 from compliance.running.flags import FLAGS, TIMEOUT
@@ -75,7 +75,7 @@ def fix(
             text = session.file_text(title(scan), folder)
             write_atomically(descriptors, f"exec(compile({text!a}, {_UNSEEN!a}, 'exec'))\n")
             remarks.append(_uncalled(session))
-            targets, scanned = (*targets, str(descriptors)), session.workspace
+            targets, scanned = (*targets, str(descriptors)), session.importing.workspace()
         copy = Copy(targets, given, config, scanned)
         outcome = search.repair(copy, files, _tell, unsafe=unsafe_fixes)
     try:

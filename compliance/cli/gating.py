@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
+import re
 import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from compliance.cli.output import Command, flag_options
+from compliance.cli.output import Command, flag_options, show, verbose_option
+from compliance.cli.progress import Bar
 from compliance.diagnostics.escaping import visible
 from compliance.errors import UsageError
 from compliance.project.config import Config
+from compliance.project.devices import available_device
+from compliance.project.importing import refuse_shadowing
 from compliance.project.named_subclasses import Find
 from compliance.project.selection import Shard
 from compliance.report import Report
@@ -24,11 +27,14 @@ from compliance.running.settings import Settings
 from compliance.writers import outputs
 
 if TYPE_CHECKING:
+    from compliance.project.listed import ListedOp
+    from compliance.running.cache.entries import Cache
     from compliance.running.pool import Workers
     from compliance.running.runner import Outcome, Runner
     from compliance.running.worker import Task
-    from opinfo import OpInfo
 
+# Two lines of a log that differ only in this say the same.
+_TIME = re.compile(r"(\d{2,4}[-/]?\d\d([-/]\d{2,4})?[ T])?\d\d:\d\d:\d\d([.,]\d+)?( \d+)?")
 keyword_option = click.option(
     "-k", "keyword", metavar="EXPR", help="Only ops whose name matches: 'elu and not gelu'."
 )
@@ -39,6 +45,8 @@ _OPTIONS = (
         "-j", "--jobs", type=int, metavar="N", help="Worker processes. Default: the cores."
     ),
     click.option("--shard", metavar="I/N", help="Run part I of N; `compliance merge` joins them."),
+    click.option("--no-cache", is_flag=True, help="Neither reuse results nor keep them."),
+    verbose_option,
 )
 
 
@@ -62,6 +70,8 @@ class GatedRun:
     timeout: float
     jobs: int | None
     part: Shard | None
+    uses_cache: bool
+    is_verbose: bool
     selection: str | None = None
 
     @classmethod
@@ -74,38 +84,71 @@ class GatedRun:
         settings = Settings.read(given, config, "--", Path.cwd(), find)
         part = None if shard is None else Shard.parse(shard)
         outputs.ensure_writable(settings.reports)
-        return cls(settings, timeout, jobs, part)
+        uses_cache = not (given.get("no_cache") or settings.options.search)
+        return cls(settings, timeout, jobs, part, uses_cache, bool(given.get("verbose")))
 
-    def tasks(self, runner: Runner, ops: Mapping[OpInfo, str]) -> list[Task]:
+    def cache(self, *about: object) -> Cache | None:
+        """`about` is the command, and its targets."""
+        refuse_shadowing()
+
+        from compliance.running.cache.entries import Cache
+
+        devices = map(available_device, self.settings.devices)
+        about = (*about, self.timeout)
+        return Cache(self.settings.config.root, about, devices) if self.uses_cache else None
+
+    def tasks(self, runner: Runner, ops: Sequence[ListedOp]) -> list[Task]:
         """Those of this shard."""
         from compliance.gate.accept import ensure_editable
 
         if self.settings.accept_because:
             ensure_editable(runner.gate)
         # Equal in all shards of a run. Targets are left out, as paths differ between machines.
-        whole = repr([replace(task, target="") for task in runner.tasks(ops)])
+        whole = repr(runner.tasks(dict.fromkeys(ops, "")))
         self.selection = hashlib.sha256(whole.encode()).hexdigest()[:16]
-        return runner.tasks(dict(self.part.share_of([*ops.items()])) if self.part else ops)
+        return runner.tasks(
+            {op: op.target for op in (self.part.share_of(ops) if self.part else ops)}
+        )
 
-    @contextlib.contextmanager
-    def workers(self, load: Callable[[], object], tasks: Sequence[Task]) -> Iterator[Workers]:
-        """Those that the options ask for, with a progress bar."""
-        from compliance.cli.progress import Bar
+    def workers(
+        self, bar: Bar, tasks: Sequence[Task], load: Callable[[], object] = dict
+    ) -> Workers:
+        """Those that the options ask for."""
         from compliance.running.pool import Workers
 
         take_sigterm_as_interrupt()
-        with Bar(len(tasks)) as bar:
-            yield Workers(load, self.timeout, self.jobs, bar.show)
+        bar.begin("checking", len(tasks))
+        printed: set[str] = set()
 
-    def conclude(self, runner: Runner, found: Outcome) -> tuple[Report, list[str]]:
-        """Gates the results and writes the files. Gives the report, and what went wrong."""
+        def print_once(line: str) -> None:
+            """An op runs hundreds of times, and logs its warning in each."""
+            if (key := _TIME.sub("", line)) not in printed:
+                printed.add(key)
+                click.echo(line, err=True)
+
+        on_output = None if self.is_verbose else print_once
+        return Workers(load, self.timeout, self.jobs, bar.show, on_output=on_output)
+
+    def settle(
+        self, runner: Runner, found: Outcome, cache: Cache | None, scanned: Sequence[str] = ()
+    ) -> tuple[Report, Outcome]:
+        """Gates the results, and writes the files."""
         from compliance.running.pool import signals_held
 
         with signals_held():
             outcome = runner.settle(found)
             shard = str(self.part) if self.part else None
             report = outcome.report(self.settings.options.seed, shard, self.selection)
+            report = replace(report, scanned=tuple(scanned))
             outcome.problems += outputs.write(report, self.settings.reports)
-        for remark in (*outcome.remarks, *runner.gate.notices()):
+        for remark in (*outcome.remarks, *runner.gate.notices(), *(cache.close() if cache else ())):
             click.echo(visible(remark), err=True)
-        return report, outcome.problems
+        return report, outcome
+
+    def conclude(
+        self, runner: Runner, found: Outcome, cache: Cache | None, scanned: Sequence[str] = ()
+    ) -> NoReturn:
+        """`settle`, and then prints the report and exits with its status."""
+        report, outcome = self.settle(runner, found, cache, scanned)
+        reruns = outcome.reruns if self.is_verbose else None
+        show(report, outcome.problems, reruns, interrupted=not found.complete)

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from compliance.cli.check import start_torch
 from compliance.cli.scan import require_new_file, require_writable, warn_of_caveats
 from compliance.diagnostics.escaping import visible
 from compliance.errors import UsageError
 from compliance.project.adding import with_target
 from compliance.project.config import Config, find_config
+from compliance.project.devices import start_torch
 from compliance.project.files import write_atomically
 from compliance.project.paths import shown
 from compliance.running.flags import DEFAULT_TIMEOUT
@@ -32,12 +32,11 @@ def init(target: str, output: Path | None) -> None:
     config = find_config()
     start_torch()  # only now, so that the mistakes above fail fast
 
-    from compliance.scan.callee import Call
-    from compliance.scan.listing import one_op
+    from compliance.scan.records import Call
     from compliance.scan.session import scanning
 
     warn_of_caveats()
-    with scanning([target], config.root, DEFAULT_TIMEOUT, one_op) as session:
+    with scanning([target], config.root, DEFAULT_TIMEOUT, one_op=True) as session:
         (name,) = session.listing.callees
         path = (output or Path(f"{name.replace('.', '_').lower()}_opinfo.py")).absolute()
         require_new_file(path, "--output")

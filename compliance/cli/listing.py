@@ -3,10 +3,10 @@
 import click
 
 from compliance.checklist import checks_for
-from compliance.cli.check import start_torch
 from compliance.cli.gating import keyword_option
 from compliance.diagnostics.escaping import visible
 from compliance.project.config import find_config
+from compliance.project.devices import start_torch
 
 
 @click.command("list")

@@ -1,72 +1,87 @@
 """`compliance scan`."""
 
+import contextlib
 import functools
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from compliance.cli.check import start_torch
 from compliance.cli.gating import GatedRun, run_options, take_sigterm_as_interrupt
-from compliance.cli.output import show
-from compliance.diagnostics.escaping import visible
+from compliance.cli.progress import Bar
 from compliance.errors import UsageError
 from compliance.options import Subclass
 from compliance.project import named_subclasses
-from compliance.project.config import find_config
+from compliance.project.config import Config, find_config
+from compliance.project.devices import start_torch
 from compliance.project.files import probe, write_atomically
 from compliance.project.paths import shown
 
 if TYPE_CHECKING:
-    from compliance.running.runner import Outcome
+    from compliance.running.cache.entries import Cache
+    from compliance.running.runner import Outcome, Runner
     from compliance.scan.session import Scan
 
 TITLE = "The calls that `compliance scan"
 
 
 @click.command()
-@click.argument("targets", nargs=-1, required=True, metavar="PACKAGE|MODULE|NAMESPACE::...")
+@click.argument("targets", nargs=-1, metavar="[PACKAGE|MODULE|NAMESPACE::]...")
 @click.option("--emit", type=Path, metavar="FILE.py", help="Write the calls as descriptors.")
 @run_options
 def scan(targets: tuple[str, ...], emit: Path | None, **given: Any) -> None:
     """Find a package's public functions and modules, work out how to call them, and check them.
 
-    MODULE:NAME picks one of them, and NAMESPACE:: means operators, as in aten::. Here --under
-    defaults to all. The code is run with made-up arguments, in workers and a scratch folder.
+    MODULE:NAME picks one of them, and NAMESPACE:: means operators, as in aten::. The default is
+    `scan` in [tool.compliance]. Here --under defaults to all. The code is run with made-up
+    arguments, in workers and a scratch folder.
     """
     config = find_config()
-    take_sigterm_as_interrupt()
-    find = functools.partial(_subclass_in_worker, given["timeout"])
-    run = GatedRun.read(given, config.for_scan(), find)
+    if not (targets := targets or config.to_scan()):
+        raise UsageError("name what to scan, or set `scan` in [tool.compliance]")
     if emit is not None:
         emit = emit.absolute()
         if not (emit.is_file() and emit.read_bytes().startswith(f'"""{TITLE}'.encode())):
             require_new_file(emit, "--emit")
-    start_torch()  # only now, so that the mistakes above fail fast
+    run, runner, found, cache = run_scan(targets, config, given, emit)
+    run.conclude(runner, found, cache, targets)
+
+
+def run_scan(
+    targets: Sequence[str], config: Config, given: Mapping[str, Any], emit: Path | None = None
+) -> "tuple[GatedRun, Runner, Outcome, Cache | None]":
+    """Up to the gate. `given` are the options of `scan`."""
+    take_sigterm_as_interrupt()
+    find = functools.partial(_subclass_in_worker, given["timeout"])
+    run = GatedRun.read(given, config.for_scan(), find)
+    cache = run.cache("scan", targets)
 
     from compliance.running.pool import ask
     from compliance.running.runner import Runner, require_round_trips
     from compliance.scan.session import scanning
 
-    with scanning(targets, config.root, run.timeout) as session:
+    with contextlib.ExitStack() as stack:
+        bar = stack.enter_context(Bar())
+        bar.begin(f"importing {' '.join(targets)}")
+        session = stack.enter_context(scanning(targets, config.root, run.timeout, cache, bar.show))
         ops = session.ops(given["keyword"])
         scope = () if given["keyword"] or given["shard"] else session.listing.scope
         runner = Runner(run.settings, ops, is_scan=True, scope=scope)
         if run.settings.options.subclasses:
-            ask(session.workspace.open, functools.partial(require_round_trips, run.settings))
-        tasks = run.tasks(runner, ops)
-        workspace = session.workspace_for(run.settings.options.under)
-        with run.workers(workspace.open, tasks) as workers:
-            found = session.run(tasks, workers)
+            round_trips = functools.partial(require_round_trips, run.settings)
+            ask(session.importing.workspace().open, round_trips)
+        tasks = runner.tasks({op: op.target for op in ops})
+        workers = run.workers(bar, tasks)
+        bar.begin("finding calls", len(tasks))
+        covered = session.covered_helpers(tasks, workers, runner.gate.entries_of)
+        tasks = run.tasks(runner, [op for op in ops if op.name not in covered])
+        found = session.run(tasks, run.workers(bar, tasks))
         if emit and session.called and session.is_searched:
             _emit(emit, session, title(targets), found)
-    try:
-        show(*run.conclude(runner, found), interrupted=not found.complete)
-    finally:
-        click.echo(visible(session.summary))
+    return run, runner, found, cache
 
 
 def _subclass_in_worker(timeout: float, source: Path | str, variable: str, root: Path) -> Subclass:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 
 from compliance.diagnostics import wording
+from compliance.diagnostics.escaping import visible
 from compliance.model import Finding, Result
 from compliance.rules.of_subclasses import MISSING
 
@@ -22,6 +23,16 @@ class Group:
     @property
     def ops(self) -> list[str]:
         return list(dict.fromkeys(result.op for result, _ in self.members))
+
+    @property
+    def broken(self) -> str:
+        """Such as "bce, backward", or "3 ops under vmap, fake"."""
+        if len(self.members) == 1:
+            return wording.case_name(self.members[0][0])
+        ops, checks = self.ops, wording.checks_in(result for result, _ in self.members)
+        return visible(
+            f"{wording.plural(len(ops), 'op') if ops[1:] else ops[0]} under {', '.join(checks)}"
+        )
 
     def as_one(self) -> tuple[Result, Finding]:
         """The first, with what the others add: where else it shows, and any other help."""

@@ -17,6 +17,14 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def called_in_words(called: int, listed: int, without_tensors: int) -> str:
+    count = f"called {called:,} of {plural(listed, 'public callable')}"
+    if not without_tensors:
+        return count
+    takes = "takes" if without_tensors == 1 else "take"
+    return f"{count}; {without_tensors:,} of the others {takes} no tensor"
+
+
 def setting(result: Result) -> str:
     """The device and dtype as a suffix, which is empty for the defaults."""
     if (result.device, result.dtype) == ("cpu", "float32"):

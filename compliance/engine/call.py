@@ -136,7 +136,8 @@ class Call:
 
     def _first_outputs(self) -> Leaves:
         def attempt() -> Log:
-            return Conversion().record(lambda: self(self.leaves()))
+            self.first_leaves = self.leaves()  # those that `outputs` come from
+            return Conversion().record(lambda: self(self.first_leaves))
 
         log = first = attempt()
         if says_leaf_was_written(log.error):

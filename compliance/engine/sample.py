@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from compliance.calls import layouts, signatures
+from compliance.calls.captured import Captured
 from compliance.calls.fatal import raise_if_fatal
 from compliance.calls.kinds import MODULE
 from compliance.calls.reach import Reach
@@ -78,6 +80,7 @@ class Sample:
         self.holds_objects = any(node.owner or node.kind is MODULE for node in walk.nodes)
         self.has_rnn = any(isinstance(node.value, torch.nn.RNNBase) for node in walk.nodes)
         self.shared_arguments = [value for value in walk.shared() if value is not self.function]
+        self._shared: Captured | None = None
         # torch draws from neither Python's generator nor NumPy's, which are slow to reset.
         takes_code = any(callable(node.value) for node in walk.nodes if node.root < len(values) - 1)
         self.is_torch_builtin = signatures.is_torch_builtin(self.function) and not takes_code
@@ -158,8 +161,22 @@ class Sample:
         own, args, kwargs = self.snapshot.bind(tensors)
         return self.invoke(own if function is None else function, args, kwargs)
 
+    @contextlib.contextmanager
+    def restoring_shared_arguments(self) -> Iterator[None]:
+        """Before each call, and at the end. An object that holds no tensor is not copied."""
+        if self.shared_arguments:
+            self._shared = Captured(self.shared_arguments, whole=True)
+        try:
+            yield
+        finally:
+            if self._shared:
+                self._shared.restore()
+            self._shared = None
+
     def invoke(self, function: Op, args: Sequence[object], kwargs: Mapping[str, object]) -> Leaves:
         """With the same random state every time."""
+        if self._shared:
+            self._shared.restore()
         self.subject.reseed(only_torch=self.is_torch_builtin and function is self.function)
         try:
             return leaves(function(*args, **kwargs))

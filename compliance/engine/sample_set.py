@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from compliance.calls.captured import Captured
 from compliance.engine.failures import Skip
+from compliance.engine.reaching import Reach
 from compliance.engine.sample import Sample
 from compliance.engine.subject import Subject
 from opinfo import DescriptorError, SampleInput
@@ -20,6 +21,7 @@ Entry = TypeVar("Entry")
 class SampleSet:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
+        self.reach = Reach(subject.op.op)
 
     @property
     def chosen(self) -> list[Sample]:
@@ -63,7 +65,8 @@ class SampleSet:
         subject.reseed()
         try:
             made = self._bounded("sample_inputs", subject.op.samples(subject.make), numbered)
-            samples = [sample for sample, _ in made]
+            with self.reach.following_constructors():
+                samples = [sample for sample, _ in made]
             for argument in subject.op.mutates:
                 if samples and not any(sample.select([argument]) for sample in samples):
                     known = ", ".join(dict.fromkeys(n for sample in samples for n in sample.names))

@@ -1,6 +1,5 @@
 """An op under one set of options."""
 
-import shlex
 import weakref
 import zlib
 
@@ -11,9 +10,9 @@ from compliance.calls.spill import SpillStore
 from compliance.engine.isolation import reseed
 from compliance.engine.judging import Observations
 from compliance.numerics.comparison import Comparer
-from compliance.options import Options, flags_selecting
+from compliance.options import Options
 from compliance.progress import Progress
-from compliance.project.named_subclasses import as_typed
+from compliance.project.named_subclasses import rerun_command
 from opinfo import OpInfo
 from opinfo.samples import Make
 
@@ -51,10 +50,4 @@ class Subject:
 
     def rerun(self, check: str, sample: int | None = None, *, search: bool = False) -> str | None:
         """The command that runs this check again, if the op can be named on a command line."""
-        if self.target is None or (typed := as_typed(check, self.options)) is None:
-            return None
-        words = ["compliance", self.command, self.target, *flags_selecting(typed, "--")]
-        for name in ("device", "dtype", "seed", "mixing", *(["search"] if search else [])):
-            if getattr(self.options, name) != getattr(Options, name):
-                words += [f"--{name}", str(getattr(self.options, name))]
-        return shlex.join(words + (["--sample", str(sample)] if sample else []))
+        return rerun_command(self.command, self.target, self.options, check, sample, search=search)

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from compliance import private
 from compliance.engine.conversions import Conversion
+from compliance.engine.following import following
 from subclasses import location
 from subclasses.location import Owner, Place, Site
 from subclasses.private import tree_leaves
@@ -98,7 +99,7 @@ class Trace(TorchFunctionMode):
 
     def _follow(self, action: Callable[[], object]) -> object:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(private.changed((sys.gettrace, sys.settrace), self._on_call))
+            stack.enter_context(following(self._on_call))
             if sys.getprofile() is None:  # a profiler in C could not be put back
                 stack.enter_context(
                     private.changed((sys.getprofile, sys.setprofile), self._on_event)

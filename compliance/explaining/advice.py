@@ -43,6 +43,7 @@ ANY_DEVICE = (
     "ask `torch.amp.is_autocast_available(x.device.type)` before using autocast, and write "
     "`to(x.dtype)` for `type(x.type())`"
 )
+IN_CONSTRUCTOR = 'compute the number in Python, or make the tensor that is read with `device="cpu"`'
 AVOID = "write the step with other operators; a newer torch may close the gap"
 REGISTER_BUFFER = "if it is a module's attribute, make it a buffer with `register_buffer`"
 

@@ -12,10 +12,10 @@ from compliance.model import Finding, Result
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, check_name, dtype_name, rule_name
 from compliance.project import toml_files
 from compliance.project.devices import device_name
+from compliance.project.listed import Described
 from compliance.project.paths import shown
 from compliance.rules import OF_SUBCLASSES, are_alike
-from opinfo import ExpectedFailure, OpInfo
-from opinfo.expected import covers_this_torch, mistake_in
+from opinfo.expected import ExpectedFailure, covers_this_torch, mistake_in
 
 FORMAT = 1
 _FIELDS = tuple(field.name for field in dataclasses.fields(ExpectedFailure))
@@ -92,7 +92,7 @@ def _spellings(operator: str) -> set[str]:
     return {".".join(parts[start:stop]) for start in (0, 1) for stop in (2, None)}
 
 
-def declared_by(op: OpInfo, subclasses: Collection[str] = ()) -> list[Entry]:
+def declared_by(op: Described, subclasses: Collection[str] = ()) -> list[Entry]:
     entries = []
     for index, expected in enumerate(op.expected_failures):
         with located(f"OpInfo {op.name!r}: `expected_failures[{index}]`"):

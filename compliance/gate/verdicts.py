@@ -13,8 +13,8 @@ from compliance.gate.entries import Entry, declared_by, parse_file
 from compliance.model import UNCALLED, Finding, Result
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
 from compliance.project import toml_files
+from compliance.project.listed import Described
 from compliance.project.paths import shown
-from opinfo import OpInfo
 from opinfo.expected import covers_this_torch
 
 _MOST_SHOWN = 5
@@ -42,7 +42,7 @@ class Gate:
     def __init__(
         self,
         path: Path,
-        ops: Iterable[OpInfo],
+        ops: Iterable[Described],
         partial: bool = False,
         tests: Tests | None = None,
         subclasses: Collection[str] = (),

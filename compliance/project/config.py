@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,6 +22,7 @@ Value = TypeVar("Value")
 class Config:
     root: Path  # the folder of pyproject.toml, or the working directory if there is none
     targets: tuple[str, ...] = ()  # as typed: paths are relative to `root`
+    scan: tuple[str, ...] = ()  # what `compliance scan` takes if it is given nothing
     checks: tuple[str, ...] | None = None
     under: tuple[str, ...] | None = None  # systems, and subclasses as typed
     severity: Mapping[str, Severity] = field(default_factory=dict)
@@ -30,6 +32,16 @@ class Config:
         """`under` as fields of `Options`. It imports the subclasses."""
         with located("[tool.compliance]: under"):
             return as_options(system_names(self.under or ()), self.root, self.root, find)
+
+    def to_scan(self) -> tuple[str, ...]:
+        """`scan`, with its paths as they would be typed in the working folder."""
+        found = []
+        for target in self.scan:
+            source, colon, name = target.partition(":")
+            is_path = source.endswith(".py") or not all(map(str.isidentifier, source.split(".")))
+            moved = os.path.join(".", os.path.relpath(self.root / source))
+            found.append(f"{moved}{colon}{name}" if is_path and self.root != Path.cwd() else target)
+        return tuple(found)
 
     def for_scan(self) -> "Config":
         """A scan runs all systems, unless the settings say which."""
@@ -116,6 +128,7 @@ def _by_name(
 
 _READERS: dict[str, Callable[[object], object]] = {
     "targets": _words,
+    "scan": _words,
     "checks": lambda value: check_names(",".join(_words(value))),
     "under": lambda value: system_names(_words(value)),
     "severity": lambda value: _by_name(value, rule_name, _severity),

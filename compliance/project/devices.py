@@ -1,17 +1,31 @@
-"""Whether this torch, and a device, can run the checks."""
+"""Whether this torch, and a device, can run the checks. Asking about the CPU imports no torch."""
+
+from __future__ import annotations
 
 import functools
 import importlib
+from typing import TYPE_CHECKING
 
-import torch
-
-import subclasses
 from compliance.errors import UsageError
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, DTYPES
+from compliance.project.importing import refuse_shadowing
+
+if TYPE_CHECKING:
+    import torch
+
+
+def start_torch() -> None:
+    """Imports torch and our other packages, unless that would end in a traceback."""
+    refuse_shadowing()
+    require_supported_torch()
 
 
 def require_supported_torch(*more: str) -> None:
     """Comes before any import of the engine. `more` names other modules of private names."""
+    import torch
+
+    import subclasses
+
     if problem := subclasses.unsupported_torch():
         raise UsageError(problem)
     try:
@@ -35,6 +49,10 @@ def setting_of(*kinds: tuple[torch.device, torch.dtype]) -> tuple[str, str]:
 
 def device_name(typed: object) -> str:
     """The canonical name of a `torch.device`, or of one as a person types it."""
+    if str(typed).strip().lower() == DEFAULT_DEVICE:
+        return DEFAULT_DEVICE
+    import torch
+
     try:
         device = torch.device(str(typed).strip().lower())
     except RuntimeError:
@@ -44,7 +62,10 @@ def device_name(typed: object) -> str:
 
 def available_device(typed: object) -> str:
     """The same, for a device that this machine must have."""
-    name = device_name(typed)
+    if (name := device_name(typed)) == DEFAULT_DEVICE:
+        return name
+    import torch
+
     device = torch.device(name)
     if device.type == "meta":
         raise UsageError("device 'meta' holds no values, and the checks compare values")

@@ -1,6 +1,7 @@
 """The subclasses that `under` names as MODULE:NAME or FILE:NAME."""
 
 import contextlib
+import shlex
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from compliance.errors import UsageError, unknown
-from compliance.options import Options, Subclass
+from compliance.options import Options, Subclass, flags_selecting
 from compliance.project.importing import Importer
 from compliance.project.paths import shown
 
@@ -50,6 +51,25 @@ def as_typed(check: str, options: Options) -> str | None:
     if not isinstance(subclass, _Imported):
         return None
     return f"{_label(subclass.source)}:{subclass.variable}"
+
+
+def rerun_command(
+    command: str,
+    target: str | None,
+    options: Options,
+    check: str,
+    sample: int | None,
+    *,
+    search: bool = False,
+) -> str | None:
+    """The one that runs this check again, if the op can be named on a command line."""
+    if target is None or (typed := as_typed(check, options)) is None:
+        return None
+    words = ["compliance", command, target, *flags_selecting(typed, "--")]
+    for name in ("device", "dtype", "seed", "mixing", *(["search"] if search else [])):
+        if getattr(options, name) != getattr(Options, name):
+            words += [f"--{name}", str(getattr(options, name))]
+    return shlex.join(words + (["--sample", str(sample)] if sample else []))
 
 
 def _at(address: str, base: Path, root: Path, find: Find) -> Subclass:

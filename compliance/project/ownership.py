@@ -11,14 +11,15 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 def project_root(targets: Sequence[str] = ()) -> Path:
     """That of the settings, without reading them. Or that of a first target which lies outside."""
-    root = _root_of(Path.cwd())
+    root = root_of(Path.cwd())
     for path in (Path(re.sub(r"(?<=\.py):.*", "", it)).resolve() for it in targets[:1]):
         if path.exists() and name_in_project(path, root) is None:
-            return _root_of(path if path.is_dir() else path.parent)
+            return root_of(path if path.is_dir() else path.parent)
     return root
 
 
-def _root_of(folder: Path) -> Path:
+def root_of(folder: Path) -> Path:
+    """The nearest that has a pyproject.toml, or else the folder itself."""
     return next(
         (it for it in (folder, *folder.parents) if (it / "pyproject.toml").is_file()), folder
     )

@@ -13,9 +13,11 @@ from types import ModuleType
 
 import torch
 
+from compliance.checklist import declared_fields
 from compliance.errors import UsageError, located, unknown
 from compliance.project.config import Config
 from compliance.project.importing import Importer, python_files
+from compliance.project.listed import Listed, ListedOp
 from compliance.project.paths import shown
 from compliance.project.selection import name_filter
 from opinfo import DescriptorError, OpInfo
@@ -38,6 +40,13 @@ class Loaded:
         if chosen := {op: target for op, target in self.ops.items() if matches(op.name)}:
             return chosen
         raise UsageError(f"nothing is selected: -k {keyword!r} matches no op's name")
+
+    def listed(self) -> Listed:
+        ops = [
+            ListedOp(op.name, self.ops.get(op), op.expected_failures, declared_fields(op))
+            for op in self.known
+        ]
+        return Listed(ops, self.all_targets, self.notice)
 
 
 def load_targets(targets: Sequence[str], config: Config) -> Loaded:

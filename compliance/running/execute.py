@@ -2,10 +2,9 @@
 
 import importlib
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from compliance import private
-from compliance.calls.captured import Captured
 from compliance.calls.fatal import NoVerdict, raise_if_fatal
 from compliance.calls.reach import MOST_OBJECTS
 from compliance.calls.variables import variables_put_back
@@ -34,10 +33,12 @@ def run_checks(
     progress: Progress | None = None,
     command: str = "check",
     brief: Collection[str] = (),
+    reach_in: str | None = None,
 ) -> Iterator[Result]:
     """One result for each check, in `execution_order`. `command` and `target` make a rerun.
 
     The `brief` checks tell whether they pass, but stop at their first error and do not explain it.
+    The result of the check `reach_in` says which lines the samples did not reach.
     """
     samples = SampleSet(Subject(op, options, target, command))
     with variables_put_back([op]):
@@ -49,7 +50,20 @@ def run_checks(
                 # The op loaded the compiler, too late for us to keep it from tracing wrappers.
                 samples = SampleSet(Subject(op, options, target, command))
                 result = _result(samples, name, progress, name in brief)
-            yield result
+            yield _with_reach(samples, result) if name == reach_in else result
+
+
+def _with_reach(samples: SampleSet, result: Result) -> Result:
+    subject = samples.subject
+    if result.status == "error" or isinstance(subject.op, Probe):
+        return result
+    with suppress(Exception, NoVerdict), isolated(subject.make.device), ExitStack() as stack:
+        subject.op.set_up(subject.make)
+        if not subject.op.skip_reason(subject.make):
+            chosen = samples.chosen
+            stack.callback(samples.captured.restore, caches_too=bool(subject.options.under))
+            return samples.reach.added_to(result, chosen)
+    return result
 
 
 def _result(samples: SampleSet, name: str, progress: Progress | None, is_brief: bool) -> Result:
@@ -96,8 +110,7 @@ def _run(check: Check, conditions: ExitStack, is_brief: bool) -> None:
             tally.samples += 1
             subject.progress[SAMPLE], subject.progress[SAMPLES] = tally.samples, len(samples)
             with _accounted(tally, "the check could not finish", sample), ExitStack() as stack:
-                if sample.shared_arguments:
-                    stack.callback(Captured(sample.shared_arguments, whole=True).restore)
+                stack.enter_context(sample.restoring_shared_arguments())
                 if sample.has_rnn and subject.make.device.type == "cuda":
                     tally.note("cuDNN was turned off, as its RNNs take their weights by address")
                     stack.enter_context(private.changed(private.CUDNN_ENABLED, False))

@@ -27,7 +27,9 @@ def merge(reports: Sequence[Named]) -> Report:
         results = [result for _, report in reports for result in report.results]
     selection = first.selection if len({report.selection for _, report in reports}) == 1 else None
     complete = all(report.complete and report.results for _, report in reports)
-    return replace(first, complete=complete, shard=None, selection=selection, results=(*results,))
+    scanned = tuple(dict.fromkeys(target for _, report in reports for target in report.scanned))
+    whole = replace(first, complete=complete, shard=None, selection=selection, scanned=scanned)
+    return replace(whole, results=(*results,))
 
 
 def _all_shards(reports: Sequence[Named]) -> list[Report]:

@@ -24,9 +24,10 @@ from typing import Any, TypeVar
 from compliance.errors import UsageError
 from compliance.progress import in_words
 from compliance.running import forking
+from compliance.running.cache.inputs import Inputs
 from compliance.running.crashes import crash
 from compliance.running.job import Failure, Job, Question
-from compliance.running.worker import Ended, Ready, Setup, Step, serve
+from compliance.running.worker import Ended, Ready, Setup, Step, output_beside, serve
 
 T = TypeVar("T")
 LONGEST_TIMEOUT = 1e6  # the watchdog overflows on far larger ones
@@ -36,13 +37,22 @@ _MOST_ON_AN_ACCELERATOR = 4  # each worker has a context on it, of several hundr
 _MOST_ON_WINDOWS = 61  # it waits on at most 63 handles, and Python needs two
 
 
+Tick = Callable[[int, Sequence[str]], None]  # told how many jobs are left, and which run
+
+
+def no_tick(jobs_left: int, running: Sequence[str]) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Workers:
     load: Callable[[], object]  # imports what the jobs need, once in each. It must be picklable
     timeout: float | None  # for each step; 0 is no limit
     jobs: int | None = None
-    on_tick: Callable[[int, Sequence[str]], None] = lambda jobs_left, running: None
+    on_tick: Tick = no_tick
     loaded: Mapping[str, object] | None = None  # what `load` gives, if a fork can inherit it
+    keep: Callable[[object, Inputs], None] | None = None  # told what each finished job depended on
+    on_output: Callable[[str], None] | None = None  # given each line that they print
 
     def count_for(self, jobs: Sequence[Job[T]]) -> int:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
@@ -60,10 +70,19 @@ class CannotStart(UsageError):
         self.failure = failure
 
 
-def ask(load: Callable[[], object], function: Callable[[Any], T], timeout: float = 0) -> T:
+def ask(
+    load: Callable[[], object],
+    function: Callable[[Any], T],
+    timeout: float = 0,
+    on_tick: Tick = no_tick,
+) -> T:
     """Calls it in a worker, with what `load` returns there. A failure is a UsageError."""
     answers: list[T | Failure] = []
-    run_jobs([Question("", function)], Workers(load, timeout), lambda _, step: answers.append(step))
+    run_jobs(
+        [Question("", function)],
+        Workers(load, timeout, on_tick=on_tick),
+        lambda _, step: answers.append(step),
+    )
     if isinstance(answer := answers[0], Failure):
         raise UsageError(answer.reason)
     return answer
@@ -76,6 +95,7 @@ def run_jobs(jobs: Sequence[Job[T]], wanted: Workers, take: Callable[[Job[T], T]
     checks = tuple(dict.fromkeys(check for job in jobs for check in job.warms))
     may_fork = sys.platform == "linux" and all(job.device == "cpu" for job in jobs)
     setup = Setup(wanted.load, min(wanted.timeout or 0, LONGEST_TIMEOUT), checks, may_fork)
+    setup = replace(setup, records=bool(wanted.keep), has_own_output=bool(wanted.on_output))
     count, pending = wanted.count_for(jobs), deque(jobs)
     workers: list[_Worker] = []
     with tempfile.TemporaryDirectory(prefix="compliance-") as folder, warnings.catch_warnings():
@@ -97,7 +117,9 @@ def run_jobs(jobs: Sequence[Job[T]], wanted: Workers, take: Callable[[Job[T], T]
                 wanted.on_tick(len(pending) + len(running), running)
                 wait([worker.pipe for worker in workers], _TICK)
                 for worker in workers:
-                    pending.extendleft(worker.receive(take))
+                    pending.extendleft(worker.receive(take, wanted.keep))
+                    if wanted.on_output:
+                        worker.pass_on_output(wanted.on_output)
                 workers = [worker for worker in workers if not worker.pipe.closed]
         finally:
             with signals_held():
@@ -114,6 +136,8 @@ class _Worker:
         self._timeout, self._deadline = setup.timeout, math.inf
         self._stack_file = Path(tempfile.mkdtemp(dir=folder), "stack")
         self._stack_file.touch()
+        output_beside(self._stack_file).touch()
+        self._bytes_passed_on = 0
         context: Any = multiprocessing.get_context("fork" if is_forked else "spawn")
         self.pipe, theirs = context.Pipe()
         self._progress = context.RawArray("q", 3)
@@ -145,7 +169,18 @@ class _Worker:
         is_timed = self.is_busy and self._timeout
         self._deadline = time.monotonic() + self._timeout + _GRACE if is_timed else math.inf
 
-    def receive(self, take: Callable[[Job[T], T], None]) -> Iterator[Job[T]]:
+    def pass_on_output(self, on_line: Callable[[str], None]) -> None:
+        """Only whole lines, while it is busy."""
+        with output_beside(self._stack_file).open("rb") as file:
+            file.seek(self._bytes_passed_on)
+            for line in file:
+                if line.endswith(b"\n") or not self.is_busy or self.pipe.closed:
+                    self._bytes_passed_on += len(line)
+                    on_line(line.decode(errors="replace").removesuffix("\n"))
+
+    def receive(
+        self, take: Callable[[Job[T], T], None], keep: Callable[[object, Inputs], None] | None
+    ) -> Iterator[Job[T]]:
         """Passes on the steps that have come, and yields the jobs that they leave to do."""
         for message in self._messages():
             job = self.job
@@ -158,6 +193,8 @@ class _Worker:
             elif job:
                 step = message.value if isinstance(message, Step) else job.lost(self._why(message))
                 take(job, step)
+                if keep and isinstance(message, Step) and message.seen:
+                    keep(job, message.seen)
                 self.job = rest = job.after(step)
                 if rest and (job.steps == 1 or not isinstance(message, Step)):
                     self.job = None

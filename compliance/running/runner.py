@@ -2,25 +2,28 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import torch
+from typing import Any, TypeVar
 
 from compliance.checklist import execution_order, report_order
-from compliance.engine.round_trip import require_round_trip
 from compliance.errors import UsageError
 from compliance.gate.accept import accept
 from compliance.gate.verdicts import Gate
 from compliance.model import Result, case_key
 from compliance.project.devices import available_device
 from compliance.project.importing import on_os_exit
+from compliance.project.listed import Described
 from compliance.report import Report
+from compliance.running.cache.entries import Cache
+from compliance.running.cache.inputs import Inputs
+from compliance.running.cache.results import Results
 from compliance.running.pool import Workers, run_jobs
 from compliance.running.settings import Settings
 from compliance.running.worker import Task
-from opinfo import OpInfo
+from opinfo.expected import torch_version
+
+Op = TypeVar("Op", bound=Described)
 
 
 @dataclass
@@ -29,6 +32,7 @@ class Outcome:
     complete: bool = True
     remarks: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # usage errors that came too late to refuse
+    reruns: Mapping[str, str] = field(default_factory=dict)  # by op, why no result was reused
 
     @classmethod
     def of(cls, tasks: Sequence[Task], found: Sequence[Result]) -> "Outcome":
@@ -44,7 +48,7 @@ class Outcome:
 
     def report(self, seed: int, shard: str | None = None, selection: str | None = None) -> Report:
         return Report(
-            torch=str(torch.__version__),
+            torch=torch_version(),
             seed=seed,
             complete=self.complete,
             shard=shard,
@@ -56,16 +60,16 @@ class Outcome:
 class Runner:
     """`ops` are all that were loaded, selected or not. The keywords are those of `Gate`."""
 
-    def __init__(self, settings: Settings, ops: Iterable[OpInfo], **gate: Any) -> None:
+    def __init__(self, settings: Settings, ops: Iterable[Described], **gate: Any) -> None:
         self.settings = settings
-        self._ops = {op.name: op for op in ops}
+        self._ops: dict[str, Any] = {op.name: op for op in ops}
         gate["partial"] = gate.get("partial") or settings.options.sample is not None
         gate.setdefault("subclasses", settings.options.subclasses)
         self.gate = Gate(settings.expected_failures, self._ops.values(), **gate)
         if not self.gate.is_scan:  # which leaves all of the user's code to its workers
             require_round_trips(settings)
 
-    def tasks(self, targets: Mapping[OpInfo, str | None]) -> list[Task]:
+    def tasks(self, targets: Mapping[Op, str | None]) -> list[Task]:
         """One for each op, device and dtype. An op's target names it on a command line."""
         settings = self.settings
         choices = [
@@ -74,8 +78,9 @@ class Runner:
             for dtype in dict.fromkeys(settings.dtypes)
         ]
         return [
-            Task(op.name, execution_order(settings.checks_for(op)), options, target)
+            Task(op.name, execution_order(checks), options, target, reach_in=[*checks, None][0])
             for op, target in targets.items()
+            for checks in [report_order(settings.checks_for(op))]
             for options in choices
         ]
 
@@ -90,6 +95,22 @@ class Runner:
                 run_jobs(tasks, workers, lambda _, result: found.append(result))
         return Outcome.of(tasks, found)
 
+    def run_or_reuse(
+        self, tasks: Sequence[Task], start: Callable[[], Workers], cache: Cache | None
+    ) -> Outcome:
+        """`start` is called only if some task has no result that can be reused."""
+        results = Results(cache)
+
+        def keep(job: object, seen: Inputs) -> None:
+            assert isinstance(job, Task)
+            results.keep(job.case, seen)
+
+        if missing := [task for task in tasks if not results.reuse(task)]:
+            workers = replace(start(), keep=keep if cache else None)
+            with contextlib.suppress(KeyboardInterrupt):
+                run_jobs(missing, workers, lambda _, result: results.take(result))
+        return replace(Outcome.of(tasks, results.found), reruns=results.reruns)
+
     def settle(self, found: Outcome) -> Outcome:
         """Accepts the faults if that is asked for, and gives the gate's verdicts."""
         reason = self.settings.accept_because
@@ -103,6 +124,8 @@ class Runner:
 
 def require_round_trips(settings: Settings, loaded: object = None) -> None:
     for subclass in settings.options.subclasses.values():
+        from compliance.engine.round_trip import require_round_trip  # which imports torch
+
         require_round_trip(subclass, available_device(settings.devices[0]), settings.dtypes)
 
 

@@ -15,7 +15,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -26,6 +26,8 @@ from compliance.options import Options
 from compliance.progress import Progress
 from compliance.project.importing import on_os_exit, users_traceback
 from compliance.running import confinement, forking
+from compliance.running.cache import inputs
+from compliance.running.cache.inputs import Inputs
 from compliance.running.job import Failure, Job
 
 if TYPE_CHECKING:
@@ -42,6 +44,11 @@ class Task(Job[Result]):
     checks: tuple[str, ...]  # in the order they run
     options: Options
     target: str | None
+    reach_in: str | None = field(default=None, kw_only=True)  # the check that a report has first
+
+    @property
+    def case(self) -> tuple[str, str, str]:
+        return self.op, self.options.device, self.options.dtype
 
     @property
     def label(self) -> str:
@@ -64,7 +71,8 @@ class Task(Job[Result]):
     ) -> Iterator[Result]:
         from compliance.running.execute import run_checks
 
-        return run_checks(loaded[self.op], self.checks, self.options, self.target, progress)
+        op, checks = loaded[self.op], self.checks
+        return run_checks(op, checks, self.options, self.target, progress, reach_in=self.reach_in)
 
     def lost(self, failure: Failure) -> Result:
         return self.unfinished(failure.status, failure.reason)
@@ -93,6 +101,7 @@ class Ready:
 @dataclass(frozen=True)
 class Step:
     value: Any  # the job's own type
+    seen: Inputs | None = None  # with a job's last step, if it was recorded
 
 
 @dataclass(frozen=True)
@@ -108,12 +117,16 @@ class Setup:
     timeout: float  # for each step; 0 is no limit
     checks: tuple[str, ...]  # to warm up
     may_fork: bool
+    records: bool = False  # what each job depends on
+    has_own_output: bool = False  # it prints to a file, which its parent reads
 
 
 def serve(parent: Connection, setup: Setup, stack_file: Path, progress: Progress) -> None:
     """Runs jobs until it is killed. If it dies or hangs, its stack is left in `stack_file`."""
     _tie_to_parent()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a question on stdin gets no answer
+    if setup.has_own_output:
+        os.dup2(os.open(output_beside(stack_file), os.O_WRONLY | os.O_APPEND), 2)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     stacks = stack_file.open("a")
@@ -123,12 +136,18 @@ def serve(parent: Connection, setup: Setup, stack_file: Path, progress: Progress
         server.serve()
 
 
+def output_beside(stack_file: Path) -> Path:
+    return stack_file.with_name("output")
+
+
 @dataclass
 class _Server:
     parent: Connection
     setup: Setup
     stacks: TextIO
     progress: Progress
+    # Where jobs share a process, one's memoized call would hide the next one's. So this adds up.
+    seen: Inputs = field(default_factory=Inputs)
 
     def serve(self) -> None:
         import torch
@@ -136,7 +155,8 @@ class _Server:
         setup = self.setup
         torch.set_num_threads(1)  # a fork hangs on its parent's pool of threads
         with self._limited(setup.timeout and max(setup.timeout, _SECONDS_TO_LOAD)):
-            loaded = setup.load()
+            with inputs.from_source() if setup.records else contextlib.nullcontext():
+                loaded = setup.load()
             torch.set_num_threads(1)
             forking.warm_up(setup.checks, setup.timeout)
         if sys.platform != "win32":
@@ -151,15 +171,19 @@ class _Server:
 
     def _work(self, job: Job[object], loaded: object) -> int:
         with self.reporting_failure(), confinement.in_own_folder():
-            steps = job.run(loaded, self.progress)
-            for _ in range(job.steps):
-                with self._limited(self.setup.timeout):
+            with self._recording():
+                steps = job.run(loaded, self.progress)
+            for left in reversed(range(job.steps)):
+                with self._limited(self.setup.timeout), self._recording():
                     step = next(steps)
                     _synchronize(job.device)
                 sys.stderr.flush()
-                self.parent.send(Step(step))
+                self.parent.send(Step(step, self.seen if self.setup.records and not left else None))
             next(steps, None)
         return 0
+
+    def _recording(self) -> contextlib.AbstractContextManager[None]:
+        return inputs.recording(self.seen) if self.setup.records else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _limited(self, seconds: float) -> Iterator[None]:

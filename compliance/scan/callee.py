@@ -1,49 +1,33 @@
-"""One public callable, and a call of it as source text."""
+"""One public callable's parameters, and how arguments for them make a call."""
 
 import functools
 import inspect
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from keyword import iskeyword
 
 import torch
 
+from compliance.calls.signatures import body_of
 from compliance.scan import values
 from compliance.scan.decorators import function_behind
 from compliance.scan.guesses import constant_of
-from compliance.scan.parameters import Parameter, parameters_of, says_nothing
-from compliance.scan.values import Built, Constant, Items, Ref, Value
+from compliance.scan.parameters import Parameter, Role, entry_of, parameters_of, says_nothing
+from compliance.scan.records import Call, Callee
+from compliance.scan.values import HELPERS, Built, Constant, Items, Ref, Value
 
 Arguments = tuple[Value | None, ...]  # one for each parameter; None leaves it out
 _P = inspect.Parameter
 
 
-@dataclass(frozen=True)
-class Callee:
-    name: str  # the op's
-    ref: Ref
-    target: str  # names just it on a command line
-
-
-@dataclass(frozen=True)
-class Call:
-    """The arguments of a SampleInput. A class's call starts with an instance."""
-
-    items: tuple[Value, ...]
-    keywords: tuple[str, ...]  # of the last items
-    is_eval: bool = False
-    is_lazy: bool = False
-
-    def parts(self, name_of: values.NameOf) -> list[str]:
-        parts = values.labelled([values.source(it, name_of) for it in self.items], self.keywords)
-        return [parts[0] + ".eval()", *parts[1:]] if self.is_eval else parts
-
-
 class Signature:
-    def __init__(self, callee: Callee) -> None:
-        self.callee, self.value = callee, callee.ref.resolve()
+    """With `first`, that method of the instance is called before the op."""
+
+    def __init__(self, callee: Callee, first: str = "") -> None:
+        self.callee, self.value, self.first = callee, callee.ref.resolve(), first
         self.is_class = isinstance(self.value, type)
         self.is_module_class = self.is_class and issubclass(self.value, torch.nn.Module)
+        self.is_operator = callee.ref.path.startswith("ops.")
         # What a decorator hides, and whose parameters, source and docstring are the op's.
         behind = function_behind(self.value, callee.ref.module.partition(".")[0])
         self.body = self.value
@@ -52,16 +36,30 @@ class Signature:
 
     @functools.cached_property
     def parameters(self) -> list[Parameter]:
-        found = parameters_of(self.value)
+        found = parameters_of(self.value, self.callee.method, self.first)
         return parameters_of(self.body) if says_nothing(found) else found
+
+    @property
+    def entry(self) -> Callable[..., object]:
+        """The function that the op runs."""
+        return entry_of(self.value, self.callee.method) if self.is_class else body_of(self.body)
 
     def call(self, arguments: Arguments) -> Call:
         pairs = list(zip(self.parameters, arguments, strict=True))
-        items, keywords = _spread([pair for pair in pairs if not pair[0].builds])
-        if self.is_class:
-            built = _spread([pair for pair in pairs if pair[0].builds])
-            items = (Built(self.callee.ref, *built, self.is_module_class), *items)
-        return Call(items, keywords)
+
+        def spread(role: Role) -> tuple[tuple[Value, ...], tuple[str, ...]]:
+            return _spread([pair for pair in pairs if pair[0].role == role])
+
+        items, keywords = spread("calls")
+        if not self.is_class:
+            return Call(items, keywords)
+        instance = Built(self.callee.ref, *spread("builds"), self.is_module_class)
+        if self.first:
+            given, names = spread("prepares")
+            given = (instance, Constant(self.first), *given)
+            instance = Built(Ref(HELPERS, "prepared"), given, names, is_module=False)
+        is_eval = any(p.role == "sets-mode" and it == Constant(False) for p, it in pairs)
+        return Call((instance, *items), keywords, is_eval)
 
 
 def _spread(

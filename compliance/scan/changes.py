@@ -77,6 +77,12 @@ def ranked(rank: int, tensor: Tensor) -> Tensor:
     return tensor.shaped((shape[:1] * rank + shape)[-rank:] if rank else ())
 
 
+def ranked_at_the_end(rank: int, tensor: Tensor) -> Tensor:
+    """It keeps the leading dimensions, as a batch and its channels."""
+    shape = tensor.shape or (docstrings.SIZE,)
+    return tensor.shaped((shape + shape[-1:] * rank)[:rank])
+
+
 def counted(value: Value | None, count: int) -> Value | None:
     """That number in place of a whole one, or a list of that length."""
     if isinstance(value, Items) and value.keys is None and count <= 8:

@@ -1,19 +1,18 @@
 """Calls as descriptors. A scan checks the very text that `--emit` writes."""
 
 import ast
+import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
 import torch
 
 from compliance.diagnostics.escaping import visible
-from compliance.model import SkipKind
 from compliance.scan import values
-from compliance.scan.callee import Call, Callee
 from compliance.scan.imports import WIDTH, Imports
+from compliance.scan.records import Call, Found
 from opinfo import OpInfo, SampleInput
 
 GUIDE = '''\
@@ -36,21 +35,21 @@ def initialised(module, /, *args, **kwargs):
     with torch.no_grad():
         module(*args, **kwargs)
     return SampleInput(module, *args, **kwargs)'''
+_PREPARED = '''\
+def prepared(instance, method, /, *args, **kwargs):
+    """The op needs this method to have run."""
+    getattr(instance, method)(*args, **kwargs)
+    return instance'''
+_RANDOMISED = '''\
+def randomised(module):
+    """Its constructor leaves the weights to a checkpoint, or to the model around it."""
+    for parameter in module.parameters():
+        torch.nn.init.uniform_(parameter, -0.5, 0.5)
+    return module'''
+_HELPERS = {"calling": _CALLING, "initialised": _INITIALISED}
+_HELPERS |= {"prepared": _PREPARED, "randomised": _RANDOMISED}
 # A file in this package, so that findings never point into the text.
 _FILE = str(Path(__file__).with_name("<descriptors>"))
-
-
-@dataclass(frozen=True)
-class Found:
-    """What the search found for one callee."""
-
-    callee: Callee
-    calls: tuple[Call, ...] = ()
-    mutates: tuple[int | str, ...] = ()
-    remarks: tuple[str, ...] = ()  # what the calls leave out, in words
-    left_out: tuple[str, ...] = ()  # the calls that raised, crashed or hung, as "normalize=True"
-    problem: str | None = None  # why none works. `calls` then holds the best guess, if any
-    skip_kind: SkipKind = "not-called"  # of that problem
 
 
 def sample_source(call: Call, imports: Imports) -> str:
@@ -69,7 +68,7 @@ def evaluate(text: str, imports: Imports, **names: object) -> ModuleType:
 
 def sample_of(call: Call, make: object) -> SampleInput:
     imports = Imports()
-    text = f"{_INITIALISED if call.is_lazy else ''}\nsample = {sample_source(call, imports)}"
+    text = "\n".join(_with_helpers([f"sample = {sample_source(call, imports)}"]))
     sample: SampleInput = evaluate(text, imports, make=make).sample
     return sample
 
@@ -106,25 +105,30 @@ def _body(found: Sequence[Found], imports: Imports) -> str:
         op, value = imports.name_of(it.callee.ref), it.callee.ref.resolve()
         short = op.removesuffix(".apply").removesuffix(".default").split(".")
         short = short[3:] if short[:2] == ["torch", "ops"] else short[-1:]
-        function = "_".join(short)
+        function = "_".join([*short, *filter(None, [it.callee.method])])
         function = imports.unused(f"{function}_samples") if found[1:] else "samples"
         lines = [f"def {function}(make):", *(f"    # {_line(remark)}" for remark in it.remarks)]
         lines += (_wrapped(f"yield {sample_source(call, imports)}", "    ") for call in it.calls)
         blocks.append("\n".join(lines))
-        if isinstance(value, type):
+        if it.callee.method:
+            op = f"{op}.{it.callee.method}"
+        elif isinstance(value, type):
             op = f"calling({op}.{'forward' if issubclass(value, torch.nn.Module) else '__call__'})"
         fields = [values.source(values.of(it.callee.name), str), op, function]
         if it.mutates:
             fields.append(f"mutates={values.source(values.of([*it.mutates]), str)}")
         ops.append(f"OpInfo({', '.join(fields)})")
-    helpers = [_CALLING] if any(isinstance(it.callee.ref.resolve(), type) for it in found) else []
-    if any(call.is_lazy for it in found for call in it.calls):
-        helpers.append(_INITIALISED)
     if len(ops) == 1:
         listed = _wrapped(f"op = {ops[0]}")
     else:
         listed = "\n".join(["OPS = [", *(_wrapped(f"{it},", "    ") for it in ops), "]"])
-    return "\n\n\n".join([*helpers, *blocks, listed])
+    return "\n\n\n".join(_with_helpers([*blocks, listed]))
+
+
+def _with_helpers(blocks: list[str]) -> list[str]:
+    code = re.sub(r"(?m)^ *#.*", "", "\n".join(blocks))
+    used = (text for name, text in _HELPERS.items() if re.search(rf"(?<![\w.]){name}\(", code))
+    return [*used, *blocks]
 
 
 def _wrapped(text: str, indent: str = "") -> str:

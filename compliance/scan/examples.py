@@ -17,7 +17,7 @@ import torch
 from compliance.calls import layouts
 from compliance.scan.callee import Arguments, Signature
 from compliance.scan.guesses import constant_of, ref_to
-from compliance.scan.parameters import Parameter, entry_of
+from compliance.scan.parameters import Parameter
 from compliance.scan.values import Built, Items, Tensor, Text, Value
 
 _MOST_CALLS = 4
@@ -38,7 +38,7 @@ class _Enough(BaseException):
 def statements_of(signature: Signature) -> list[str]:
     """Those after `>>>`, and the blocks that are marked as Python."""
     value = signature.body
-    owners = [value, entry_of(value) if signature.is_class else getattr(value, "__self__", None)]
+    owners = [value, signature.entry if signature.is_class else getattr(value, "__self__", None)]
     doc = "\n".join(
         inspect.cleandoc(getattr(it, "__doc__", None) or "") for it in owners if it is not None
     )
@@ -94,8 +94,10 @@ class _Recorder:
 
     def _call(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
         signature = self._signature
-        instance: object = function
-        if inspect.ismethod(function) and function.__name__ == "forward":
+        instance: object = None if signature.callee.method else function
+        if inspect.ismethod(function) and function.__name__ == (
+            signature.callee.method or "forward"
+        ):
             instance = function.__self__
         if not signature.is_class and function == signature.value:
             self._record(((), {}), (args, kwargs))
@@ -110,7 +112,9 @@ class _Recorder:
         parameters = self._signature.parameters
         given = [
             *_bound([it for it in parameters if it.builds], *built),
-            *_bound([it for it in parameters if not it.builds], *passed),
+            *([] for it in parameters if it.role == "prepares"),
+            *_bound([it for it in parameters if it.role == "calls"], *passed),
+            *([] for it in parameters if it.role == "sets-mode"),
         ]
         self.calls.append(
             [

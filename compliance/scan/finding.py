@@ -1,51 +1,135 @@
-"""All the calls for one callee, from the best source that gives one."""
+"""The first call that works for one callee, from the best source that gives one."""
 
+import functools
 import inspect
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
 
-from compliance.engine.wording import first_line
 from compliance.model import SkipKind
 from compliance.running import confinement
-from compliance.scan import changes, examples, polish, private, values, variations
-from compliance.scan.callee import Arguments, Call
-from compliance.scan.descriptors import Found
+from compliance.scan import changes, configs, examples, guesses, members, polish, private, values
+from compliance.scan.callee import Arguments, Signature
+from compliance.scan.keeping import Samples
+from compliance.scan.records import Callee, Found
 from compliance.scan.search import Attempt, Search
 from compliance.scan.trials import NO_TENSOR
 
-MOST_SAMPLES = 16
 _TRIALS = 800
 _TRIALS_FOR_AN_OPERATOR = 4000  # which takes microseconds, and has no lines to measure progress by
+_TRIALS_FOR_FINITE_RESULTS = 60
+_TRIALS_BEFORE_A_METHOD = 40  # after which the error may name one that must be called first
+_MOST_FIRST_METHODS = 2
 _EXAMPLES = "the examples in its docstring"
+_ASKS_FOR = r"(?i)\b(call|run|after|before|first|requires?|needs?)\b"
 
 
-def find_calls(search: Search) -> Found:
-    signature, callee = search.signature, search.signature.callee
-    if signature.is_module_class and not private.has_forward(signature.value):
-        return Found(callee, problem=f"{NO_TENSOR}, as it has no `forward`", skip_kind="no-tensor")
-    if inspect.isabstract(signature.value):
-        return Found(callee, problem=f"{NO_TENSOR}, as it is abstract", skip_kind="no-tensor")
-    may_hold = (values.tensors_of(guess) for row in search.moves.guesses for guess in row)
-    if not (signature.is_class or isinstance(signature.value, torch.nn.Module) or any(may_hold)):
-        return Found(callee, problem=NO_TENSOR, skip_kind="no-tensor")
-    is_operator = callee.ref.path.startswith("ops.")
+def find_calls(callee: Callee, search_for: Callable[[Signature], Search]) -> Found:
+    search = search_for(Signature(callee))
+    if problem := _why_not(search):
+        return Found(callee, problem=problem, skip_kind="no-tensor")
     documented = _from_examples(search)
-    starts = [*documented, search.moves.start()]
     confinement.refusals.clear()  # the examples' own
-    first = search.best(starts, _TRIALS_FOR_AN_OPERATOR if is_operator else _TRIALS)
+    search, first = _first_call(search, search_for)
     if error := first.outcome.error:
-        kind: SkipKind = "no-tensor" if first.outcome.lacks_tensors else "not-called"
+        takes_none = first.outcome.lacks_tensors or (callee.method and not _may_take_tensor(search))
+        kind: SkipKind = "no-tensor" if takes_none else "not-called"
         if error == AssertionError.__name__ and (line := first.outcome.code.partition("\n")[0]):
             error += f": {line.strip()}"  # it has no message
-        guess, problem = signature.call(first.arguments), [*confinement.refusals, error][0]
+        guess, problem = search.call_of(first), [*confinement.refusals, error][0]
         return Found(callee, (guess,), problem=problem, skip_kind=kind)
-    samples = _Samples(search, polish.polished(search, first, starts))
-    if documented and all(search.attempt(it).outcome.raised for it in documented):
+    first = polish.polished(search, _finite_if_possible(search, first), _starts(search))
+    samples = Samples(search, first)
+    examples_apply = documented and not search.signature.first
+    if examples_apply and all(search.attempt(it).outcome.raised for it in documented):
         samples.left_out.append(_EXAMPLES)
     return samples.found()
 
 
+def _why_not(search: Search) -> str | None:
+    signature = search.signature
+    method, value = signature.callee.method, signature.value
+    if signature.is_module_class and not (method or private.has_forward(value)):
+        return f"{NO_TENSOR}, as it has no `forward`"
+    if inspect.isabstract(value):
+        return f"{NO_TENSOR}, as it is abstract"
+    if method:  # a module's method may compute from its parameters alone
+        source = guesses.source_of(signature.entry)
+        returns = re.search(r"\breturn (?!self\b$|None)", source, re.MULTILINE)
+        result = str(getattr(signature.entry, "__annotations__", {}).get("return", "Tensor"))
+        has_tensors = signature.is_module_class and bool(returns) and "Tensor" in result
+    else:
+        has_tensors = signature.is_class or isinstance(value, torch.nn.Module)
+    return None if has_tensors or _may_take_tensor(search) else NO_TENSOR
+
+
+def _may_take_tensor(search: Search) -> bool:
+    rows = zip(search.signature.parameters, search.moves.guesses, strict=True)
+    return any(values.tensors_of(it) for p, row in rows if p.role == "calls" for it in row)
+
+
+def _first_call(
+    search: Search, search_for: Callable[[Signature], Search]
+) -> tuple[Search, Attempt]:
+    """With another method called first, where the docstring or the error asks for that."""
+    signature = search.signature
+    budget = _TRIALS_FOR_AN_OPERATOR if signature.is_operator else _TRIALS
+    others = members.methods_in(signature.value) if signature.is_class else []
+    others = [it for it in others if it != signature.callee.method]
+    tried: list[str] = []
+    best = search.best(_starts(search), _TRIALS_BEFORE_A_METHOD if others else budget)
+    for has_failed_for_good in (False, True) if others else ():
+        if has_failed_for_good and best.outcome.error:
+            best = search.best(_starts(search), budget)
+        for method in _asked_for(signature, others, best):
+            if method not in tried and len(tried) < _MOST_FIRST_METHODS:
+                tried.append(method)
+                prepared = search_for(Signature(signature.callee, method))
+                if not (attempt := prepared.best(_starts(prepared), budget)).outcome.error:
+                    return prepared, attempt
+    return search, best
+
+
+def _asked_for(signature: Signature, methods: list[str], best: Attempt) -> Iterator[str]:
+    """Those that its docstring or its error names, then those that set what the error is about."""
+    sentences = re.split(r"\.\s", inspect.getdoc(signature.entry) or "")
+    said = " ".join(it for it in sentences if re.search(_ASKS_FOR, it))
+    error = f"{best.outcome.error} {best.outcome.code}" if best.outcome.error else ""
+    for text in (error, said):
+        yield from (
+            it
+            for it in methods
+            if re.search(rf"(?<!self\.)\b{it}(\(|['`\"]| first)", text)
+            or ("_" in it and re.search(rf"(?<!self\.)\b{it}\b", text))
+        )
+    for name in re.findall(r"self\.(\w+)|attribute '(\w+)'", error):
+        sets = rf"self\.{''.join(name)} = (?!None)"
+        yield from (
+            it for it in methods if re.search(sets, guesses.source_of(getattr(signature.value, it)))
+        )
+
+
+@functools.cache
+def _starts(search: Search) -> list[Arguments]:
+    """From the examples, then with the width that a config gives, and last the plain guesses."""
+    start = search.moves.start()
+    shapes = [
+        (*leading, width)
+        for width in filter(None, map(configs.width_of, start))
+        for leading in ((3, 5), (3,))
+    ]
+    wide = (changes.changed(start, functools.partial(_as_input, shape)) for shape in shapes)
+    return [*_from_examples(search), *wide, start]
+
+
+def _as_input(shape: values.Shape, tensor: values.Tensor) -> values.Tensor:
+    """Whole numbers are ids or masks, which have no width."""
+    return tensor.shaped(shape if tensor.is_inexact else shape[:-1])
+
+
+@functools.cache
 def _from_examples(search: Search) -> list[Arguments]:
     trials, statements = search.trials, examples.statements_of(search.signature)
     if not statements or trials.is_fatal(_EXAMPLES):
@@ -54,72 +138,12 @@ def _from_examples(search: Search) -> list[Arguments]:
         return list(map(search.moves.start, examples.recorded(search.signature, statements)))
 
 
-class _Samples:
-    """The call that works, and its variations."""
-
-    def __init__(self, search: Search, first: Attempt) -> None:
-        self._search, self._first = search, first
-        self._base = polish.mended(search, first, range(len(first.arguments)))
-        self._calls: list[Call] = []
-        self._remarks: list[str] = []
-        self._unkept: list[str] = []  # variations that work, but cannot be samples
-        self.left_out: list[str] = []  # those that raise, crash or hang
-
-    def found(self) -> Found:
-        search, base = self._search, self._base
-        self._keep(base, "its first call")
-        self._keep_broken_backward(self._first, base, "requires_grad=True")
-        passed: dict[str, Arguments] = {}
-        for index, attempt in variations.with_optional_tensors(search, base):
-            name = f"{search.signature.parameters[index].name}=tensor"
-            mended = attempt if attempt.outcome.error else polish.mended(search, attempt, [index])
-            if self._keep(mended, name):
-                passed[name] = mended.arguments
-                self._keep_broken_backward(attempt, mended, f"{name} with requires_grad=True")
-        if len(passed) > 1:
-            together = changes.together(base.arguments, [*passed.values()])
-            self._keep(search.attempt(together), "all optional tensors")
-        if self._has_an_eval_mode():
-            self._keep(base, "eval()", is_eval=True)
-        for name, attempt in variations.with_options_flipped(search, base):
-            self._keep(attempt, name)
-        remarks = list(dict.fromkeys([*self._remarks, *confinement.refusals]))
-        if missing := [*self.left_out, *self._unkept]:
-            remarks.append(f"not called with {', '.join(missing)}")
-        if search.is_late:
-            remarks.append("the search for more calls ran out of time")
-        callee, written = search.signature.callee, base.outcome.written
-        return Found(callee, (*self._calls,), written, (*remarks,), (*self.left_out,))
-
-    def _keep(self, attempt: Attempt, name: str, *, is_eval: bool = False) -> bool:
-        attempt = polish.with_outputs_fitted(self._search, attempt)
-        call = self._search.signature.call(attempt.arguments)
-        call = replace(call, is_eval=is_eval, is_lazy=attempt.outcome.is_lazy)
-        if call in self._calls:
-            return True
-        outcome = self._search.trials(replace(call, is_lazy=False)) if is_eval else attempt.outcome
-        if outcome.error:
-            self.left_out.append(name)
-        elif {*outcome.written} - {*self._base.outcome.written} or len(self._calls) == MOST_SAMPLES:
-            self._unkept.append(name)
-        else:
-            self._search.trials.keep(call)
-            self._calls.append(call)
-        return call in self._calls
-
-    def _keep_broken_backward(self, attempt: Attempt, mended: Attempt, name: str) -> None:
-        """Freezing a tensor must not hide a backward that raises, unless the op means to refuse."""
-        outcome, error = attempt.outcome, attempt.outcome.backward_error
-        if not (error and outcome.has_broken_backward) or mended.outcome.backward_error:
-            return
-        if outcome.is_meant:
-            self.left_out.append(name)
-            self._remarks.append(f"with {name}, backward raises {first_line(error)}")
-        else:
-            self._keep(attempt, name)
-
-    def _has_an_eval_mode(self) -> bool:
-        ran = (code for code, _ in self._base.outcome.lines if code.co_name != "__init__")
-        return self._search.signature.is_module_class and any(
-            "training" in it.co_names for it in ran
-        )
+def _finite_if_possible(search: Search, first: Attempt) -> Attempt:
+    """A call with empty or non-finite results is the last resort."""
+    if polish.mended(search, first, range(len(first.arguments))).outcome.is_sound:
+        return first
+    outcome = replace(first.outcome, error="")
+    for attempt in search.nearby(Attempt(first.arguments, outcome), _TRIALS_FOR_FINITE_RESULTS):
+        if not attempt.outcome.error and attempt.outcome.is_sound:
+            return attempt
+    return first

@@ -1,19 +1,21 @@
 """Likely values for a parameter, from its annotation, its name and its docstring."""
 
 import enum
+import functools
 import inspect
 import itertools
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import ModuleType
 from typing import Protocol
 
 import torch
 
 from compliance.scan import docstrings, values
 from compliance.scan.docstrings import SIZE
-from compliance.scan.parameters import REQUIRED, Parameter, constructor_of
+from compliance.scan.parameters import REQUIRED, Parameter, constructor_of, is_record
 from compliance.scan.values import COUNTING, Built, Constant, Items, Ref, Tensor, Text, Value
 
 _SQUARE, _ROW = Tensor((SIZE, SIZE)), Tensor((SIZE,))
@@ -50,6 +52,8 @@ _KINDS: dict[str, tuple[str, tuple[object, ...]]] = {
 # By the end of a name. Of the first row that matches, the guesses that the annotation allows.
 _NAMES: dict[str, tuple[object, ...]] = {
     r"^(dim|axis|dimension)s?\d?|^(start|source)_?(dim)?": (1, 0, -1, (1,), (0, 1), (-2, -1)),
+    r"timesteps?": (0, 1, 999, _CLASSES, Tensor((), "int64", (0, 1)), _ROW),
+    r"path|file|filename|dir|directory|folder|url|name|prefix|suffix": ("a",),
     r"mask|cond|condition": (_MASK, _ROW.typed("bool"), _FIXED),
     r"index|indices|idx|ids|tokens|inds": (_CLASSES, _INDICES, 0, (1, 2)),
     r"offsets|ptr": (replace(_CLASSES, exactly=COUNTING), (0, 1)),
@@ -67,7 +71,7 @@ _NAMES: dict[str, tuple[object, ...]] = {
     r"heads?|nhead|chunks|sections|patch_size|^k|top_?k|factor|order|degree": (2, 1, 2.0),
     r"^(spatial_dims|n_?dims?)": (2,),
     r"shape|sizes": ((SIZE,), (SIZE, SIZE), SIZE),
-    r"^n|^(n|num|d)_\w+|size|features|channels?|chans|planes|dims?|width|height|bins": (
+    r"^n|^(n|num|d)_\w+|steps|size|features|channels?|chans|planes|dims?|width|height|bins": (
         *(SIZE, 2, 8),
         *((SIZE, SIZE), (2, 2)),
     ),
@@ -90,6 +94,10 @@ _NAMES: dict[str, tuple[object, ...]] = {
 # Where nothing says what a parameter takes.
 _FOR_CALLS = ("tensor", "float", "int", "ints", "tensors")
 _FOR_CONSTRUCTORS = ("int", "float", "layer", "ints", "tensor")
+_NEVER_A_TENSOR = (
+    r"(^|_)(size|dims?|axis|eps|steps|heads|channels|path|dir|url|name|device|dtype)$|^n(um)?_"
+)
+_TYPE_AFTER_A_COLON = r"\s*: ?(?:an? )?((?:list of |tuple of )?\w+(?=[),])|(?:int|float)\b.{0,20})"
 _DEEPEST_BUILT = 2
 
 
@@ -97,16 +105,18 @@ def guesses_for(parameter: Parameter, depth: int = 0) -> list[Value]:
     """Likeliest first."""
     stated = list(stated_for(parameter, depth))
     kinds = kinds_of(parameter) if parameter.annotation else _kinds_of_default(parameter)
-    ends = (
-        row for key, row in _NAMES.items() if re.search(f"(^|_)({key})$", parameter.name.lower())
-    )
-    named = list(map(values.of, next(ends, ())))
+    named = _by_name(parameter.name)
+    if _is_a_width(parameter):
+        named.insert(0, Constant(SIZE))
     if stated or kinds not in ([], ["none"]):
         named = [guess for guess in named if _kind_of(guess) in kinds]
     elif _rules_out_tensors(parameter):
         return [Constant(None)]
     else:
-        kinds = [*(_FOR_CONSTRUCTORS if parameter.builds else _FOR_CALLS), *kinds]
+        kinds = [*(_FOR_CALLS if parameter.role == "calls" else _FOR_CONSTRUCTORS), *kinds]
+        if re.search(_NEVER_A_TENSOR, parameter.name.lower()) or _is_used_as_a_number(parameter):
+            kinds = [kind for kind in kinds if not kind.startswith("tensor")]
+            named = [guess for guess in named if not values.tensors_of(guess)]
     if "str" in kinds:
         stated += map(Constant, docstrings.words_in(parameter.doc))
     rows = (map(values.of, _KINDS[kind][1]) for kind in kinds)
@@ -115,6 +125,15 @@ def guesses_for(parameter: Parameter, depth: int = 0) -> list[Value]:
         named = [*_as_documented(parameter, [*named, *typed]), *named]
     found = [_fitted(guess, parameter) for guess in (*stated, *named, *typed)]
     return list({repr(guess): guess for guess in found}.values())
+
+
+def _by_name(name: str) -> list[Value]:
+    rows = (row for key, row in _NAMES.items() if re.search(f"(^|_)({key})$", name.lower()))
+    return list(map(values.of, next(rows, ())))
+
+
+def is_named_as_a_tensor(name: str) -> bool:
+    return any(map(values.tensors_of, _by_name(name)[:1]))
 
 
 def kinds_of(parameter: Parameter) -> list[str]:
@@ -148,9 +167,44 @@ def constant_of(value: object) -> Value | None:
     return Constant(value) if is_literal else None
 
 
+def _is_a_width(parameter: Parameter) -> bool:
+    """Whether a constructor's `dim` is a size, as in `RMSNorm(dim)`, and no axis."""
+    if not (parameter.builds and parameter.is_required and parameter.name == "dim"):
+        return False
+    as_an_axis = r"\b(dim|axis)=(self\.)?dim\b|\.(sum|mean|softmax|flip|size)\(self\.dim\b"
+    return not re.search(as_an_axis, source_of(parameter.owner))
+
+
+def _is_used_as_a_number(parameter: Parameter) -> bool:
+    """Whether an option decides a branch by its value, or counts a loop, and has no attribute."""
+    name, source = parameter.name, source_of(parameter.owner)
+    decides = rf"\b(if|and|or|assert|while|elif) ([\d.]+ <=? )?{name} ([<>]=?|[=!]= -?\d|%)"
+    counts = rf"\b(range|math\.\w+)\([\w, ]*\b{name}\b[,)]"
+    uses = rf"{counts}|{decides}" if parameter.default is None else counts
+    return bool(re.search(uses, source)) and not re.search(rf"\b{name}[.\[]", source)
+
+
+def source_of(owner: object) -> str:
+    """Of a class, a function or a module. It is empty where there is none."""
+    try:
+        return _source_of(owner)
+    except (OSError, TypeError, SyntaxError):
+        return ""
+
+
+@functools.lru_cache(maxsize=64)
+def _source_of(owner: Callable[..., object] | ModuleType) -> str:
+    """Finding a class parses its whole file, so its methods are asked."""
+    if not isinstance(owner, type):
+        return inspect.getsource(owner)
+    methods = (it for it in vars(owner).values() if inspect.isfunction(it))
+    return "\n".join(map(source_of, methods))
+
+
 def _kinds_of_default(parameter: Parameter) -> list[str]:
     if parameter.default is REQUIRED or parameter.default is None:
-        documented = re.match(r"\s*[(:] ?((?:list of |tuple of )?\w+)[),]", parameter.doc)
+        doc = re.sub(r"[`*]|:\w+:", "", parameter.doc)
+        documented = re.match(r"\s*\(([^()]*)\)", doc) or re.match(_TYPE_AFTER_A_COLON, doc)
         return kinds_of(Parameter("", annotation=documented[1])) if documented else []
     return [_kind_of(values.of(parameter.default))]
 
@@ -177,6 +231,8 @@ def stated_for(parameter: Parameter, depth: int = 0) -> Iterator[Value]:
             yield from filter(None, [constant_of(member)])
         elif _is_buildable(member) and depth < _DEEPEST_BUILT and (kind := ref_to(member)):
             needed = [it for it in constructor_of(member) if it.is_required]
+            if is_record(member):  # it holds data, which gets gradients as an argument does
+                needed = [replace(it, role=parameter.role) for it in needed]
             items = tuple(guesses_for(it, depth + 1)[0] for it in needed)
             names = tuple(
                 it.name for it in needed if it.kind is not inspect.Parameter.POSITIONAL_ONLY
@@ -198,7 +254,7 @@ def _rules_out_tensors(parameter: Parameter) -> bool:
 def _is_buildable(kind: type[object]) -> bool:
     if issubclass(kind, torch.Tensor) or kind is torch.nn.Module:
         return False
-    is_python = inspect.isfunction(kind.__init__)
+    is_python = inspect.isfunction(kind.__init__) or is_record(kind)
     return is_python and kind.__module__.partition(".")[0] not in sys.stdlib_module_names
 
 
@@ -220,6 +276,6 @@ def _fitted(guess: Value, parameter: Parameter) -> Value:
     length = parameter.length or (fixed[1].count(",") + 1 if fixed else None)
     if isinstance(guess, Items) and guess.keys is None and length not in (None, len(guess.items)):
         guess = Items(guess.items[:1] * (length or 0))
-    if parameter.builds or (parameter.is_written and parameter.name != "self"):
+    if parameter.role != "calls" or (parameter.is_written and parameter.name != "self"):
         return values.mapped(guess, Tensor, lambda it: replace(it, requires_grad=False))
     return guess

@@ -8,9 +8,20 @@ from collections import defaultdict
 from pathlib import Path
 
 from compliance.project.importing import PATH_AT_START
-from compliance.scan.values import Constant, Ref, source
+from compliance.scan.values import HELPERS, Constant, Ref, source
 
-_TAKEN = {"make", "samples", "calling", "initialised", "functools", "torch", "op", "OPS"}
+_TAKEN = {
+    "make",
+    "samples",
+    "calling",
+    "initialised",
+    "prepared",
+    "randomised",
+    "functools",
+    "torch",
+    "op",
+    "OPS",
+}
 _TAKEN |= {"OpInfo", "SampleInput", "Path", "sys", "runpy", *vars(builtins)}
 _COMES_WITH_TORCH = ("torch", "torch.nn", "torch.nn.functional")
 WIDTH = 100
@@ -22,6 +33,8 @@ class Imports:
         self._taken = set(_TAKEN)
 
     def name_of(self, ref: Ref) -> str:
+        if ref.module == HELPERS:
+            return ref.path
         if ref.module in _COMES_WITH_TORCH:
             return f"{ref.module}.{ref.path}"
         first, dot, rest = ref.path.partition(".")

@@ -9,15 +9,16 @@ from dataclasses import dataclass, replace
 
 from compliance.engine.isolation import isolated
 from compliance.engine.subject import Subject
-from compliance.model import Result
+from compliance.model import Finding, Result
 from compliance.progress import Progress
 from compliance.running.execute import run_checks
 from compliance.running.job import Failure, Job
 from compliance.running.worker import Task
-from compliance.scan.callee import Callee, Signature
-from compliance.scan.descriptors import Found, descriptor_of
+from compliance.scan.callee import Signature
+from compliance.scan.descriptors import descriptor_of
 from compliance.scan.finding import find_calls
 from compliance.scan.journal import Fatal, Journal
+from compliance.scan.records import Callee, Found
 from compliance.scan.search import Search
 from compliance.scan.trials import Trials
 from opinfo import OpInfo
@@ -32,9 +33,21 @@ MOST_HANGS = 2
 class Checking(Task):
     found: Found
 
+    @classmethod
+    def of(cls, task: Task, found: Found) -> Checking:
+        return cls(task.op, task.checks, task.options, task.target, found, reach_in=task.reach_in)
+
     def run(self, loaded: object, progress: Progress | None = None) -> Iterator[Result]:
         op = descriptor_of(self.found)
-        return run_checks(op, self.checks, self.options, self.target, progress, command="scan")
+        results = run_checks(
+            op, self.checks, self.options, self.target, progress, "scan", reach_in=self.reach_in
+        )
+        return (replace(it, findings=tuple(map(self._with_need, it.findings))) for it in results)
+
+    def _with_need(self, finding: Finding) -> Finding:
+        """A finding has the first sample that shows it, so the earlier ones do not."""
+        need = dict(enumerate(self.found.needs, start=1)).get(finding.sample or 0)
+        return replace(finding, notes=(need, *finding.notes)) if need else finding
 
 
 @dataclass(frozen=True)
@@ -68,15 +81,18 @@ class Searching(Job[Found | Fatal]):
         with isolated(subject.make.device):
             subject.reseed()
             fatal = {it.text for it in self.fatal}
-            trials = Trials(Signature(self.callee), subject, self.journal, for_a_call, fatal)
-            found = find_calls(Search(trials, deadline))
+
+            def search_for(signature: Signature) -> Search:
+                return Search(Trials(signature, subject, self.journal, for_a_call, fatal), deadline)
+
+            found = find_calls(self.callee, search_for)
         if self.fatal and found.problem:
             found = replace(found, problem=self.fatal[0].how, skip_kind="not-called")
         elif self.fatal:
             remark = f"a call was left out, as {self.fatal[0].how}: {self.fatal[0].text}"
             left_out = (*found.left_out, "a call that ends its process")
             found = replace(found, remarks=(*found.remarks, remark), left_out=left_out)
-        yield found
+        yield replace(found, is_repeatable=not self.fatal and time.monotonic() <= deadline)
 
     def lost(self, failure: Failure) -> Found | Fatal:
         if failure.status == "error":
@@ -91,7 +107,4 @@ class Searching(Job[Found | Fatal]):
     def after(self, step: Found | Fatal) -> Searching | Checking | None:
         if isinstance(step, Fatal):
             return replace(self, fatal=(*self.fatal, step))
-        task = self.task
-        if step.problem or not task.checks:
-            return None
-        return Checking(task.op, task.checks, task.options, task.target, step)
+        return None if step.problem or not self.task.checks else Checking.of(self.task, step)

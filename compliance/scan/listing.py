@@ -1,34 +1,31 @@
 """From what the user names to the callables to scan."""
 
 import importlib.util
+import inspect
 import pkgutil
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import ModuleType
 
+from compliance.calls.signatures import body_of
 from compliance.errors import UsageError, unknown
 from compliance.project.importing import NOT_LIBRARY, Importer
 from compliance.project.paths import shown, working_folder
 from compliance.scan import members, private
-from compliance.scan.callee import Callee
 from compliance.scan.loading import Loader
-
-
-@dataclass
-class Listing:
-    callees: dict[str, Callee] = field(default_factory=dict)  # by name
-    unimported: dict[str, str] = field(default_factory=dict)  # by module, why
-    registering: list[str] = field(default_factory=list)  # modules that a namespace may need
-    scope: list[str] = field(default_factory=list)  # the modules and namespaces listed in full
+from compliance.scan.members import Member
+from compliance.scan.parameters import entry_of
+from compliance.scan.records import Callee, Listing
+from compliance.scan.trials import dotted_name
 
 
 def listed(targets: Sequence[str], loader: Loader) -> Listing:
     listing, importer = Listing(), Importer(loader.root)
-    found: list[tuple[object, Callee]] = []  # each with what it is known by
+    found: list[Member] = []
     namespaces = [target.strip() for target in targets if "::" in target]
     for target in (target.strip() for target in targets if "::" not in target):
         source, name = split(target)
@@ -37,24 +34,26 @@ def listed(targets: Sequence[str], loader: Loader) -> Listing:
         if namespaces:
             listing.registering.append(module.__name__)
         if name:
-            callee = named(module, source, name)
-            found.append((members.identity_of(callee.ref.resolve()), callee))
+            found += _named(module, source, name)
         else:
             found += _in_package(listing, module, source, loader)
             listing.scope.append(module.__name__)
     for target in namespaces:
         with loader.target(target):
-            found += ((it.name, it) for it in _operators(target, importer, listing))
+            found += (Member(it.name, it) for it in _operators(target, importer, listing))
         if target.endswith("::"):
             listing.scope.append(target)
     distinct: dict[object, Callee] = {}
-    for identity, callee in found:
-        distinct.setdefault(identity, callee)
+    exported = {it.identity for it in found if not it.callee.helper}
+    for identity, callee, _ in sorted(found, key=lambda member: member.rank):
+        distinct.setdefault(
+            identity, replace(callee, helper="") if identity in exported else callee
+        )
     by_name: dict[str, Callee] = {}
     for callee in distinct.values():  # two classes may claim one name
         if by_name.setdefault(callee.name, callee) is not callee:
-            name = f"{callee.ref.module}.{callee.ref.path}"
-            by_name[name] = Callee(name, callee.ref, callee.target)
+            name = ".".join(filter(None, [callee.ref.module, callee.ref.path, callee.method]))
+            by_name[name] = replace(callee, name=name)
     listing.callees = dict(sorted(by_name.items()))
     return listing
 
@@ -65,8 +64,9 @@ def one_op(targets: Sequence[str], loader: Loader) -> Listing:
     with loader.target(source):
         module = imported(source, Importer(loader.root))
     if path is None:
-        own = dict(members.callees_of(module, source, module.__name__)).values()
-        names = [callee.ref.path.removesuffix(".apply") for callee in own]
+        own = {it.identity: it.callee for it in members.callees_of(module, source, module.__name__)}
+        names = [it.ref.path.removesuffix(".apply") for it in own.values() if not it.method]
+        names = [name for name in names if "." not in name]
         if len(names) != 1:
             choices = f"; it defines {', '.join(names)}" if names else ""
             raise UsageError(f"name the op, as in {source}:{(names or ['function'])[0]}{choices}")
@@ -99,6 +99,17 @@ def _is_path(source: str) -> bool:
     return source.endswith(".py") or not all(map(str.isidentifier, source.split(".")))
 
 
+def _named(module: ModuleType, source: str, path: str) -> list[Member]:
+    """A plain class stands for its methods."""
+    value = vars(module).get(path)
+    is_plain = isinstance(value, type) and not members.is_op(value)
+    if is_plain and (found := list(members.methods_of(module, path, source, module.__name__))):
+        return found
+    callee = named(module, source, path)
+    value = callee.ref.resolve()
+    return [Member(members.identity_of(getattr(value, callee.method, value)), callee)]
+
+
 def named(module: ModuleType, source: str, path: str) -> Callee:
     value: object = module
     for name in path.split("."):
@@ -114,9 +125,7 @@ def named(module: ModuleType, source: str, path: str) -> Callee:
     return members.callee_at(module, path, f"{source}:{path}")
 
 
-def _in_package(
-    listing: Listing, top: ModuleType, source: str, loader: Loader
-) -> Iterator[tuple[object, Callee]]:
+def _in_package(listing: Listing, top: ModuleType, source: str, loader: Loader) -> Iterator[Member]:
     submodules = _submodules(top.__name__, vars(top).get("__path__", ()))
     imports = [top.__name__]
     for name in sorted(submodules, key=lambda it: it.count(".")):
@@ -131,7 +140,22 @@ def _in_package(
         file = vars(module).get("__file__")
         label = shown(Path(file)) if file and _is_path(source) else module.__name__
         with loader.submodule(name):  # a lazy module imports as its names are read
-            yield from members.callees_of(module, label, top.__name__)
+            is_named = module is top and "__path__" not in vars(top)
+            found = list(members.callees_of(module, label, top.__name__, is_named=is_named))
+        parents = (it for it in imports if name.startswith(f"{it}."))
+        is_omitted = any("__all__" in vars(sys.modules.get(it, top)) for it in parents)
+        for member in found:
+            is_helper = is_omitted and "__all__" not in vars(module)
+            yield member._replace(callee=_as_helper(member.callee) if is_helper else member.callee)
+
+
+def _as_helper(callee: Callee) -> Callee:
+    """It stays one unless some `__all__` names it."""
+    value = callee.ref.resolve()
+    entry = entry_of(value, callee.method) if isinstance(value, type) else body_of(value)
+    function = inspect.unwrap(entry)
+    code = getattr(function, "__code__", None)
+    return replace(callee, helper=dotted_name(function.__module__, code)) if code else callee
 
 
 def _submodules(package: str, folders: Iterable[str]) -> Iterator[str]:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from compliance.scan import docstrings, values
+from compliance.scan import configs, docstrings, values
 from compliance.scan.callee import Arguments
 from compliance.scan.changes import (
     POSITIVE,
@@ -40,7 +40,7 @@ _SHAPES: tuple[Shape, ...] = (
     *((2, 4, 16, 16), (2, 3, 32, 32), (2, 1, 8, 8), (2, 4, 2), (2, 3, 8, 8, 8), (2, 64), (2, 1024)),
     *((2, 2), (2,), (1,), ()),
 )
-_MOST_ELEMENTS = 1 << 20
+MOST_ELEMENTS = 1 << 20
 _RANKS = (
     r"\b(\d)[ -]?(?:d\b|dim)|(?:n?dim\w*|rank|len\(\S+\))(?:\(\))?\W{1,5}(?:of |be |is )?(\d)\b"
     r"|unpack \(expected (?:at least )?(\d)"
@@ -71,7 +71,12 @@ class Moves:
     def start(self, given: Arguments | None = None) -> Arguments:
         """What is given, and the first guess for what else is needed."""
         needed = [it.is_required for it in self.parameters]
-        passed = [it for it in self.parameters if not it.builds]
+        # A method that is called first needs its first argument, and a config must be shrunk.
+        preparing = [it for it in self.parameters if it.role == "prepares"][:1]
+        for index, it in enumerate(self.parameters):
+            is_wanted = (it in preparing and it.default is None) or configs.takes_config(it)
+            needed[index] |= is_wanted and bool(self.guesses[index])
+        passed = [it for it in self.parameters if it.role == "calls"]
         if given is None and not any(it.is_required for it in passed):
             is_first = (
                 it in passed[:1] and bool(g and values.tensors_of(g[0]))
@@ -95,7 +100,7 @@ class Moves:
         )
         tried = []
         for moved in itertools.chain(_in_turn(*asked), self._blind(now, order)):
-            if moved != now and _fits(moved):
+            if moved != now and fits(moved):
                 tried.append(moved)
                 yield moved
         while tried:  # some errors go only if several things change at once
@@ -179,9 +184,9 @@ class Moves:
 
 
 def _guesses(parameter: Parameter) -> list[Value]:
-    if parameter.kind is inspect.Parameter.VAR_KEYWORD:
+    if parameter.kind is inspect.Parameter.VAR_KEYWORD or parameter.role == "sets-mode":
         return []
-    found = guesses_for(parameter)
+    found = configs.guesses_for_config(parameter) or guesses_for(parameter)
     if parameter.is_variadic:
         return [Items((guess,) * count) for guess in found[:4] for count in (2, 1, 3)]
     return found
@@ -191,8 +196,8 @@ def _both(first: Change, second: Change) -> Change:
     return lambda it: second(first(it))
 
 
-def _fits(arguments: Arguments) -> bool:
-    return all(math.prod(it.shape) <= _MOST_ELEMENTS for it in tensors_among(arguments))
+def fits(arguments: Arguments) -> bool:
+    return all(math.prod(it.shape) <= MOST_ELEMENTS for it in tensors_among(arguments))
 
 
 def _in_turn(*sources: Iterable[Arguments]) -> Iterator[Arguments]:

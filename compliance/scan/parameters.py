@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import dataclasses
 import inspect
 import itertools
 import re
@@ -9,7 +10,7 @@ import sys
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -19,6 +20,8 @@ from compliance.scan import docstrings
 
 _P = inspect.Parameter
 REQUIRED = object()  # not `_P.empty`, which Python 3.10 refuses as a dataclass's default
+# Whose it is: the constructor's, a method's that must run first, or the op's. Or it is `training`.
+Role = Literal["builds", "prepares", "calls", "sets-mode"]
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,13 @@ class Parameter:
     members: tuple[object, ...] = ()  # the classes and literals in its annotation
     doc: str = ""
     length: int | None = None  # of a list, where a schema states it
-    builds: bool = False  # whether it is the constructor's
+    role: Role = "calls"
     is_written: bool = False  # by its schema
+    owner: object = None  # the class or function whose source uses it
+
+    @property
+    def builds(self) -> bool:
+        return self.role == "builds"
 
     @property
     def is_variadic(self) -> bool:
@@ -42,28 +50,51 @@ class Parameter:
         return self.default is REQUIRED and not self.is_variadic
 
 
-def parameters_of(value: object) -> list[Parameter]:
-    """Of a class, the constructor's and then those of a call to an instance."""
+def parameters_of(value: object, method: str = "", first: str = "") -> list[Parameter]:
+    """Of a class: the constructor's, those of the method to call `first`, and those of the call."""
     if not isinstance(value, type):
-        return _of_function(value)
-    method = entry_of(value)
-    doc = f"{inspect.getdoc(method) or ''}\n{inspect.getdoc(value) or ''}"
-    return [*constructor_of(value), *_of_signature(method, doc)[1:]]
+        return [replace(it, owner=value) for it in _of_function(value)]
+    preparing = _of_method(value, getattr(value, first), "") if first else []
+    # The class's own docstring speaks of its call, and not of its other methods.
+    doc = "" if method else inspect.getdoc(value) or ""
+    mode = [Parameter("training", default=True, role="sets-mode")]
+    return [
+        *constructor_of(value),
+        *(replace(it, role="prepares") for it in preparing),
+        *_of_method(value, entry_of(value, method), doc),
+        *(mode if issubclass(value, torch.nn.Module) else []),
+    ]
 
 
-def entry_of(kind: type) -> Callable[..., object]:
-    return kind.forward if issubclass(kind, torch.nn.Module) else kind.__call__
+def entry_of(kind: type, method: str = "") -> Callable[..., object]:
+    """The function that the op runs on an instance."""
+    default = "forward" if issubclass(kind, torch.nn.Module) else "__call__"
+    function: Callable[..., object] = getattr(kind, method or default)
+    return function
 
 
 def constructor_of(kind: type) -> list[Parameter]:
     """A constructor that only passes its arguments on has those of its base."""
-    found: list[Parameter] = []
+    return next((it for it in constructors_of(kind) if not says_nothing(it)), [])
+
+
+def constructors_of(kind: type) -> Iterator[list[Parameter]]:
+    """Its own parameters, and then those of each base."""
     for base in kind.__mro__:
-        if inspect.isfunction(init := vars(base).get("__init__")) and base is not torch.nn.Module:
-            found = _of_signature(init, f"{init.__doc__ or ''}\n{inspect.getdoc(base) or ''}")[1:]
-            if not says_nothing(found):
-                break
-    return [replace(it, builds=True) for it in found]
+        init = vars(base).get("__init__") or (base.__new__ if "_fields" in vars(base) else None)
+        if inspect.isfunction(init) and base is not torch.nn.Module:
+            found = _of_signature(init, f"{init.__doc__ or ''}\n{inspect.getdoc(base) or ''}", base)
+            yield [replace(it, role="builds", owner=kind) for it in found[1:]]
+
+
+def is_record(kind: type) -> bool:
+    """A dataclass or a named tuple."""
+    return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
+
+
+def _of_method(kind: type, method: Callable[..., object], doc: str) -> list[Parameter]:
+    found = _of_signature(method, f"{inspect.getdoc(method) or ''}\n{doc}")
+    return [replace(it, owner=kind) for it in found[1:]]
 
 
 def _of_function(function: object) -> list[Parameter]:
@@ -91,11 +122,14 @@ def says_nothing(parameters: list[Parameter]) -> bool:
     return bool(parameters) and all(it.is_variadic for it in parameters)
 
 
-def _of_signature(function: Callable[..., object], doc: str) -> list[Parameter]:
-    home = sys.modules.get(getattr(inspect.unwrap(function), "__module__", None) or "")
+def _of_signature(
+    function: Callable[..., object], doc: str, kind: type | None = None
+) -> list[Parameter]:
+    """A generated constructor does not know its module, so its class is asked."""
+    home = sys.modules.get(getattr(kind or inspect.unwrap(function), "__module__", None) or "")
     found = []
     for it in signature_of(function).parameters.values():
-        annotation = it.annotation
+        annotation = getattr(it.annotation, "__forward_arg__", it.annotation)
         if isinstance(annotation, str):
             with contextlib.suppress(Exception):  # it may name what only a type checker imports
                 annotation = eval(annotation, {**vars(typing), **getattr(home, "__dict__", {})})

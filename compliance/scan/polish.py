@@ -13,7 +13,7 @@ from compliance.scan.values import Constant, Tensor
 
 _SMALL = (4, 8, 16, 32, 64)
 _LARGEST_KEPT = 16
-_WIDTH = r".*(size|features|channels|dims?|width|embeddings|classes)|(d|dim)_.*"
+WIDTH = r".*(size|features|channels|dims?|width|embeddings|classes)|(d|dim)_.*"
 _DEPTH = r".*(layers|blocks|depth)"
 
 
@@ -23,7 +23,7 @@ def polished(search: Search, best: Attempt, starts: Sequence[Arguments]) -> Atte
     best = _shrunk(search, best)
     for dim in range(max(map(len, _shapes(best.arguments)), default=0)):
         if any(shape[dim : dim + 1] == (1,) for shape in _shapes(best.arguments)):
-            best = _first(search, best, _widened(best.arguments, dim))
+            best = first_as_good(search, best, _widened(best.arguments, dim))
     return best
 
 
@@ -35,7 +35,7 @@ def with_outputs_fitted(search: Search, best: Attempt) -> Attempt:
         it.shaped(shapes[p.name]) if p.name in shapes and isinstance(it, Tensor) else it
         for p, it in pairs
     )
-    return _first(search, best, [fitted]) if shapes else best
+    return first_as_good(search, best, [fitted]) if shapes else best
 
 
 def mended(search: Search, best: Attempt, indices: Iterable[int]) -> Attempt:
@@ -63,11 +63,11 @@ def mended(search: Search, best: Attempt, indices: Iterable[int]) -> Attempt:
         best = next(works, best)
     if not best.outcome.is_sound:
         options = [it for change in changes.RANGES for it in tried(change)]
-        best = _first(search, best, options, sound=True)
+        best = first_as_good(search, best, options, sound=True)
     return best
 
 
-def _first(
+def first_as_good(
     search: Search, best: Attempt, options: Iterable[Arguments], sound: bool = False
 ) -> Attempt:
     """The first option that runs and loses no finite values or working backward, or else `best`."""
@@ -92,7 +92,7 @@ def _plainer(search: Search, best: Attempt, start: Arguments) -> Attempt:
     if any(it.is_inexact for it in changes.tensors_among(start)) and not any(
         it.is_inexact for it in changes.tensors_among(best.arguments)
     ):
-        best = _first(search, best, [changes.changed(best.arguments, _inexact)])
+        best = first_as_good(search, best, [changes.changed(best.arguments, _inexact)])
     for index, first in reversed(list(enumerate(start))):
         now = best.arguments[index]
         if now == first:
@@ -104,12 +104,14 @@ def _plainer(search: Search, best: Attempt, start: Arguments) -> Attempt:
             options += (it for it in guesses[index] if isinstance(it, Constant) and it.value)
         if all(it.dtype is None for it in values.tensors_of(first)):
             options.append(values.mapped(now, Tensor, _inexact))
-        best = _first(search, best, (changes.put(best.arguments, index, it) for it in options))
+        best = first_as_good(
+            search, best, (changes.put(best.arguments, index, it) for it in options)
+        )
     if () in _shapes(best.arguments) and () not in _shapes(start):
         rows = changes.each_and_all(
             best.arguments, lambda it: it.shaped(it.shape or (4,)), range(len(start))
         )
-        best = _first(search, best, rows)
+        best = first_as_good(search, best, rows)
     return best
 
 
@@ -156,12 +158,12 @@ def _shrunk(search: Search, best: Attempt) -> Attempt:
 
     for index, depth in numbers(_DEPTH).items():
         if depth > 2:
-            best = _first(search, best, [changes.put(best.arguments, index, Constant(2))])
-    sizes = {n for shape in _shapes(best.arguments) for n in shape} | {*numbers(_WIDTH).values()}
+            best = first_as_good(search, best, [changes.put(best.arguments, index, Constant(2))])
+    sizes = {n for shape in _shapes(best.arguments) for n in shape} | {*numbers(WIDTH).values()}
     for old in sorted((n for n in sizes if n > _LARGEST_KEPT), reverse=True):
-        alike = [index for index, number in numbers(_WIDTH).items() if number == old]
+        alike = [index for index, number in numbers(WIDTH).items() if number == old]
         options = (_with_size(best.arguments, old, new, alike) for new in _SMALL if new < old)
-        best = _first(search, best, options)
+        best = first_as_good(search, best, options)
     return best
 
 

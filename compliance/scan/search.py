@@ -7,10 +7,11 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from compliance.scan.callee import Arguments
 from compliance.scan.moves import Moves
+from compliance.scan.records import Call
 from compliance.scan.trials import CallOutcome, Trials
 
 _TURN = 12  # trials from one place, before the others get theirs
@@ -46,6 +47,15 @@ class Search:
 
     def attempt(self, arguments: Arguments) -> Attempt:
         return Attempt(arguments, self.trials(self.signature.call(arguments)))
+
+    def call_of(self, attempt: Attempt) -> Call:
+        """With what running it has shown that it needs."""
+        call, outcome = self.signature.call(attempt.arguments), attempt.outcome
+        return replace(call, is_lazy=outcome.is_lazy, lacks_weights=outcome.lacks_weights)
+
+    def nearby(self, attempt: Attempt, budget: int) -> Iterator[Attempt]:
+        moves = self.moves.after(attempt.arguments, attempt.outcome, random.Random(0))
+        return self.each(itertools.islice(self._new(moves, bool), budget))
 
     def each(self, calls: Iterable[Arguments]) -> Iterator[Attempt]:
         return map(self.attempt, itertools.takewhile(lambda _: not self.is_late, calls))

@@ -1,10 +1,10 @@
 """Runs one made-up call on plain tensors, and says how it went."""
 
+import functools
 import linecache
-import sys
 import traceback
-from collections.abc import Container, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Container, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from inspect import CO_OPTIMIZED
 from types import CodeType, FrameType
@@ -19,13 +19,17 @@ from compliance.calls.signatures import body_of
 from compliance.calls.snapshot import Before
 from compliance.calls.walk import Walk
 from compliance.engine.failures import Skip, derivative_failure
+from compliance.engine.following import Arc, Arcs, OnCall, following
 from compliance.engine.isolation import reseed
+from compliance.engine.private import OperatorCall, OperatorMode
 from compliance.engine.subject import Subject
 from compliance.numerics.gradients import pull_back
-from compliance.scan.callee import Call, Signature
+from compliance.private import deterministic
+from compliance.scan.callee import Signature
 from compliance.scan.descriptors import sample_of
 from compliance.scan.imports import Imports
 from compliance.scan.journal import Journal
+from compliance.scan.records import Call
 from compliance.scan.values import Shape
 from opinfo import SampleInput
 from opinfo.samples import Make
@@ -44,12 +48,19 @@ class CallOutcome:
     is_fatal: bool = False  # it crashed or hung an earlier worker
     lacks_tensors: bool = False
     code: str = ""  # the package's lines that raised it, or `backward_error`; innermost first
-    lines: frozenset[tuple[CodeType, int]] = frozenset()  # that ran, in the callee's package
+    arcs: frozenset[tuple[CodeType, Arc]] = frozenset()  # that ran, in the callee's package
+    operators: frozenset[str] = frozenset()  # that its forward ran
     is_sound: bool = False  # whether it gave values, and they and their gradients are finite
     backward_error: Exception | None = None
     written: tuple[int | str, ...] = ()
     resized: tuple[tuple[str, Shape], ...] = ()  # keywords such as `out`, and their new shapes
     is_lazy: bool = False
+    lacks_weights: bool = False
+    ran: frozenset[str] = frozenset()  # the dotted names of those functions
+
+    @functools.cached_property
+    def lines(self) -> frozenset[tuple[CodeType, int]]:
+        return frozenset((code, line) for code, arc in self.arcs for line in arc if line)
 
     @property
     def is_meant(self) -> bool:
@@ -97,6 +108,7 @@ class Trials:
         home = str(getattr(body, "__module__", signature.callee.ref.module)).split(".")
         # Not all of torch is the callee's.
         self._package = ".".join(home[:2]) if home[0] == "torch" else home[0]
+        self.count = 0  # of the calls that were run
         self._kept: list[Call] = []
         self._known: dict[str, CallOutcome] = {}
 
@@ -118,24 +130,53 @@ class Trials:
     def is_fatal(self, text: str) -> bool:
         return text in self._fatal
 
+    def follow(self, call: Call, on_call: OnCall) -> None:
+        """Runs a call that is known to work, under a tracer."""
+        with suppress(Exception), self.watched(_text(call)), torch.enable_grad():
+            self._subject.reseed()
+            with following(on_call):
+                self._invoke(sample_of(call, self._make))
+
     def _run(self, call: Call, text: str) -> CallOutcome:
-        lines: set[tuple[CodeType, int]] = set()
+        self.count += 1
+        names: set[str] = set()
+
+        def is_wanted(frame: FrameType) -> bool:
+            if is_callees := self._is_callees(frame):
+                names.add(_dotted_name(frame))
+            return is_callees
+
+        ran = Arcs(is_wanted)
         try:
             with self.watched(text), torch.enable_grad(), check_sparse_tensor_invariants():
                 # Most guesses fail, so the first run is a bare one. It also has other values than
                 # the second, which keeps out calls that work by luck.
                 reseed(self._subject.seed + 1, self._make.device, only_torch=True)
-                with self._recording(lines):
-                    sample = sample_of(call, self._make)
-                    is_lazy = any(map(torch.nn.parameter.is_lazy, self._parameters(sample)))
+                with ran.following():
+                    with deterministic():  # which fills uninitialised memory with NaN
+                        sample = sample_of(call, self._make)
+                    call = self._as_it_needs(call, sample)
                     tensors_in(self._invoke(sample))
-                found = self._examine(replace(call, is_lazy=is_lazy))
+                found = self._examine(call, ran)
         except BaseException as error:  # sys.exit() too. A worker never gets Ctrl-C
             message = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE]
             found = CallOutcome(message, type(error), code=self._raising_lines(error))
-        return replace(found, lines=frozenset(lines))
+        arcs = frozenset((code, arc) for code, its in ran.by_code.items() for arc in its)
+        return replace(found, arcs=arcs, ran=frozenset(names))
 
-    def _examine(self, call: Call) -> CallOutcome:
+    def _as_it_needs(self, call: Call, sample: SampleInput) -> Call:
+        """For a module that is lazy, or whose weights are uninitialised. Those are filled here."""
+        module = sample.args[0] if sample.args else None
+        if not isinstance(module, torch.nn.Module):
+            return call
+        if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+            return replace(call, is_lazy=True)
+        unset = [it for it in module.parameters() if layouts.is_dense(it) and it.isnan().any()]
+        for parameter in unset:
+            torch.nn.init.uniform_(parameter, -0.5, 0.5)
+        return replace(call, lacks_weights=bool(unset))
+
+    def _examine(self, call: Call, ran: Arcs) -> CallOutcome:
         self._subject.reseed()
         *_, sample = (sample_of(it, self._make) for it in (*self._kept, call))
         walk = Walk([*sample.args, *sample.kwargs.values(), self._function])
@@ -146,7 +187,10 @@ class Trials:
         named = {k: it for k, it in sample.kwargs.items() if isinstance(it, torch.Tensor)}
         shapes = {name: it.shape for name, it in named.items()}
         self._subject.reseed()
-        outputs = tensors_in(result := self._invoke(sample))
+        with _Operators() as operators:
+            outputs = tensors_in(result := self._invoke(sample))
+        if self._is_idle_method(sample, outputs, operators.names):
+            return CallOutcome(NO_TENSOR, lacks_tensors=True)
         written = before.written(result, in_place=self.signature.callee.name.endswith("_"))
         # A module is no argument: what it does to its own buffers is its behaviour.
         written = tuple(it for it in written if it != 0 or not self.signature.is_class)
@@ -156,7 +200,8 @@ class Trials:
         try:
             if inputs and (used := [it for it in outputs if it.requires_grad]):
                 ones = [torch.ones_like(it) for it in used]
-                found = pull_back(used, inputs, ones)
+                with ran.following():
+                    found = pull_back(used, inputs, ones)
         except Exception as error:
             failure = error
         dense = [it for it in (*outputs, *found) if it is not None and layouts.is_ordinary(it)]
@@ -168,7 +213,19 @@ class Trials:
             written=written,
             resized=resized,
             is_lazy=call.is_lazy,
+            lacks_weights=call.lacks_weights,
+            operators=frozenset(operators.names),
         )
+
+    def _is_idle_method(
+        self, sample: SampleInput, outputs: Sequence[torch.Tensor], operators: set[str]
+    ) -> bool:
+        """One that computes nothing from tensors: from those given, or else from parameters."""
+        if not self.signature.callee.method:
+            return False
+        if Walk([*sample.args[1:], *sample.kwargs.values()]).tensors:
+            return not (operators or outputs)
+        return not any(it.grad_fn for it in outputs)
 
     @property
     def _function(self) -> object:
@@ -177,30 +234,15 @@ class Trials:
     def _invoke(self, sample: SampleInput) -> object:
         signature = self.signature
         function, *args = sample.args if signature.is_class else (signature.value, *sample.args)
+        if signature.callee.method:
+            function = getattr(function, signature.callee.method)
         return function(*args, **sample.kwargs)
-
-    def _parameters(self, sample: SampleInput) -> list[torch.Tensor]:
-        modules = (it for it in sample.args[:1] if isinstance(it, torch.nn.Module))
-        return [tensor for it in modules for tensor in (*it.parameters(), *it.buffers())]
 
     def _is_callees(self, frame: FrameType) -> bool:
         is_function = frame.f_code.co_flags & CO_OPTIMIZED  # not a module, which runs only once
         return bool(is_function) and f"{frame.f_globals.get('__name__')}.".startswith(
             f"{self._package}."
         )
-
-    @contextmanager
-    def _recording(self, lines: set[tuple[CodeType, int]]) -> Iterator[None]:
-        def on_line(frame: FrameType, event: str, _: object) -> Any:
-            lines.add((frame.f_code, frame.f_lineno))
-            return on_line
-
-        before = sys.gettrace()
-        sys.settrace(lambda frame, event, _: on_line if self._is_callees(frame) else None)
-        try:
-            yield
-        finally:
-            sys.settrace(before)
 
     def _raising_lines(self, error: BaseException) -> str:
         """A bare `assert` says nothing, and a `raise` has its condition on the line above."""
@@ -212,6 +254,25 @@ class Trials:
             )
             texts += [line, above] if line.lstrip().startswith("raise") else [line]
         return "".join(texts)
+
+
+class _Operators(OperatorMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def perform(self, call: OperatorCall) -> object:
+        self.names.add(call.info.name)
+        return call.run()
+
+
+def _dotted_name(frame: FrameType) -> str:
+    return dotted_name(str(frame.f_globals.get("__name__")), frame.f_code)
+
+
+def dotted_name(module: str, code: CodeType) -> str:
+    """It tells a function from the others of its package."""
+    return f"{module}.{code.co_name}:{code.co_firstlineno}"
 
 
 def _text(call: Call) -> str:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 Shape = tuple[int, ...]
 NameOf = Callable[["Ref"], str]
+HELPERS = "<helpers>"  # in a `Ref`, the module of what the descriptors' own file defines
 PLACED = ".to(make.device, make.dtype)"
 
 
@@ -82,6 +83,14 @@ class Built:
     items: tuple[Value, ...] = ()
     keywords: tuple[str, ...] = ()
     is_module: bool = True
+
+    def given(self, keyword: str) -> Value | None:
+        return dict(zip(self.keywords[::-1], self.items[::-1], strict=False)).get(keyword)
+
+    def with_keyword(self, keyword: str, value: Value) -> Built:
+        first = len(self.items) - len(self.keywords)
+        named = dict(zip(self.keywords, self.items[first:], strict=True)) | {keyword: value}
+        return replace(self, items=(*self.items[:first], *named.values()), keywords=tuple(named))
 
 
 Value = Tensor | Constant | Text | Ref | Items | Built

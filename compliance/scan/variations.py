@@ -1,8 +1,6 @@
 """More calls from one that works: each optional tensor passed, and each option flipped."""
 
-import contextlib
 import functools
-import inspect
 import re
 from collections.abc import Iterator
 
@@ -16,14 +14,14 @@ _TRIALS_FOR_A_TENSOR = 60
 _TRIALS_FOR_AN_OPTION = 36
 _MOST_CHOICES = 6
 _OFTEN_A_TENSOR = r"(.*_)?(weights?|bias|scale|alpha|beta|gamma)"
-# Declaring a write for one sample would hide faulty writes in the others.
-_WRITING = ("inplace", "in_place", "out")
+# These are passed only where a branch asks for them.
+WRITING = ("inplace", "in_place", "out")
 
 
 def with_optional_tensors(search: Search, base: Attempt) -> Iterator[tuple[int, Attempt]]:
     """Each alone, with the index of its parameter. An attempt may have failed."""
     shapes = [it.shape for it in changes.tensors_among(base.arguments)]
-    shapes += [part for shape in shapes for part in (shape[-1:], shape[1:2], shape[:1], shape[:2])]
+    shapes += [part for shape in shapes for part in parts_of(shape)]
     for index, parameter in _options(search):
         found = [it for it in search.moves.guesses[index] if values.tensors_of(it)]
         if (
@@ -56,7 +54,7 @@ def with_options_flipped(search: Search, base: Attempt) -> Iterator[tuple[str, A
                 others = search.best(
                     [attempt.arguments],
                     _TRIALS_FOR_AN_OPTION,
-                    functools.partial(_holds, index, choice),
+                    functools.partial(holds, index, choice),
                 )
                 attempt = attempt if others.outcome.error else others
             # An op refuses a word that it does not know on purpose, or in an error that quotes it.
@@ -66,6 +64,11 @@ def with_options_flipped(search: Search, base: Attempt) -> Iterator[tuple[str, A
                 yield f"{parameter.name}={values.source(choice, lambda ref: ref.path)}", attempt
 
 
+def parts_of(shape: values.Shape) -> list[values.Shape]:
+    """The shapes that weights, masks and positions have beside a tensor of this one."""
+    return [shape[-1:], shape[1:2], shape[:1], shape[:2], shape[-2:-1] * 2, shape[:1] + shape[2:]]
+
+
 def _adds_tensor(base: Arguments, index: int, moved: Arguments) -> bool:
     kept = (
         old == new for old, new in zip(changes.put(base, index, None), moved, strict=True) if old
@@ -73,13 +76,14 @@ def _adds_tensor(base: Arguments, index: int, moved: Arguments) -> bool:
     return bool(values.tensors_of(moved[index])) and all(kept)
 
 
-def _holds(index: int, value: Value, moved: Arguments) -> bool:
+def holds(index: int, value: Value | None, moved: Arguments) -> bool:
     return moved[index] == value
 
 
 def _options(search: Search) -> list[tuple[int, Parameter]]:
     found = enumerate(search.signature.parameters)
-    return [(i, it) for i, it in found if not it.is_variadic and it.name not in _WRITING]
+    options = ((i, it) for i, it in found if it.role != "sets-mode" and not it.is_variadic)
+    return [(index, it) for index, it in options if it.name not in WRITING]
 
 
 def _takes_tensor(parameter: Parameter, likely: list[Value]) -> bool:
@@ -110,12 +114,7 @@ def _choices(search: Search, index: int, now: Value | None) -> tuple[list[Value]
 
 def _compared_with(name: str, signature: Signature) -> list[str]:
     """The words on the lines of its source that test this name."""
-    with contextlib.suppress(OSError, TypeError, SyntaxError):
-        owner = getattr(signature.value, "__self__", None) or signature.body
-        tests = re.findall(
-            rf"\b{name}(?:\.lower\(\))? +(?:==|!=|in|not in) +(.*)|^ *case (.*)",
-            inspect.getsource(owner),
-            re.MULTILINE,
-        )
-        return docstrings.words_in(" ".join(map("".join, tests)))
-    return []
+    owner = getattr(signature.value, "__self__", None) or signature.body
+    pattern = rf"\b{name}(?:\.lower\(\))? +(?:==|!=|in|not in) +(.*)|^ *case (.*)"
+    tests = re.findall(pattern, guesses.source_of(owner), re.MULTILINE)
+    return docstrings.words_in(" ".join(map("".join, tests)))

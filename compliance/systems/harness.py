@@ -10,6 +10,7 @@ from typing import TypeVar
 import torch
 
 from compliance.calls.tensor_sets import NO_TENSORS, TensorSet, picked
+from compliance.checklist import derivative_of
 from compliance.checks.base import Check
 from compliance.engine import wording
 from compliance.engine.call import Call
@@ -85,6 +86,18 @@ class Harness(Check, abc.ABC):
             if self.agreement.values and self.focuses and not self.tally.findings:
                 for narrower in focused(call):
                     self.judge(narrower)
+            if not derivative_of(self.tally.check):
+                self._judge_without_grad(sample, call)
+
+    def _judge_without_grad(self, sample: Sample, call: Call) -> None:
+        """Only an op that then runs other lines."""
+        self.empty_caches()
+        if self.sample_set.reach.differs_without_grad(sample):
+            self.empty_caches()
+            with torch.no_grad(), contextlib.suppress(Skip):
+                other = Call(sample, call.function, with_grad=False)
+                other.focus = ", and grad mode is off"
+                self.judge(other)
 
     def _note_limits(self, call: Call) -> None:
         if call.unconvertible and not self.takes_any_tensor:

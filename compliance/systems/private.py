@@ -21,6 +21,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed.device_mesh import DeviceMesh
 from torch.overrides import TorchFunctionMode
 
+from compliance.engine import following
 from compliance.engine.private import mode_suspended
 from compliance.private import custom_op_name
 from subclasses import location
@@ -192,6 +193,7 @@ def compiled_afresh(
             _torch._dynamo.config.patch(suppress_errors=False),
             without_trace_log(),
             torch.compiler.set_stance("default"),
+            _noting_what_is_traced(),
         ):
             modes.append(mode)
             result: T = compiled(*args)
@@ -202,6 +204,20 @@ def compiled_afresh(
             yield call
     finally:
         _torch._C._dynamo.eval_frame.reset_code(code)
+
+
+@contextlib.contextmanager
+def _noting_what_is_traced() -> Iterator[None]:
+    """Dynamo reads functions that never run, as under `if torch.compiler.is_compiling()`."""
+    translator = _torch._dynamo.symbolic_convert.InstructionTranslatorBase
+    traced, run = set[str](), translator.run
+
+    def noting(self: Any) -> object:
+        traced.add(self.f_code.co_filename)
+        return run(self)
+
+    with mock.patch.object(translator, "run", noting), following.compiling(traced):
+        yield
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from compliance.checklist import execution_order
+from compliance.checklist import execution_order, report_order
 from compliance.model import Finding, Result, case_key
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
 from compliance.running.pool import Workers
@@ -38,7 +38,13 @@ def check_journal(journal: Journal[Parcel], runner: Runner, limit: float, rerun:
     checks, pages = runner.settings.checks_for(None), _pages(journal)
     options = functools.partial(replace, runner.settings.options)
     tasks = [
-        Task(op, execution_order(checks), options(device=device, dtype=dtype), None)
+        Task(
+            op,
+            execution_order(checks),
+            options(device=device, dtype=dtype),
+            None,
+            reach_in=report_order(checks)[0],
+        )
         for (op, device, dtype), page in pages.items()
         if page.kept
     ]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from compliance.diagnostics import text, wording
 from compliance.diagnostics.escaping import visible
-from compliance.diagnostics.grouping import by_cause, findings_in
-from compliance.model import Finding, Result, Run
+from compliance.diagnostics.grouping import Group, by_cause, findings_in
+from compliance.model import Run
 from compliance.project import paths
 from compliance.writers import markdown
 
@@ -36,7 +36,7 @@ def _annotations(report: Run) -> Iterator[str]:
     if caveat := wording.caveat(report):
         commands["error"].append(_command("error", caveat, title="compliance"))
     for group in by_cause(pair for pair in findings_in(report.results) if not pair[1].expected):
-        commands[group.finding.severity].append(_annotation(*group.as_one()))
+        commands[group.finding.severity].append(_annotation(group))
     for result in filter(wording.needs_reason, report.results):
         title = f"{result.status}: {wording.case_name(result)}"
         commands["error"].append(_command("error", text.render_verdict(result), title=title))
@@ -50,7 +50,7 @@ def _annotations(report: Run) -> Iterator[str]:
 def _step_summary(report: Run, room: int) -> bytes:
     """As much of the Markdown report as fits in `room` bytes."""
     content = bytearray(b"\n")  # ends whatever the step wrote before
-    for block in markdown.blocks(report):
+    for block in (markdown.whats_new(report), *markdown.blocks(report)):
         data = f"{block}\n\n".encode()
         if len(content) + len(data) + len(_CUT) > room:
             content += _CUT.encode()
@@ -59,7 +59,8 @@ def _step_summary(report: Run, room: int) -> bytes:
     return bytes(content) if len(content) <= room else b""
 
 
-def _annotation(result: Result, finding: Finding) -> str:
+def _annotation(group: Group) -> str:
+    result, finding = group.as_one()
     place: dict[str, object] = {}
     if finding.file and (file := paths.from_repository(finding.file)):
         place["file"] = visible(file)
@@ -67,7 +68,7 @@ def _annotation(result: Result, finding: Finding) -> str:
             place["line"] = finding.line
             if finding.columns:
                 place.update(col=finding.columns[0] + 1, endColumn=finding.columns[1])
-    title = f"{visible(finding.rule)}: {wording.case_name(result)}"
+    title = f"{visible(finding.rule)}: {group.broken}"
     return _command(finding.severity, text.render_finding(result, finding), **place, title=title)
 
 

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from compliance.errors import UsageError
-from compliance.model import FORMAT, Anchor, Finding, Result
+from compliance.model import FORMAT, Anchor, Record, Result
 from compliance.report import Report
 
 _KINDS = {str: "a string", int: "a whole number", bool: "true or false"}
-_Record = TypeVar("_Record", bound=Report | Result | Finding | Anchor)
+_Record = TypeVar("_Record", bound=Report | Record)
 
 
 def render(report: Report) -> str:
@@ -48,6 +48,10 @@ def load(path: str | os.PathLike[str]) -> Report:
     return replace(report, results=tuple(results))
 
 
+def result_from(data: object) -> Result:
+    return _convert_record(Result, data, "result")
+
+
 def _upgraded(result: Result) -> Result:
     """A report from before `skip_kind` has only words for what the writers read from fields."""
     findings = []
@@ -75,7 +79,7 @@ def _convert(kind: Any, value: object, where: str) -> object:
         return value
     if origin is tuple:
         return _convert_tuple(parts, value, where)
-    if kind in (Result, Finding, Anchor):
+    if isinstance(kind, type) and issubclass(kind, Record):
         return _convert_record(kind, value, where)
     if type(value) is not kind:
         raise _wrong(where, _KINDS[kind], value)

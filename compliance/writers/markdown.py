@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from compliance.diagnostics import text, wording
+from compliance.diagnostics import counts, text, wording
 from compliance.diagnostics.escaping import visible, visible_block
 from compliance.diagnostics.grouping import by_cause
-from compliance.diagnostics.matrix import CELLS, Matrix, matrix_of
+from compliance.diagnostics.matrix import Matrix, matrix_of
 from compliance.diagnostics.ranking import HEADINGS, rankings
 from compliance.model import Result, Run, Status, case_key
 
@@ -17,6 +17,7 @@ _REASON_SECTIONS: dict[Status, str] = {
     "passed": "Passed, with a note",
     "xfailed": "Failed as expected, with a note",
 }
+_MOST_NEW = 30
 # An underscore inside a word is never emphasis.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 
@@ -37,6 +38,8 @@ def blocks(report: Run) -> Iterator[str]:
         yield f"> **Warning:** {caveat}."
     if results:
         yield _counts(results)
+    if lines := [it for it in (*counts.covered(report), counts.systems_not_run(report)) if it]:
+        yield "\n".join(f"- {_prose(line)}" for line in lines)
     for name, rows in rankings(results).items():
         body = [list(map(_prose, row)) for row in rows]
         table = _table([[*HEADINGS], ["---", "---:", "---", "---"], *body])
@@ -48,6 +51,35 @@ def blocks(report: Run) -> Iterator[str]:
         yield from _section(title, _findings(results, level))
     for status, title in _REASON_SECTIONS.items():
         yield from _section(title, _reasons(results, status))
+    yield from _section("Not reached", _unreached(results))
+
+
+def whats_new(report: Run) -> str:
+    """What the expected failures do not list, in a line each."""
+    results = sorted(report.results, key=case_key)
+    errors = by_cause((r, f) for r in results for f in r.findings if wording.level(f) == "error")
+    lines = []
+    for group in errors:
+        finding, checks = group.finding, wording.checks_in(it for it, _ in group.members)
+        place = f" at {_code(location)}" if (location := wording.location(finding)) else ""
+        broken = f"{wording.first_few(group.ops)} under {', '.join(checks)}: {finding.message}"
+        lines.append(f"- {_code(visible(finding.rule))}{place} breaks {_prose(visible(broken))}")
+    for result in (it for it in results if it.status in ("error", "crashed", "xpassed")):
+        lines.append(f"- {result.status}: {_prose(wording.case_name(result))}")
+    if len(lines) > _MOST_NEW:
+        lines[_MOST_NEW:] = [f"- and {len(lines) - _MOST_NEW:,} more"]
+    caveat = wording.caveat(report)
+    nothing = f"Nothing is known, as {caveat}." if caveat else "Nothing."
+    return "\n".join(["# New in this run", "", *(lines or [nothing])])
+
+
+def _unreached(results: list[Result]) -> Iterator[str]:
+    for result in results:
+        if branches := counts.missed_branches(result):
+            places = (
+                f"- {_code(counts.place_of(it))} {_prose(visible(it.condition))}" for it in branches
+            )
+            yield "\n".join([f"**{_code(visible(result.op))}**", "", *places])
 
 
 def _section(title: str, content: Iterator[str]) -> Iterator[str]:
@@ -57,12 +89,12 @@ def _section(title: str, content: Iterator[str]) -> Iterator[str]:
 
 
 def _counts(results: list[Result]) -> str:
-    counts = Counter((result.check, result.status) for result in results)
+    found = Counter((result.check, result.status) for result in results)
     totals = Counter(result.status for result in results)
     statuses = [status for status in wording.STATUSES if totals[status]]
     rows = [["check", *statuses], ["---", *("---:" for _ in statuses)]]
     for check in wording.checks_in(results):
-        rows.append([_prose(visible(check)), *(f"{counts[check, s]:,}" for s in statuses)])
+        rows.append([_prose(visible(check)), *(f"{found[check, s]:,}" for s in statuses)])
     rows.append(["**total**", *(f"{totals[status]:,}" for status in statuses)])
     return _table(rows)
 
@@ -70,13 +102,13 @@ def _counts(results: list[Result]) -> str:
 def _matrix(matrix: Matrix) -> Iterator[str]:
     rows = [["op", *map(_prose, matrix.systems)], ["---", *(":---:" for _ in matrix.systems)]]
     for name, row in matrix.rows.items():
-        cells = (
-            "" if not it else CELLS[it.status] if it.ok else f"**{CELLS[it.status]}**" for it in row
+        pairs = zip(map(_prose, matrix.cells(name)), row, strict=True)
+        rows.append(
+            [_prose(name), *(f"**{cell}**" if it and not it.ok else cell for cell, it in pairs)]
         )
-        rows.append([_prose(name), *cells])
     if matrix.rows:
         yield _table(rows)
-    yield from (f"{line}." for line in matrix.folded)
+    yield from (f"{_prose(line)}." for line in matrix.remarks)
 
 
 def _table(rows: list[list[str]]) -> str:

@@ -10,19 +10,24 @@ from urllib.parse import quote
 
 from compliance.diagnostics import wording
 from compliance.diagnostics.escaping import visible, visible_block
-from compliance.model import Finding, Result, Run, case_key
+from compliance.diagnostics.grouping import by_cause, findings_in
+from compliance.model import Finding, Result, Run
 from compliance.project import paths
 from compliance.rules import RULES
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _DESCRIPTION_LENGTH = 1024  # GitHub's limit
+_MOST_RESULTS = 5000  # that GitHub shows. It rejects a file with over 25,000
 # GitHub refuses the whole file if one result has no location.
 _NO_FILE = "no-source-file"
 _FINGERPRINTS = ("primaryLocationLineHash", "compliance/v1")  # GitHub reads only the first
 
 
 def render(report: Run) -> str:
-    found = [(r, finding) for r in report.results for finding in r.findings if not finding.expected]
+    """One result for each cause."""
+    groups = by_cause(pair for pair in findings_in(report.results) if not pair[1].expected)
+    groups.sort(key=lambda group: group.finding.severity != "error")
+    found = [group.as_one() for group in groups[:_MOST_RESULTS]]
     examples = {finding.rule: finding for _, finding in found}
     names = sorted(examples)
     seen: Counter[str] = Counter()
@@ -42,7 +47,7 @@ def render(report: Run) -> str:
     driver = {"name": paths.DISTRIBUTION, "rules": [_rule(examples[name]) for name in names]}
     run = {
         "tool": {"driver": driver | ({"version": v} if (v := paths.installed_version()) else {})},
-        "invocations": [_invocation(report)],
+        "invocations": [_invocation(report, len(groups) - len(found))],
         "columnKind": "unicodeCodePoints",
         "results": results,
         "properties": {"torch": report.torch, "seed": report.seed},
@@ -63,12 +68,16 @@ def _rule(finding: Finding) -> dict[str, object]:
     }
 
 
-def _invocation(report: Run) -> dict[str, object]:
+def _invocation(report: Run, left_out: int) -> dict[str, object]:
     """What fails the gate without being a finding."""
     problems = [
         f"{result.status}: {wording.case_name(result)}: {result.reason or wording.NO_REASON}"
         for result in filter(wording.needs_reason, report.results)
-    ]
+    ][:_MOST_RESULTS]
+    if left_out:
+        problems.append(
+            f"{wording.plural(left_out, 'more cause')} did not fit; see the JSON report"
+        )
     if caveat := wording.caveat(report):
         problems.append(caveat)
     unchecked = any(result.status in ("error", "crashed") for result in report.results)
@@ -109,7 +118,7 @@ def _uri(file: str | None) -> str:
 
 
 def _identity(result: Result, finding: Finding) -> str:
-    """A key that survives moved lines and reworded messages."""
-    case = case_key(result)
-    cause = (finding.rule, finding.operator, finding.function, (finding.source or "").strip())
-    return hashlib.sha256(json.dumps([case, cause]).encode()).hexdigest()[:32]
+    """A key that survives moved lines, reworded messages, and more ops that the cause breaks."""
+    file = paths.from_repository(finding.file) if finding.file else result.op
+    cause = (finding.rule, file, finding.function, (finding.source or "").strip())
+    return hashlib.sha256(json.dumps(cause).encode()).hexdigest()[:32]

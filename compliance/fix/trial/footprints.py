@@ -13,7 +13,7 @@ from unittest import mock
 
 import torch
 
-from compliance import private
+from compliance.engine.following import following
 from subclasses.location import Owner, Site
 
 Line = tuple[Path, int]
@@ -63,11 +63,11 @@ class Footprints:
 
             return on_event
 
-        def on_call(frame: FrameType, event: str, argument: object) -> object:
+        def on_call(frame: FrameType, event: str, argument: object) -> Any:
             return tracer_for(frame.f_code.co_filename)
 
         try:
-            with private.changed((sys.gettrace, sys.settrace), on_call):
+            with following(on_call):
                 yield
         finally:  # a call that is given up has still run its lines
             self.lines |= {(file, line) for file, ran in lines.items() for line in ran}

@@ -3,17 +3,16 @@
 import contextlib
 import copy
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
 import torch
 
-from compliance import private
 from compliance.calls.fatal import NoVerdict
 from compliance.calls.results import leaves
 from compliance.calls.tensor_sets import NO_TENSORS
+from compliance.engine.following import following
 from compliance.engine.sample import Sample
 from compliance.engine.wording import first_line
 from compliance.numerics.comparison import Comparer
@@ -69,7 +68,7 @@ def _calls_in(sample: Sample) -> dict[str, _Call]:
     with (
         contextlib.suppress(Exception, NoVerdict),
         torch.no_grad(),
-        private.changed((sys.gettrace, sys.settrace), on_call),
+        following(on_call),
     ):
         sample.call(tensors)
     return calls

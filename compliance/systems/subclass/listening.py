@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from compliance import private
+from compliance.engine.following import following
 from compliance.systems.subclass.plain_calls import PlainCall, stand_in
 from compliance.systems.subclass.private import DISPATCH, decomposition_of, handlers_of
 from compliance.systems.subclass.tested import Tested
@@ -22,7 +23,6 @@ from subclasses import location
 from subclasses.location import Owner, Place, Site
 from subclasses.private import as_in_a_kernel
 
-_TRACE: private.Setting = sys.gettrace, sys.settrace
 _COLLECTING: private.Setting = gc.isenabled, lambda on: gc.enable() if on else gc.disable()
 _SAYS_MISSING = re.compile(
     r"(not|n't) (yet )?(implement|support|handle)|un(implemented|supported|handled)"
@@ -112,7 +112,7 @@ class Listener:
         self._open.append(call)
         try:
             # A collection would run other code's callbacks, whose lines are not the subclass's.
-            with private.changed(_COLLECTING, False), private.changed(_TRACE, self._trace):
+            with private.changed(_COLLECTING, False), following(self._trace):
                 result = handler(*given)
             call.is_missing = result is NotImplemented and len(types) == 1
         except Exception as error:
@@ -134,7 +134,7 @@ class Listener:
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:
         """For our own use of the tensors. Not every call can be repeated on copies."""
-        untraced = private.changed(_TRACE, None)
+        untraced = following(lambda frame, event, argument: None)
         with untraced, self.paused(), as_in_a_kernel(), contextlib.suppress(Exception):
             yield
 

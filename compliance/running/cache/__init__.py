@@ -1,0 +1,1 @@
+"""Results that are reused while nothing that they depend on has changed."""

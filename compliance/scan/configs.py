@@ -1,0 +1,141 @@
+"""Small config objects. A default one often describes a model that no check could build."""
+
+import inspect
+import re
+import sys
+from dataclasses import replace
+
+from compliance.scan import guesses, values
+from compliance.scan.parameters import Parameter, constructor_of, constructors_of
+from compliance.scan.values import Built, Constant, Ref, Value
+
+WIDTH = 16
+_CONFIG_CLASS = r"(Config|Configuration|Cfg|Args|Hparams|HParams|Settings)$"
+_CONFIG_NAME = r"(.*_)?(config|configuration|cfg|hparams)|args"
+# By the end of a field's name, the most that it may be. The first row that matches decides.
+_MOST = {
+    r"(token_id|token_index|padding_idx)": 1,
+    r"(layers?|blocks|depths?|heads?|query_groups|per_tok(en)?|top_?k)": 2,
+    r"(experts|patch_size|groups|window|window_size)": 4,
+    r"(head_dim|head_size|d_kv|d_head|dim_head|rank)": 8,
+    r"(intermediate_size|inner|d_ff|(ffn|mlp|ff)_\w*(dim|size))": 24,
+    r"(vocab_size|vocab|labels|classes)": 32,
+    r"(positions?|position_embeddings|seq_len|length|ctx|block_size)": 40,
+    r"(sizes?|d_model|embd|dims?|width|channels|features)": WIDTH,
+}
+
+
+def takes_config(parameter: Parameter) -> bool:
+    return bool(guesses_for_config(parameter))
+
+
+def guesses_for_config(parameter: Parameter) -> list[Value]:
+    """Nothing, unless the parameter takes a config object."""
+    if parameter.is_variadic:
+        return []
+    classes = [it for it in parameter.members if isinstance(it, type) and _is_config_class(it)]
+    is_named = re.fullmatch(_CONFIG_NAME, parameter.name) and not parameter.annotation
+    if not (classes or (is_named and (parameter.is_required or parameter.default is None))):
+        return []
+    read = _fields_read(parameter)
+    # An annotation may name only the base of the class that has the fields.
+    near = [it for it in _classes_near(parameter) if not classes or issubclass(it, classes[0])]
+    options = sorted([*classes, *near], key=lambda kind: -len(read & _fields_of(kind)))
+    found = [it for kind in options[:2] if (it := small(kind))]
+    if read and not classes:
+        items = tuple(_required(Parameter(name, role="builds")) for name in sorted(read))
+        found.append(Built(Ref("types", "SimpleNamespace"), items, tuple(sorted(read)), False))
+    return list({repr(it): it for it in found}.values())
+
+
+def small(kind: type) -> Value | None:
+    """An instance with a few layers and small widths."""
+    if (ref := guesses.ref_to(kind)) is None:
+        return None
+    given: dict[str, Value] = {}
+    parts = getattr(kind, "sub_configs", None) or {}  # as transformers lists a model's parts
+    for parameter in _parameters_of(kind):
+        inner = [parts.get(parameter.name), *parameter.members]
+        classes = [it for it in inner if isinstance(it, type) and _is_config_class(it)]
+        if classes and not issubclass(kind, classes[0]) and (part := small(classes[0])):
+            given[parameter.name] = part
+        elif parameter.is_required:
+            given[parameter.name] = _required(parameter)
+        elif (shrunk := _shrunk(parameter.name, parameter.default)) != parameter.default:
+            given[parameter.name] = values.of(shrunk)
+    return Built(ref, tuple(given.values()), tuple(given), is_module=False)
+
+
+def width_of(value: Value | None) -> int | None:
+    """What a module that is built with this config expects of its input's last dimension."""
+    for part in values.parts_of(value):
+        if isinstance(part, Built) and re.search(f"{_CONFIG_CLASS}|Namespace", part.kind.path):
+            named = zip(part.keywords[::-1], part.items[::-1], strict=False)
+            numbers = [getattr(it, "value", None) for name, it in named if _most(name) == WIDTH]
+            if widths := [it for it in numbers if type(it) is int]:
+                return max(widths)
+    return None
+
+
+def _parameters_of(kind: type) -> list[Parameter]:
+    """With those of its bases, if it passes keywords on."""
+    own = constructor_of(kind)
+    if any(it.kind is inspect.Parameter.VAR_KEYWORD for it in own):
+        own = [*own, *(it for base in constructors_of(kind) for it in base if not it.is_required)]
+    by_name: dict[str, Parameter] = {}
+    for parameter in own:
+        if not parameter.is_variadic:
+            by_name.setdefault(parameter.name, parameter)
+    return list(by_name.values())
+
+
+def _required(parameter: Parameter) -> Value:
+    takes_int = not parameter.annotation or "int" in guesses.kinds_of(parameter)
+    if takes_int and (most := _most(parameter.name)):
+        return Constant(most)
+    return guesses.guesses_for(replace(parameter, role="builds"), depth=1)[0]
+
+
+def _shrunk(name: str, default: object) -> object:
+    if isinstance(default, list | tuple) and all(type(it) is int for it in default):
+        return (
+            [_shrunk(name, it) for it in default]
+            if isinstance(default, list)
+            else tuple(_shrunk(name, it) for it in default)
+        )
+    most = _most(name)
+    is_fine = (
+        name.endswith(("_id", "_index", "_idx")) and isinstance(default, int) and default < WIDTH
+    )
+    return min(default, most) if most and type(default) is int and not is_fine else default
+
+
+def _most(name: str) -> int | None:
+    return next((most for end, most in _MOST.items() if re.search(f"(^|_){end}$", name)), None)
+
+
+def _is_config_class(kind: type) -> bool:
+    return any(re.search(_CONFIG_CLASS, base.__name__) for base in kind.__mro__)
+
+
+def _fields_of(kind: type) -> set[str]:
+    return {it.name for it in _parameters_of(kind)} | set(dir(kind))
+
+
+def _fields_read(parameter: Parameter) -> set[str]:
+    """By its owner, or by any code of that module if the owner passes it on."""
+    source = guesses.source_of(parameter.owner)
+    if re.search(rf"[(,=] ?{parameter.name}[,)]", source.partition(":\n")[2]):
+        source = guesses.source_of(_home_of(parameter))
+    return set(re.findall(rf"\b{parameter.name}\.(\w+)\b(?!\()", source))
+
+
+def _classes_near(parameter: Parameter) -> list[type]:
+    """The one that its owner names, and those that the owner's module defines or imports."""
+    held = [getattr(parameter.owner, "config_class", None)]
+    held += getattr(_home_of(parameter), "__dict__", {}).values()
+    return [it for it in held if isinstance(it, type) and _is_config_class(it)]
+
+
+def _home_of(parameter: Parameter) -> object:
+    return sys.modules.get(getattr(parameter.owner, "__module__", None) or "")
