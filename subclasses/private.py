@@ -42,6 +42,7 @@ OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 tree_flatten = torch.utils._pytree.tree_flatten
 tree_unflatten = torch.utils._pytree.tree_unflatten
 tree_leaves = torch.utils._pytree.tree_leaves
+tree_map = torch.utils._pytree.tree_map
 tree_map_only = torch.utils._pytree.tree_map_only
 
 # Inside __torch_dispatch__ torch turns off every key above Python, so a kernel that makes a lazy

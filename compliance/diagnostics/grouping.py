@@ -9,6 +9,8 @@ from compliance.diagnostics.escaping import visible
 from compliance.model import Finding, Result
 from compliance.rules.of_subclasses import MISSING
 
+_BRIEFLY = 3  # names
+
 
 @dataclass(frozen=True)
 class Group:
@@ -34,7 +36,7 @@ class Group:
             f"{wording.plural(len(ops), 'op') if ops[1:] else ops[0]} under {', '.join(checks)}"
         )
 
-    def as_one(self) -> tuple[Result, Finding]:
+    def as_one(self, *, is_brief: bool = False) -> tuple[Result, Finding]:
         """The first, with what the others add: where else it shows, and any other help."""
         result, finding = self.members[0]
         if len(self.members) == 1:
@@ -44,6 +46,8 @@ class Group:
         lines += [f"{checks}: {wording.first_few(ops)}" for checks, ops in places.items()]
         if len(self.ops) == 1:
             lines = [f"it shows in {', '.join(places)}"]
+        elif is_brief:
+            lines = [f"it breaks {self.broken}: {wording.first_few(self.ops, _BRIEFLY)}"]
         helps: dict[str | None, dict[str, None]] = {}
         for other, found in self.members:
             helps.setdefault(found.help, {})[other.check] = None

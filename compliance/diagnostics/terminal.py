@@ -15,7 +15,7 @@ from compliance.diagnostics.wrapping import cropped, wrapped
 from compliance.model import Result, Run, called_nothing
 from compliance.rules.of_subclasses import MISSING
 
-_IN_FULL = 4  # causes
+_MOST_IN_FULL, _LINES_IN_FULL = 5, 40  # causes, and the lines after which no more is
 _IN_A_LINE = 36
 _VERDICTS = 5  # reasons of errors, crashes and stale entries
 
@@ -29,14 +29,18 @@ def short(report: Run, width: int | None, advice: Sequence[str]) -> Text:
     # The ranking has every operator that a subclass lacks.
     missing = [it for it in groups if it.finding.rule == MISSING]
     groups = [it for it in groups if it.finding.rule != MISSING] + missing[:1]
-    blocks = [text.diagnostic(*group.as_one(), width) for group in groups[:_IN_FULL]]
-    lines = [_in_a_line(group, width) for group in groups[_IN_FULL : _IN_FULL + _IN_A_LINE]]
-    if more := len(groups[_IN_FULL + _IN_A_LINE :]):
+    blocks: list[Text] = []
+    for group in groups[:_MOST_IN_FULL]:
+        if wrapped(text.paragraphs(blocks), width).plain.count("\n") < _LINES_IN_FULL:
+            blocks.append(text.diagnostic(*group.as_one(is_brief=True), width))
+    rest = groups[len(blocks) :]
+    lines = [_in_a_line(group, width) for group in rest[:_IN_A_LINE]]
+    if more := len(rest[_IN_A_LINE:]):
         lines.append(Text(f"and {plural(more, 'more cause')}"))
     blocks += [text.lines(lines), *_verdicts(results, also_skipped=called_nothing(report))]
     blocks += [text.table(results, prefix, width, folds=True), text.ranking(results)]
     unprinted = list(counts.left_out(report))
-    if unprinted or len(groups) > _IN_FULL:
+    if unprinted or rest:
         unprinted.append("-v prints everything")
     return wrapped(text.paragraphs([*blocks, _end(report, unprinted, advice)]), width)
 
@@ -71,8 +75,9 @@ def _in_a_line(group: Group, width: int | None) -> Text:
     label = f"error[{visible(finding.rule)}]"
     place = f" {os.path.basename(finding.file)}:{finding.line}" if finding.file else ""
     checks = ", ".join(wording.checks_in(result for result, _ in group.members))
-    broken = ops[0] + (f" +{len(ops) - 1}" if ops[1:] else "")
-    line = cropped(label + visible(f"{place}: {broken} ({checks}): {finding.message}"), width)
+    module = os.path.basename(finding.file or "").removesuffix("py")
+    broken = ops[0].removeprefix(module) + (f" +{len(ops) - 1}" if ops[1:] else "")
+    line = cropped(label + visible(f"{place}: {checks}: {broken}: {finding.message}"), width)
     return Text.assemble((label, text.style_of("error")), line[len(label) :])
 
 

@@ -122,6 +122,6 @@ def ops_by_checks(results: Iterable[Result]) -> dict[str, list[str]]:
     return {", ".join(joined): list(names) for names, joined in checks.items()}
 
 
-def first_few(ops: Sequence[str]) -> str:
-    rest = f" and {len(ops) - _OPS_NAMED:,} more" if len(ops) > _OPS_NAMED else ""
-    return ", ".join(ops[:_OPS_NAMED]) + rest
+def first_few(ops: Sequence[str], most: int = _OPS_NAMED) -> str:
+    rest = f" and {len(ops) - most:,} more" if len(ops) > most else ""
+    return ", ".join(ops[:most]) + rest

@@ -10,6 +10,7 @@ from types import CodeType
 from compliance.engine.following import Arc
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+Decision = ast.If | ast.IfExp | ast.Match | ast.While
 Ran = Mapping[CodeType, set[Arc] | frozenset[Arc]]
 _LONGEST_CONDITION = 100
 
@@ -53,20 +54,21 @@ class Outline:
             if isinstance(statement, ast.If) and not statement.orelse:
                 condition = f"unless {_text(statement.test)}"
 
-    def open_decisions(self) -> Iterator[ast.If | ast.IfExp | ast.Match | ast.While]:
-        """Those that were met, and may have a side that was not taken and does not just raise.
+    def open_decisions(self) -> Iterator[Decision]:
+        return (it for it in within(self.node) if isinstance(it, Decision) and self.is_open(it))
 
-        Arcs cannot tell for a conditional expression, so each of those is open.
+    def is_open(self, node: Decision) -> bool:
+        """Whether it was met, and may have a side that was not taken and does not just raise.
+
+        Arcs cannot tell for a conditional expression, so each of those stays open.
         """
-        for node in within(self.node):
-            if isinstance(node, ast.IfExp):
-                if not self.lines.isdisjoint(_span(node)):
-                    yield node
-            elif isinstance(node, ast.If | ast.Match | ast.While) and self.has_reached(node):
-                blocks = (block for block, _ in blocks_of(node) if not only_raises(block))
-                is_open = any(not self._has_entered(node, block) for block in blocks)
-                if is_open or (isinstance(node, ast.If) and self._has_never_skipped(node)):
-                    yield node
+        if self.lines.isdisjoint(_span(node)):
+            return False
+        if isinstance(node, ast.IfExp):
+            return True
+        blocks = (block for block, _ in blocks_of(node) if not only_raises(block))
+        is_open = any(not self._has_entered(node, block) for block in blocks)
+        return is_open or (isinstance(node, ast.If) and self._has_never_skipped(node))
 
     def _has_entered(self, node: ast.stmt, block: Sequence[ast.stmt]) -> bool:
         is_on_its_line = block[0].lineno == node.lineno
@@ -97,16 +99,20 @@ def _functions_in(text: str) -> dict[tuple[int, str], Function]:
     return {(min(n.lineno for n in (it, *it.decorator_list)), it.name): it for it in nodes}
 
 
-def within(function: Function) -> Iterator[ast.AST]:
-    """Its nodes, less those of the functions and classes that it defines, which are yielded."""
+@functools.lru_cache(maxsize=1024)
+def within(function: Function) -> list[ast.AST]:
+    """Its nodes, less those inside the functions and classes that it defines."""
+    found: list[ast.AST] = []
     pending: list[ast.AST] = list(reversed(function.body))
     while pending:
-        yield (node := pending.pop())
+        found.append(node := pending.pop())
         if not isinstance(node, Function | ast.ClassDef):
             pending += reversed(list(ast.iter_child_nodes(node)))
+    return found
 
 
-def blocks_of(statement: ast.stmt) -> Iterator[tuple[list[ast.stmt], str]]:
+@functools.lru_cache(maxsize=4096)
+def blocks_of(statement: ast.stmt) -> list[tuple[list[ast.stmt], str]]:
     """The blocks that are not empty, each with the condition under which it is entered."""
     blocks = [(getattr(statement, it, []), "") for it in ("body", "orelse", "finalbody")]
     if isinstance(statement, ast.If | ast.While):
@@ -119,7 +125,7 @@ def blocks_of(statement: ast.stmt) -> Iterator[tuple[list[ast.stmt], str]]:
         blocks = [(it.body, f"if {subject} is {_text(it.pattern)}") for it in statement.cases]
     for handler in getattr(statement, "handlers", []):
         blocks.append((handler.body, f"on {_text(handler.type) if handler.type else 'an error'}"))
-    return ((block, condition) for block, condition in blocks if block)
+    return [(block, condition) for block, condition in blocks if block]
 
 
 def runs(statement: ast.stmt) -> bool:
@@ -131,13 +137,16 @@ def runs(statement: ast.stmt) -> bool:
 
 
 def only_raises(block: Sequence[ast.stmt]) -> bool:
-    """Whether it ends in a `raise` whichever way it goes, and returns nowhere."""
+    """Whether it ends in a `raise`. A validator may also be told to return False instead."""
+    returned = [n.value for it in block for n in ast.walk(it) if isinstance(n, ast.Return)]
+    if not all(it is None or isinstance(it, ast.Constant) for it in returned):
+        return False
     last = block[-1]
+    if isinstance(last, ast.Return):
+        return any(isinstance(node, ast.Raise) for it in block for node in ast.walk(it))
     if isinstance(last, ast.If) and last.orelse:
-        ends = only_raises(last.body) and only_raises(last.orelse)
-    else:
-        ends = isinstance(last, ast.Raise)
-    return ends and not any(isinstance(n, ast.Return) for it in block for n in ast.walk(it))
+        return only_raises(last.body) and only_raises(last.orelse)
+    return isinstance(last, ast.Raise)
 
 
 def _span(node: ast.stmt | ast.expr) -> range:

@@ -122,7 +122,7 @@ class Recording:
     def _on_gradients(self, node: Node, gradients: Sequence[Tensor | None], _: object) -> None:
         place = self._places[node]
         for (child, _), gradient in zip(node.next_functions, gradients, strict=False):
-            leaves_the_line = child is not None and self._places.get(child) != place
+            leaves_the_line = place.site and child is not None and self._places.get(child) != place
             if leaves_the_line and gradient is not None and (seen := self._seen([gradient])):
                 self.moments.append(Moment(place, node.name(), seen, is_backward=True))
 

@@ -3,6 +3,9 @@
 import ast
 import contextlib
 import enum
+import functools
+import itertools
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +14,11 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from compliance.engine.outlines import Outline, within
+from compliance.engine.outlines import Decision, Function, Outline, within
 
 if TYPE_CHECKING:
     from _typeshed import TraceFunction
 
-Decision = ast.If | ast.IfExp | ast.Match | ast.While
 _DEEPEST = 3  # assignments and calls that a name is followed through
 _MOST_SOURCES = 16
 _MOST_LISTED = 12
@@ -29,20 +31,16 @@ class Condition:
     node: Decision
     # Its test, and then the expressions that the names in it come from.
     sources: list[ast.expr]
-    seen: list[object] = field(default_factory=list)  # what its names held in one run
+    seen: dict[str, list[object]] = field(default_factory=dict)  # what its names held in one run
 
-    @property
-    def key(self) -> tuple[object, int, int]:
-        return self.outline.code, self.node.lineno, self.node.col_offset
-
-    @property
+    @functools.cached_property
     def text(self) -> str:
         return "\n".join(map(ast.unparse, self.sources))
 
     def mentions(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.text))
 
-    @property
+    @functools.cached_property
     def names(self) -> list[str]:
         """Its variables, attributes and words, the nearest first."""
         found = [getattr(it, "id", None) or getattr(it, "attr", None) for it in self._nodes()]
@@ -55,8 +53,28 @@ class Condition:
     @property
     def constants(self) -> list[object]:
         """What it may compare with."""
-        found = (it for it in (*self._literals(), *self.seen) if isinstance(it, _SIMPLE))
+        found = (
+            it
+            for it in (*self._literals(), *itertools.chain(*self.seen.values()))
+            if isinstance(it, _SIMPLE)
+        )
         return list({repr(it): it for it in found if not isinstance(it, bool)}.values())
+
+    @property
+    def thresholds(self) -> list[float]:
+        """The numbers that stand in a comparison or a pattern, less those that are indices."""
+        found: list[object] = [it.value for it in self.sources if isinstance(it, ast.Constant)]
+        for comparison in (it for it in self._nodes() if isinstance(it, ast.Compare)):
+            parts: list[ast.expr] = [comparison.left, *comparison.comparators]
+            for part in parts:
+                if isinstance(part, ast.BinOp):
+                    parts += part.left, part.right
+                parts += getattr(part, "elts", ())
+                with contextlib.suppress(ValueError):
+                    found.append(ast.literal_eval(part))
+                found += self.seen.get(ast.unparse(part), ())
+        numbers = (it for it in found if isinstance(it, int | float) and not isinstance(it, bool))
+        return list(dict.fromkeys(it for it in numbers if math.isfinite(it)))
 
     def keys_of(self, name: str) -> dict[str, object]:
         """The keys that it looks up in a dict or an object of this name, with their defaults."""
@@ -112,25 +130,29 @@ def _origins(
                     yield from ((it, other) for it in returns if it)
 
 
-def _assigned(target: str, outline: Outline) -> Iterator[ast.expr]:
-    """The values that a function gives it, and the tests under which it does."""
+def _assigned(target: str, outline: Outline) -> list[ast.expr]:
+    return _assignments_in(outline.node).get(target, [])
 
-    def is_assignment(node: ast.AST) -> bool:
-        targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
-        names = (
-            ast.unparse(it)
-            for each in targets
-            if each
-            for it in ast.walk(each)
-            if isinstance(it, ast.Name | ast.Attribute)
-        )
-        return isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and target in names
 
-    for node in within(outline.node):
-        if isinstance(node, ast.If) and any(map(is_assignment, (*node.body, *node.orelse))):
-            yield node.test
-        elif is_assignment(node) and (value := getattr(node, "value", None)):
-            yield value
+@functools.lru_cache(maxsize=1024)
+def _assignments_in(function: Function) -> dict[str, list[ast.expr]]:
+    """By name or attribute, the values that it is given, and the tests under which it is."""
+    found: dict[str, list[ast.expr]] = {}
+    for node in within(function):
+        if isinstance(node, ast.If):
+            for name in {name for it in (*node.body, *node.orelse) for name in _targets_of(it)}:
+                found.setdefault(name, []).append(node.test)
+        for name in _targets_of(node):
+            found.setdefault(name, []).extend(filter(None, [getattr(node, "value", None)]))
+    return found
+
+
+def _targets_of(node: ast.AST) -> list[str]:
+    if not isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr):
+        return []
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+    parts = (part for it in targets for part in getattr(it, "elts", [it]))
+    return [ast.unparse(it) for it in parts if isinstance(it, ast.Name | ast.Attribute)]
 
 
 def _passed(
@@ -167,11 +189,11 @@ class Watcher:
             return None
         for condition in self._waiting[frame.f_code].pop(frame.f_lineno, ()):
             for source in condition.sources:
-                condition.seen += _values_in(source, frame)
+                condition.seen.update(_values_in(source, frame))
         return self
 
 
-def _values_in(expression: ast.expr, frame: FrameType) -> Iterator[object]:
+def _values_in(expression: ast.expr, frame: FrameType) -> Iterator[tuple[str, list[object]]]:
     """Only of names and attributes, so that nothing is called."""
     for node in ast.walk(expression):
         is_chain = all(isinstance(it, ast.Name | ast.Attribute | ast.Load) for it in ast.walk(node))
@@ -179,4 +201,7 @@ def _values_in(expression: ast.expr, frame: FrameType) -> Iterator[object]:
             with contextlib.suppress(Exception):  # it may belong to another function
                 value = eval(ast.unparse(node), frame.f_globals, dict(frame.f_locals))
                 is_collection = type(value) in (tuple, list, set, frozenset, dict)
-                yield from sorted(value, key=repr)[:_MOST_LISTED] if is_collection else [value]
+                held: list[object] = [
+                    it for it in (value if is_collection else [value]) if isinstance(it, _SIMPLE)
+                ]
+                yield ast.unparse(node), sorted(held, key=repr)[:_MOST_LISTED]

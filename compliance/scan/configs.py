@@ -25,11 +25,24 @@ _MOST = {
 }
 
 
+def guesses_for(parameter: Parameter) -> list[Value]:
+    """Those of `guesses`, with a small config wherever one is needed."""
+    return _configs_for(parameter) or list(map(_with_small_ones, guesses.guesses_for(parameter)))
+
+
 def takes_config(parameter: Parameter) -> bool:
-    return bool(guesses_for_config(parameter))
+    return bool(_configs_for(parameter))
 
 
-def guesses_for_config(parameter: Parameter) -> list[Value]:
+def _with_small_ones(value: Value) -> Value:
+    if not isinstance(value, Built):
+        return value
+    if _is_config_class(kind := value.kind.resolve()):
+        return small(kind) or value
+    return replace(value, items=tuple(map(_with_small_ones, value.items)))
+
+
+def _configs_for(parameter: Parameter) -> list[Value]:
     """Nothing, unless the parameter takes a config object."""
     if parameter.is_variadic:
         return []

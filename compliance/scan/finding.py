@@ -132,7 +132,8 @@ def _as_input(shape: values.Shape, tensor: values.Tensor) -> values.Tensor:
 @functools.cache
 def _from_examples(search: Search) -> list[Arguments]:
     trials, statements = search.trials, examples.statements_of(search.signature)
-    if not statements or trials.is_fatal(_EXAMPLES):
+    is_full_size = any(map(configs.takes_config, search.signature.parameters))
+    if not statements or is_full_size or trials.is_fatal(_EXAMPLES):
         return []
     with trials.watched(_EXAMPLES):
         return list(map(search.moves.start, examples.recorded(search.signature, statements)))

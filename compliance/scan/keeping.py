@@ -1,9 +1,13 @@
 """The calls that are kept for one callee: the first that works, and its variations."""
 
+import functools
+import re
+
 from compliance.engine.wording import first_line, in_a_row
 from compliance.running import confinement
 from compliance.scan import changes, polish, sizes, variations
 from compliance.scan.callee import Arguments
+from compliance.scan.guesses import source_of
 from compliance.scan.records import Call, Found
 from compliance.scan.search import Attempt, Search
 from compliance.scan.steering import Kept, Steering
@@ -11,6 +15,7 @@ from compliance.scan.values import Constant
 
 MOST_VARIED = 16  # calls, with optional tensors passed and options flipped
 MOST_SAMPLES = 28  # with those that steer into branches
+_ONLY_UNDER_A_SYSTEM = r"is_compiling|is_exporting|is_meta|DTensor|\.apply\(|def (backward|jvp)"
 _LAST_RESORT = "no call was found whose results are finite and not empty, so this one's are not"
 
 
@@ -20,6 +25,7 @@ class Samples:
         self._base = polish.mended(search, first, range(len(first.arguments)))
         self._calls: list[Call] = []
         self._kept: list[Kept] = []  # as they were found, before their sizes were made to differ
+        self._needs: list[str] = []
         self._most = MOST_VARIED
         self._remarks: list[str] = []
         self._unkept: list[str] = []  # variations that work, but cannot be samples
@@ -51,7 +57,7 @@ class Samples:
             base.outcome.written,
             tuple(remarks),
             tuple(self.left_out),
-            needs=tuple(map(_need, self._kept)),
+            needs=tuple(self._needs),
             ran=tuple(sorted({name for it, _ in self._kept for name in it.outcome.ran})),
         )
 
@@ -84,11 +90,31 @@ class Samples:
         if self._writes_more(attempt) or len(self._calls) >= self._most:
             self._unkept.append(name)
             return False
-        call = search.call_of(sizes.distinct(search, attempt))
-        search.trials.keep(call)
-        self._calls.append(call)
-        self._kept.append((attempt, (f"`{name}`",) if labels is None else labels))
+        kept = attempt, (f"`{name}`",) if labels is None else labels
+        if self._is_new(attempt):
+            call = search.call_of(sizes.distinct(search, attempt))
+            search.trials.keep(call)
+            self._calls.append(call)
+            self._needs.append(_need(kept))
+        self._kept.append(kept)  # even one that is not checked may lead into a branch
         return True
+
+    def _is_new(self, attempt: Attempt) -> bool:
+        """Whether it takes another path, or gives torch other operators or options.
+
+        A plain run shows nothing of a custom formula, or of a branch that only a system takes.
+        """
+        outcome, known = attempt.outcome, [it.outcome for it, _ in self._kept]
+        if not known or outcome.backward_error or self._may_hide_a_path:
+            return True
+        arcs = outcome.arcs.difference(*(it.arcs for it in known))
+        return bool(arcs) or all(outcome.uses != it.uses for it in known)
+
+    @functools.cached_property
+    def _may_hide_a_path(self) -> bool:
+        signature = self._search.signature
+        source = source_of(getattr(signature.value, "__self__", None) or signature.body)
+        return not source or bool(re.search(_ONLY_UNDER_A_SYSTEM, source))
 
     def _writes_more(self, attempt: Attempt) -> bool:
         """Than the first call. Only `inplace=True` and `out=` declare a write for one sample."""

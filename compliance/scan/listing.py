@@ -44,7 +44,7 @@ def listed(targets: Sequence[str], loader: Loader) -> Listing:
         if target.endswith("::"):
             listing.scope.append(target)
     distinct: dict[object, Callee] = {}
-    exported = {it.identity for it in found if not it.callee.helper}
+    exported = {it.identity for it in found if not (it.callee.helper or it.rank)}
     for identity, callee, _ in sorted(found, key=lambda member: member.rank):
         distinct.setdefault(
             identity, replace(callee, helper="") if identity in exported else callee

@@ -30,7 +30,6 @@ from compliance.scan.changes import (
     together,
     with_size,
 )
-from compliance.scan.guesses import guesses_for
 from compliance.scan.parameters import Parameter
 from compliance.scan.trials import CallOutcome
 from compliance.scan.values import COUNTING, Constant, Items, Shape, Tensor, Value
@@ -186,7 +185,7 @@ class Moves:
 def _guesses(parameter: Parameter) -> list[Value]:
     if parameter.kind is inspect.Parameter.VAR_KEYWORD or parameter.role == "sets-mode":
         return []
-    found = configs.guesses_for_config(parameter) or guesses_for(parameter)
+    found = configs.guesses_for(parameter)
     if parameter.is_variadic:
         return [Items((guess,) * count) for guess in found[:4] for count in (2, 1, 3)]
     return found

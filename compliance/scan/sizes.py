@@ -31,7 +31,10 @@ def distinct(search: Search, best: Attempt) -> Attempt:
     widths = [
         index
         for index, it in enumerate(search.signature.parameters)
-        if it.builds and re.fullmatch(polish.WIDTH, it.name) and _is_whole(best.arguments[index])
+        if it.builds
+        and it.is_required
+        and re.fullmatch(polish.WIDTH, it.name)
+        and _is_whole(best.arguments[index])
     ]
     for place, index in enumerate(widths):  # the first is the input's, and stays
         if best.arguments[index] in [best.arguments[it] for it in widths[:place]]:

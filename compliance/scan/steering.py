@@ -5,18 +5,21 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from types import CodeType
 
 from compliance.engine.following import Arc
-from compliance.engine.outlines import Outline, outlines_of
+from compliance.engine.outlines import Decision, Outline, outlines_of
 from compliance.scan import changes, moves, polish, variations, wishes
 from compliance.scan.callee import Arguments
 from compliance.scan.conditions import Condition, Watcher, condition_of
 from compliance.scan.search import Attempt, Search
 from compliance.scan.wishes import Wish
 
-MOST_TRIALS = 200  # for one op
+MOST_TRIALS = 150  # for one op
+_SINGLE_WISHES = 14  # for one branch, before pairs
 _TRIALS_FOR_A_BRANCH = 24
+_TRIALS_ELSEWHERE = 6  # for a branch in another file than the op's, such as a shared validator
 _TRIALS_TO_MEND = 30
 _MOST_MENDED = 2  # wishes of one branch
 _PAIRED = 3  # of each argument's wishes, for a condition that needs two at once
@@ -43,7 +46,7 @@ class Steering:
             for condition in self._open_conditions(base[0]):
                 if self._is_spent:
                     return
-                if self._is_open(condition):
+                if self._is_open(condition.outline, condition.node):
                     self._steer(base, condition)
 
     def over_ranks(self) -> None:
@@ -62,36 +65,37 @@ class Steering:
 
     def _open_conditions(self, base: Attempt) -> list[Condition]:
         """Those that this call meets, the op's own first. Each is tried from two calls at most."""
-        outlines, file = _outlines([base]), self._entry_file()
-        outlines.sort(key=lambda it: (it.code.co_filename != file, it.code.co_name == "__init__"))
-        still_open = self._open_keys()
+        outlines = _outlines([base])
+        outlines.sort(key=lambda it: (not self._is_own(it), it.code.co_name == "__init__"))
         found = []
         for outline in outlines:
+            if outline.code in base.outcome.builders and not self._is_own(outline):
+                continue  # the machinery of a base class, or of a config
             for node in outline.open_decisions():
-                key = outline.code, node.lineno, node.col_offset
-                if key in still_open and self._tried[key] < 2:
+                if self._tried[node] <= self._is_own(outline) and self._is_open(outline, node):
                     found.append(condition_of(outline, node, outlines))
         if found:
             self._search.trials.follow(self._search.call_of(base), Watcher(found))
         return found
 
-    def _entry_file(self) -> str | None:
-        code = getattr(inspect.unwrap(self._search.signature.entry), "__code__", None)
-        return code.co_filename if code else None
+    def _is_own(self, outline: Outline) -> bool:
+        """Whether it is in the op's file, or is the `forward` of a module that the op runs."""
+        code = getattr(inspect.unwrap(self._search.signature.entry), "__code__", outline.code)
+        return outline.code.co_filename == code.co_filename or outline.code.co_name == "forward"
 
-    def _open_keys(self, *more: Attempt) -> set[object]:
-        outlines = _outlines([*(attempt for attempt, _ in self._kept), *more])
-        return {(it.code, n.lineno, n.col_offset) for it in outlines for n in it.open_decisions()}
-
-    def _is_open(self, condition: Condition, *more: Attempt) -> bool:
-        return condition.key in self._open_keys(*more)
+    def _is_open(self, outline: Outline, node: Decision, *more: Attempt) -> bool:
+        """After all the calls that are kept, and these."""
+        attempts = [*(attempt for attempt, _ in self._kept), *more]
+        arcs = (arc for it in attempts for code, arc in it.outcome.arcs if code is outline.code)
+        return replace(outline, arcs=frozenset(arcs)).is_open(node)
 
     def _steer(self, base: Kept, condition: Condition) -> None:
         search, (start, labels) = self._search, base
-        self._tried[condition.key] += 1
+        self._tried[condition.node] += 1
         rows = wishes.wishes_for(condition, search.signature, start.arguments)
         mended = 0
-        for together in itertools.islice(_alone_and_in_pairs(rows), _TRIALS_FOR_A_BRANCH * 2):
+        most = _TRIALS_FOR_A_BRANCH if self._is_own(condition.outline) else _TRIALS_ELSEWHERE
+        for together in itertools.islice(_alone_and_in_pairs(rows), most):
             arguments = functools.reduce(_applied, together, start.arguments)
             if self._is_spent or arguments == start.arguments or not moves.fits(arguments):
                 continue
@@ -106,7 +110,11 @@ class Steering:
             attempt = polish.mended(search, attempt, range(len(arguments)))
             if attempt.outcome.is_sound or not start.outcome.is_sound:
                 was_kept = self._keep(attempt, (*labels, *(it.label for it in together)))
-                if not was_kept or not self._is_open(condition) or _is_expression(condition):
+                if (
+                    not was_kept
+                    or not self._is_open(condition.outline, condition.node)
+                    or _is_expression(condition)
+                ):
                     return
 
     def _got_further(self, attempt: Attempt, condition: Condition) -> bool:
@@ -115,7 +123,7 @@ class Steering:
         raises = attempt.outcome.code.strip()
         lines = attempt.outcome.lines - self._known_lines()
         is_inside = any(it is code and first <= n <= (last or first) for it, n in lines)
-        return not self._is_open(condition, attempt) or (
+        return not self._is_open(condition.outline, condition.node, attempt) or (
             is_inside and bool(raises) and not attempt.outcome.is_meant
         )
 
@@ -123,7 +131,9 @@ class Steering:
         return {line for attempt, _ in self._kept for line in attempt.outcome.lines}
 
     def _is_new(self, attempt: Attempt, condition: Condition) -> bool:
-        if attempt.outcome.lines - self._known_lines() or not self._is_open(condition, attempt):
+        if attempt.outcome.lines - self._known_lines() or not self._is_open(
+            condition.outline, condition.node, attempt
+        ):
             return True
         return _is_expression(condition) and self._runs_new_operators(attempt)
 
@@ -151,7 +161,7 @@ def _outlines(attempts: Sequence[Attempt]) -> list[Outline]:
 
 def _alone_and_in_pairs(rows: list[list[Wish]]) -> Iterator[tuple[Wish, ...]]:
     singles = (it for column in itertools.zip_longest(*rows) for it in column if it)
-    yield from ((it,) for it in itertools.islice(singles, _TRIALS_FOR_A_BRANCH))
+    yield from ((it,) for it in itertools.islice(singles, _SINGLE_WISHES))
     for first, second in itertools.combinations(rows, 2):
         yield from itertools.product(first[:_PAIRED], second[:_PAIRED])
     if len(rows) > 2:

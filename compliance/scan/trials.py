@@ -23,6 +23,7 @@ from compliance.engine.following import Arc, Arcs, OnCall, following
 from compliance.engine.isolation import reseed
 from compliance.engine.private import OperatorCall, OperatorMode
 from compliance.engine.subject import Subject
+from compliance.engine.tracing import tensors_among
 from compliance.numerics.gradients import pull_back
 from compliance.private import deterministic
 from compliance.scan.callee import Signature
@@ -50,6 +51,8 @@ class CallOutcome:
     code: str = ""  # the package's lines that raised it, or `backward_error`; innermost first
     arcs: frozenset[tuple[CodeType, Arc]] = frozenset()  # that ran, in the callee's package
     operators: frozenset[str] = frozenset()  # that its forward ran
+    uses: frozenset[str] = frozenset()  # the same, each with its options
+    builders: frozenset[CodeType] = frozenset()  # that ran as its arguments were made
     is_sound: bool = False  # whether it gave values, and they and their gradients are finite
     backward_error: Exception | None = None
     written: tuple[int | str, ...] = ()
@@ -155,9 +158,9 @@ class Trials:
                 with ran.following():
                     with deterministic():  # which fills uninitialised memory with NaN
                         sample = sample_of(call, self._make)
-                    call = self._as_it_needs(call, sample)
+                    call, builders = self._as_it_needs(call, sample), frozenset(ran.by_code)
                     tensors_in(self._invoke(sample))
-                found = self._examine(call, ran)
+                found = replace(self._examine(call, ran), builders=builders)
         except BaseException as error:  # sys.exit() too. A worker never gets Ctrl-C
             message = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE]
             found = CallOutcome(message, type(error), code=self._raising_lines(error))
@@ -215,6 +218,7 @@ class Trials:
             is_lazy=call.is_lazy,
             lacks_weights=call.lacks_weights,
             operators=frozenset(operators.names),
+            uses=frozenset(operators.uses),
         )
 
     def _is_idle_method(
@@ -260,9 +264,12 @@ class _Operators(OperatorMode):
     def __init__(self) -> None:
         super().__init__()
         self.names: set[str] = set()
+        self.uses: set[str] = set()  # with their options
 
     def perform(self, call: OperatorCall) -> object:
         self.names.add(call.info.name)
+        options = [it for it in (*call.args, *call.kwargs.values()) if not tensors_among(it)]
+        self.uses.add(f"{call.info.name}{options}{len(call.operands)}")
         return call.run()
 
 

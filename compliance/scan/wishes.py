@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import torch
 
-from compliance.scan import changes, guesses, values, variations
+from compliance.scan import changes, configs, guesses, values, variations
 from compliance.scan.callee import Arguments, Signature
 from compliance.scan.conditions import Condition
 from compliance.scan.parameters import REQUIRED, Parameter, constructors_of
@@ -18,6 +18,7 @@ from compliance.scan.values import Built, Constant, Items, Tensor, Text, Value
 
 _MOST_RANK = 6
 _MOST_GUESSES = 3
+_LARGEST_COUNT, _MOST_ELEMENTS = 4096, 1 << 16  # a threshold past these is left alone
 _ABOUT_RANK = r"\.dim\(\)|ndim|len\([\w.]*(shape|size\(\))\)"
 _ABOUT_SIZE = r"\.shape|\.size\(|len\(|numel"
 _ABOUT_TYPE = r"isinstance|is_tensor|type\("
@@ -67,7 +68,8 @@ def _slots(condition: Condition, signature: Signature, now: Arguments) -> Iterat
     names, pairs = condition.names, list(enumerate(zip(signature.parameters, now, strict=True)))
     for name in names:
         for index, (parameter, value) in pairs:
-            if parameter.name.lstrip("_") == name and not parameter.is_variadic:
+            is_whole = parameter.is_variadic or (value and configs.takes_config(parameter))
+            if parameter.name.lstrip("_") == name and not is_whole:
                 yield _Slot(parameter, value, index, lambda _, new: new, parameter.name)
     for index, (parameter, value) in pairs:
         if isinstance(value, Built):
@@ -114,7 +116,7 @@ def _values_for(slot: _Slot, condition: Condition, now: Arguments) -> list[Value
     held = getattr(slot.now, "value", slot.now) if slot.now else parameter.default
     if isinstance(held, bool):
         return [Constant(not held)]
-    guessed = guesses.guesses_for(parameter)
+    guessed = configs.guesses_for(parameter)
     kinds = guesses.kinds_of(parameter) if parameter.annotation else []
     is_open = held is None or held is REQUIRED
     found: list[Value] = []
@@ -128,8 +130,9 @@ def _values_for(slot: _Slot, condition: Condition, now: Arguments) -> list[Value
         is_float = isinstance(held, float) or "float" in kinds or (is_open and type(first) is float)
         found += guessed[:1] if is_open else []
         found += map(Constant, sorted(_numbers(held, condition, is_float), key=lambda it: it <= 0))
-    found += filter(None, (_choice(it, held) for it in condition.constants))
-    found += guessed[:_MOST_GUESSES]
+    choices = (it for it in condition.constants if it not in ("", parameter.name))
+    found += filter(None, (_choice(it, held) for it in choices))
+    found += [it for it in guessed if not isinstance(getattr(it, "value", 0), str)][:_MOST_GUESSES]
     if "none" in kinds or (not kinds and condition.mentions(r"\bNone\b")):
         found.append(Constant(None))
     if not condition.mentions(_ABOUT_TYPE):
@@ -144,17 +147,11 @@ def _values_for(slot: _Slot, condition: Condition, now: Arguments) -> list[Value
 
 def _numbers(held: object, condition: Condition, is_float: bool) -> Iterator[float]:
     """Just past each threshold, on both sides, and the threshold itself."""
-    for limit in condition.constants:
-        if (
-            type(limit) not in (int, float)
-            or not isinstance(limit, int | float)
-            or not math.isfinite(limit)
-        ):
-            continue
+    for limit in condition.thresholds:
         if is_float:
             nearby = (0.1, 0.0, -0.1) if limit == 0 else (limit * 1.5, limit * 0.5, float(limit))
             yield from (round(it, 12) for it in nearby)
-        else:
+        elif abs(limit) <= _LARGEST_COUNT:
             yield from (int(limit) + 1, int(limit), int(limit) - 1)
     if isinstance(held, int):
         yield from (held + 1, held * 2)
@@ -222,7 +219,9 @@ def _tensor_changes(
 ) -> Iterator[tuple[str, changes.Change | tuple[int, int]]]:
     """Each in words, with a function, or with a size and the one to take its place everywhere."""
     numbers = [it for it in condition.constants if type(it) is int]
-    near = [n + step for n in numbers if isinstance(n, int) for step in (0, 1, -1)]
+    limits = [int(it) for it in condition.thresholds]
+    near = [it + step for it in limits if it <= _LARGEST_COUNT for step in (0, 1, -1)]
+    counts = [it for it in limits if it <= _MOST_ELEMENTS and condition.mentions("numel")]
     rank = len(tensor.shape)
     if condition.mentions(_ABOUT_RANK):
         for other in dict.fromkeys([*near, rank + 1, rank - 1]):
@@ -235,7 +234,7 @@ def _tensor_changes(
         rest = math.prod(tensor.shape) or 1
         for choice, dim in itertools.product(range(len(near) + rank + 3), dims):
             old = tensor.shape[dim]
-            enough = max(near, default=0) * old // rest + 1  # for a threshold on `numel`
+            enough = max(counts, default=0) * old // rest + 1 if counts else old
             sizes = [*sorted(near, reverse=True), old + 1, enough, *tensor.shape, old * 2]
             if (new := sizes[choice]) > 0 and new != old:
                 words = f"of size {new} in dimension {dim}"

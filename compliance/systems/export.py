@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import nn
@@ -32,7 +33,7 @@ from compliance.systems.following import FollowedSystem
 from compliance.systems.harness import SystemRun
 from compliance.systems.series import Series, labelled
 from compliance.systems.sizes import Batches, find_batches
-from subclasses.private import tree_flatten, tree_unflatten
+from subclasses.private import tree_flatten, tree_map, tree_unflatten
 
 
 class _Root(nn.Module):
@@ -54,12 +55,13 @@ class _Exporting(Converter):
     def __init__(self, system: "Export", call: Call, dynamic: TensorSet) -> None:
         self._system, self._call, self._dynamic = system, call, dynamic
         self._program: Callable[..., object] | None = None
+        self._traced: object = None  # the result, as export saw it
 
     def through(self, op: Op) -> Op:
         def exported(*args: object, **kwargs: object) -> object:
             flat, _ = tree_flatten((args, kwargs))
             self._program = self._program or self._export(op, args, kwargs)
-            return self._program([it for it in flat if _is_input(it)])
+            return _with_sizes(self._traced, self._program([it for it in flat if _is_input(it)]))
 
         return exported
 
@@ -70,7 +72,8 @@ class _Exporting(Converter):
         def run(inputs: Sequence[object]) -> object:
             given = dict(zip(places, inputs, strict=True))
             args, kwargs = tree_unflatten([given.get(i, it) for i, it in enumerate(flat)], spec)
-            return op(*args, **kwargs)
+            self._traced = op(*args, **kwargs)
+            return self._traced
 
         modules = [node.value for node in Walk([flat, op]).nodes if node.kind is MODULE]
         root = _Root(run, [*modules, *self._system.sample_set.captured.modules])
@@ -89,6 +92,19 @@ class _Exporting(Converter):
                 root, (inputs,), dynamic_shapes=(shapes,) if batch else None, strict=False
             ).module()
         return functools.partial(recording.interpret, program) if recording else program
+
+
+def _with_sizes(traced: object, result: object) -> object:
+    """A program returns a tuple where the op returns a `torch.Size`."""
+
+    def is_size(value: object) -> bool:
+        return isinstance(value, torch.Size)
+
+    def restored(model: object, value: Any) -> object:
+        return torch.Size(value) if is_size(model) else value
+
+    has_sizes = any(map(is_size, tree_flatten(traced, is_size)[0]))
+    return tree_map(restored, traced, result, is_leaf=is_size) if has_sizes else result
 
 
 def _is_input(value: object) -> bool:

@@ -136,6 +136,13 @@ class Simulator:
         return (is_inside and has_raised) or bool(re.search("LocalTensor|LocalIntNode", str(error)))
 
 
+def is_from_dtensors_dispatch(error: BaseException) -> bool:
+    """Whether it was raised below an operator, and not by Python of the user's."""
+    modules = (it.f_globals.get("__name__") for it, _ in traceback.walk_tb(error.__traceback__))
+    below = ("torch.distributed.tensor._", "torch.distributed._local_tensor")
+    return any(str(name).startswith(below) for name in modules)
+
+
 def why_no_compiler() -> str | None:
     dynamo = importlib.import_module("torch._dynamo")
     if dynamo.config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1":
@@ -253,12 +260,12 @@ def why_no_inductor(device: torch.device) -> str | None:
     return None
 
 
-def inductor_in_this_process() -> contextlib.AbstractContextManager[object]:
+@contextlib.contextmanager
+def inductor_in_this_process() -> Iterator[None]:
     """With no pool of workers, which would stay, and with the random numbers of eager mode."""
     config = importlib.import_module("torch._inductor.config")
-    patched: contextlib.AbstractContextManager[object]
-    patched = config.patch(compile_threads=1, fallback_random=True)
-    return patched
+    with config.patch(compile_threads=1, fallback_random=True):
+        yield
 
 
 def without_duck_sizes() -> contextlib.AbstractContextManager[object]:

@@ -144,6 +144,14 @@ class Sharded(FollowedSystem):
         self.tally.note(f"not checked where {run.when}, which torch cannot simulate")
         return False
 
+    def refusal(self, run: SystemRun, error: Exception) -> Cause:
+        """A kernel that gets a shard which it cannot use raises an error of its own."""
+        cause = super().refusal(run, error)
+        if cause.rule != "system-error" or not private.is_from_dtensors_dispatch(error):
+            return cause
+        is_torchs = (cause.operator or "aten.").startswith("aten.")
+        return replace(cause, rule="unsupported-placement", torch_gap=is_torchs)
+
     def own_causes(self, call: Call, run: SystemRun, first: Cause | None) -> Iterable[Cause]:
         if first is None or first.rule != "mixed-operands":
             return ()

@@ -60,13 +60,16 @@ class Batches:
         return values
 
     def _resized(self, size: int, tensor: Tensor) -> Tensor:
-        """Its rows over and over, a little smaller each time."""
-        if size == len(tensor):
-            return tensor
+        """Its rows over and over, a little smaller each time. Every size gets one layout."""
         parts = [tensor]
         while len(parts) * len(tensor) < size:
             parts.append(parts[-1] if self.repeats_rows else rows.scaled(parts[-1]))
-        return torch.cat(parts)[:size].clone()
+        values = torch.cat(parts)[:size]
+        order = range(tensor.dim()) if tensor.is_contiguous() else tensor.dim_order()
+        memory = torch.empty_permuted(
+            values.shape, list(order), dtype=values.dtype, device=values.device
+        )
+        return memory.copy_(values)
 
 
 def find_batches(
