@@ -69,6 +69,7 @@ class Finding:
     torch_gap: bool = False  # torch raised the error, and the op is not at fault
     predicted: bool = False  # the system stopped at an earlier error, and the wrapper found this
     related: tuple[Anchor, ...] = ()
+    raised: str | None = None  # the system's whole error, where a note has only its start
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class Result:
     not_reached: tuple[Lines, ...] = ()
     branches: tuple[Branch, ...] = ()  # the same, with why
     lines: tuple[FileLines, ...] = ()
+    aliases: tuple[str, ...] = ()  # in a scanned op's first result, its other public names
     cached: bool = False  # it comes from an earlier run
 
     @property

@@ -23,12 +23,13 @@ jobs:
       # Change: install your project, with the torch that you want checked.
       - run: python -m pip install torch==2.13.0
 
-      # Change: `uses` to OWNER/composite-compliance@REF, and `targets` to your descriptors.
+      # Change: `uses` to OWNER/composite-compliance@REF, and `scan` to your package.
+      # With `scan` in [tool.compliance], leave out `with`.
       - id: compliance
         uses: ./
         with:
-          targets: opinfo.catalog
-          args: --checks forward,backward,forward_ad --timeout 120
+          scan: mylib
+          args: --under all --timeout 120
 
       - if: ${{ !cancelled() && steps.compliance.outputs.report-directory }}
         uses: actions/upload-artifact@v5

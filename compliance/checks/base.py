@@ -96,6 +96,7 @@ class Check:
             torch_gap=cause.torch_gap,
             predicted=cause.predicted,
             related=cause.related,
+            raised=cause.raised,
         )
 
     def report_broken_backward(

@@ -8,25 +8,38 @@ from pathlib import Path
 import click
 
 from compliance.cli.scan import require_new_file, require_writable, warn_of_caveats
+from compliance.cli.starting import start_gate
 from compliance.diagnostics.escaping import visible
 from compliance.errors import UsageError
 from compliance.project.adding import with_target
 from compliance.project.config import Config, find_config
 from compliance.project.devices import start_torch
 from compliance.project.files import write_atomically
+from compliance.project.formatting import tidied
 from compliance.project.paths import shown
 from compliance.running.flags import DEFAULT_TIMEOUT
 
 
 @click.command()
-@click.argument("target")
+@click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
 @click.option("-o", "--output", type=Path, metavar="FILE", help="Default: NAME_opinfo.py.")
-def init(target: str, output: Path | None) -> None:
-    """Write a starter descriptor for an op, and list it in pyproject.toml.
+@click.option("--scan", is_flag=True, help="Set up a gate on a scan of these packages.")
+def init(targets: tuple[str, ...], output: Path | None, scan: bool) -> None:
+    """Set up a gate on a scan, or write a starter descriptor for an op.
 
-    TARGET is FILE.py:NAME or MODULE:NAME, and names a function, a Function, a module or its class,
-    or a custom op. The op is called with guessed arguments, to find some that work.
+    With --scan, each TARGET is a package. It is listed in pyproject.toml and scanned, and what
+    fails today is recorded as expected, so that only new faults fail.
+
+    Otherwise TARGET is FILE.py:NAME or MODULE:NAME, and names a function, a Function, a module or
+    its class, or a custom op. The op is called with guessed arguments, to find some that work.
     """
+    if scan and output is not None:
+        raise UsageError("--output names a descriptor's file, and --scan writes none")
+    if scan:
+        start_gate(targets)
+    if len(targets) > 1:
+        raise UsageError("name one op, or give --scan for packages")
+    (target,) = targets
     if output is not None and output.suffix != ".py":
         raise UsageError(f"--output must name a .py file, not {output}")
     config = find_config()
@@ -44,7 +57,7 @@ def init(target: str, output: Path | None) -> None:
         (found,) = session.find_all()
         guessed = replace(found, calls=found.calls or (Call((), ()),), problem=None)
         title = f"Describes {name} for `compliance check`."
-        write_atomically(path, session.file_text(title, path.parent, [guessed]))
+        write_atomically(path, tidied(session.file_text(title, path.parent, [guessed]), path))
     click.echo(f"wrote {visible(shown(path))}")
     click.echo(visible(_list_in_project(path, config)))
     command = shlex.join(["compliance", "check", shown(path)])
@@ -60,7 +73,7 @@ def _list_in_project(path: Path, config: Config) -> str:
     if any(path.resolve().is_relative_to((config.root / t).resolve()) for t in config.targets):
         return f"`targets` in {shown(project)} covers it already"
     target = Path(os.path.relpath(path, config.root)).as_posix()
-    if (text := with_target(project, target)) is None:
+    if (text := with_target(project, "targets", target)) is None:
         return f"add {target!r} to `targets` in [tool.compliance] of {shown(project)} yourself"
     write_atomically(project, text)
     return f"added it to `targets` in [tool.compliance] of {shown(project)}"

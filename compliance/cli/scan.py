@@ -18,6 +18,7 @@ from compliance.project import named_subclasses
 from compliance.project.config import Config, find_config
 from compliance.project.devices import start_torch
 from compliance.project.files import probe, write_atomically
+from compliance.project.formatting import tidied
 from compliance.project.paths import shown
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ def title(targets: Sequence[str]) -> str:
 
 def _emit(path: Path, session: "Scan", heading: str, outcome: "Outcome") -> None:
     try:
-        text = session.file_text(heading, path.parent)
+        text = tidied(session.file_text(heading, path.parent), path)
         if not path.exists():
             write_atomically(path, text)
             outcome.remarks.append(f"wrote {shown(path)}")

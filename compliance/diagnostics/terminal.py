@@ -1,6 +1,5 @@
 """The report that the commands print: what to change first, and then counts. Or else all of it."""
 
-import itertools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,7 +21,7 @@ _VERDICTS = 5  # reasons of errors, crashes and stale entries
 
 def short(report: Run, width: int | None, advice: Sequence[str]) -> Text:
     """`advice` is what to do next."""
-    prefix = _shared_prefix([result.op for result in report.results])
+    prefix = wording.shared_prefix(report.results)
     results = [replace(it, op=it.op.removeprefix(prefix)) for it in report.results]
     errors = (pair for pair in findings_in(results) if wording.level(pair[1]) == "error")
     groups = by_cause(errors)
@@ -59,15 +58,6 @@ def _end(report: Run, unprinted: list[str], advice: Sequence[str]) -> Text:
     before = map(Text, [*unprinted, *counts.looked_at(report)])
     after = map(Text, filter(None, [*advice, counts.systems_not_run(report)]))
     return text.lines([*before, text.verdict_of(report), *after])
-
-
-def _shared_prefix(names: Sequence[str]) -> str:
-    """Such as "kornia.losses.". One name keeps all of itself."""
-    if len(distinct := set(names)) < 2:
-        return ""
-    columns = zip(*(name.split(".")[:-1] for name in distinct), strict=False)
-    shared = itertools.takewhile(lambda parts: len(set(parts)) == 1, columns)
-    return "".join(f"{parts[0]}." for parts in shared)
 
 
 def _in_a_line(group: Group, width: int | None) -> Text:

@@ -1,5 +1,6 @@
 """The phrases and groupings that the formats share."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import get_args
@@ -34,6 +35,15 @@ def setting(result: Result) -> str:
 
 def case_name(result: Result) -> str:
     return f"{visible(result.op)}, {visible(result.check)}{setting(result)}"
+
+
+def shared_prefix(results: Iterable[Result]) -> str:
+    """Of the ops' names, such as "kornia.losses.". One op keeps all of its name."""
+    if len(names := {result.op for result in results}) < 2:
+        return ""
+    columns = zip(*(name.split(".")[:-1] for name in names), strict=False)
+    shared = itertools.takewhile(lambda parts: len(set(parts)) == 1, columns)
+    return "".join(f"{parts[0]}." for parts in shared)
 
 
 def level(finding: Finding) -> str:

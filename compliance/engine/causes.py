@@ -40,6 +40,7 @@ class Cause:
     function_class: str | None = None
     torch_gap: bool = False
     predicted: bool = False
+    raised: str | None = None
 
     @property
     def is_vague(self) -> bool:

@@ -29,7 +29,7 @@ from compliance.private import FUNCTION_APPLY
 from subclasses import location
 from subclasses.location import Owner, Place, Site
 
-_LONGEST = 300
+_LONGEST, _LONGEST_WHOLE = 300, 4000
 _GAPS = ("no-jvp", "no-sharding-strategy", "no-fake-kernel", "no-batching-rule")
 _OPERATOR = re.compile(r"\b(aten|[a-z_]\w*(?=::))(?:::|\.)(\w+)")
 _NOT_OPERATORS = ("torch", "c10", "at", "std", "vmap")
@@ -55,6 +55,7 @@ def cause_of(
     if is_backward and not traits.is_compiled:
         place, in_backward = place_in_backward(error, run_again)
     said, operator = _without_addresses(wording.first_line(error)), _operator_in(errors, text)
+    whole = _without_addresses(f"{type(error).__name__}: {_gist(error).strip()}")
     cause = Cause(
         "system-error",
         f"{system} raises {said}",
@@ -62,6 +63,7 @@ def cause_of(
         (*notes_on(place), *in_backward),
         operator=operator,
         submodules=submodules_among(_submodule_in(error)),
+        raised=whole[:_LONGEST_WHOLE] if whole != said else None,
     )
     row = _known_error(traits, error, text, is_backward) or _raising_rule(error)
     if row is None:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from compliance.checklist import ORDER
 from compliance.errors import UsageError, located
 from compliance.gate.claims import Claims
@@ -21,6 +23,7 @@ from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
 from compliance.project.files import probe
 from compliance.project.paths import shown
 from compliance.rules import OF_SUBCLASSES
+from opinfo.expected import torch_version
 
 _SECONDS_TO_WAIT = 120
 
@@ -158,6 +161,7 @@ def _new_entries(gate: Gate, results: list[Result], kept: list[Entry], reason: s
                 by_statement=len(claims.statements) > 1,
                 device=None if result.device == DEFAULT_DEVICE else result.device,
                 dtype=None if result.dtype == DEFAULT_DTYPE else result.dtype,
+                torch=_this_release() if all(it.torch_gap for it in findings) else None,
                 watched=gate.tests is not None,
                 scanned=gate.is_scan,
                 tests=_tests_showing(gate, findings),
@@ -173,6 +177,12 @@ def _new_entries(gate: Gate, results: list[Result], kept: list[Entry], reason: s
                     entry = _kept_from(other, entry, result)
             added.append(entry)
     return added
+
+
+def _this_release() -> str:
+    """For a gap in torch, which the next release may close: "==2.13.*"."""
+    version = Version(torch_version())
+    return f"=={version.major}.{version.minor}.*"
 
 
 def _kept_from(other: Result, entry: Entry, own: Result) -> Entry:

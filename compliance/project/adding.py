@@ -10,17 +10,17 @@ from tomlkit.exceptions import TOMLKitError
 from compliance.project import toml_files
 
 
-def with_target(path: Path, target: str) -> str | None:
+def with_target(path: Path, setting: str, target: str) -> str | None:
     """The file's new text, or None if its tables are written in a way that cannot be added to."""
     text = toml_files.read_text(path) if path.exists() else ""
     document = tomlkit.parse(text)
     table = _under("compliance", _under("tool", document))
     if table is None:
         gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
-        addition = tomlkit.dumps({"tool": {"compliance": {"targets": [target]}}})
+        addition = tomlkit.dumps({"tool": {"compliance": {setting: [target]}}})
         edited = document.as_string() + gap + addition
     else:
-        key = next((key for key in table if toml_files.clean(key) == "targets"), "targets")
+        key = next((key for key in table if toml_files.clean(key) == setting), setting)
         if isinstance(table.get(key), list):
             table[key].append(target)
         else:

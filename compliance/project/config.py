@@ -38,14 +38,20 @@ class Config:
         found = []
         for target in self.scan:
             source, colon, name = target.partition(":")
-            is_path = source.endswith(".py") or not all(map(str.isidentifier, source.split(".")))
             moved = os.path.join(".", os.path.relpath(self.root / source))
-            found.append(f"{moved}{colon}{name}" if is_path and self.root != Path.cwd() else target)
+            found.append(
+                f"{moved}{colon}{name}" if is_path(source) and self.root != Path.cwd() else target
+            )
         return tuple(found)
 
     def for_scan(self) -> "Config":
         """A scan runs all systems, unless the settings say which."""
         return replace(self, under=("all",)) if self.under is None else self
+
+
+def is_path(source: str) -> bool:
+    """Whether a scan's target names a file or a folder, and not a module."""
+    return source.endswith(".py") or not all(map(str.isidentifier, source.split(".")))
 
 
 def find_config(start: Path | None = None) -> Config:

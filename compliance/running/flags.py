@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from compliance.checklist import CHECKS, SYSTEMS, checks_for
+from compliance.checklist import CHECKS, TIERS, checks_for
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE, Options
 from compliance.writers.outputs import FORMATS
 
@@ -39,7 +39,8 @@ FLAGS = [
     Flag(
         "under",
         "A,B",
-        f"Also run these systems, 'all' or 'none': {', '.join(SYSTEMS)}, "
+        f"Also run 'all' ({', '.join(TIERS['all'])}), 'production' "
+        f"({', '.join(TIERS['production'])}), some of those, 'none', "
         "or MODULE:NAME of a compliance.Subclass.",
         list,
     ),

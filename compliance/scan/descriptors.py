@@ -1,8 +1,8 @@
 """Calls as descriptors. A scan checks the very text that `--emit` writes."""
 
-import ast
 import re
 import sys
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -11,18 +11,19 @@ import torch
 
 from compliance.diagnostics.escaping import visible
 from compliance.scan import values
-from compliance.scan.imports import WIDTH, Imports
+from compliance.scan.imports import Imports
 from compliance.scan.records import Call, Found
 from opinfo import OpInfo, SampleInput
 
 GUIDE = '''\
-Each `yield` is one call. Add one for each branch that the op can take and these do not.
-`make` builds a random tensor, and takes the keywords of torch.testing.make_tensor.
+Each `yield` is one call. Add one for each branch that these do not take.
+`make` builds a random tensor, with the keywords of torch.testing.make_tensor.
 """'''
+_WIDTH = 79
 _IMPORT = "from opinfo import OpInfo, SampleInput"
 _CALLING = '''\
 def calling(method):
-    """Each sample builds its own instance, so that its parameters are seeded and checked too."""
+    """Each sample builds an instance, so that its parameters are checked too."""
 
     @functools.wraps(method)
     def call(self, /, *args, **kwargs):
@@ -42,7 +43,7 @@ def prepared(instance, method, /, *args, **kwargs):
     return instance'''
 _RANDOMISED = '''\
 def randomised(module):
-    """Its constructor leaves the weights to a checkpoint, or to the model around it."""
+    """Its constructor leaves the weights to the model around it."""
     for parameter in module.parameters():
         torch.nn.init.uniform_(parameter, -0.5, 0.5)
     return module'''
@@ -94,7 +95,8 @@ def file_text(title: str, found: Sequence[Found], folder: Path, root: Path, also
         statements,
     ]
     head = "\n\n".join("\n".join(lines) for lines in sections if lines)
-    left = [f"# {visible(it.callee.name)}: {_line(it.problem)}" for it in found if it.problem]
+    problems = (f"{it.callee.name}: {it.problem}" for it in found if it.problem)
+    left = [line for problem in problems for line in _comment(problem)]
     tail = "\n".join(["", "# Not called:", *left, ""]) if left else ""
     return f"{head}\n\n\n{body}\n{tail}"
 
@@ -107,8 +109,11 @@ def _body(found: Sequence[Found], imports: Imports) -> str:
         short = short[3:] if short[:2] == ["torch", "ops"] else short[-1:]
         function = "_".join([*short, *filter(None, [it.callee.method])])
         function = imports.unused(f"{function}_samples") if found[1:] else "samples"
-        lines = [f"def {function}(make):", *(f"    # {_line(remark)}" for remark in it.remarks)]
-        lines += (_wrapped(f"yield {sample_source(call, imports)}", "    ") for call in it.calls)
+        lines = [
+            f"def {function}(make):",
+            *(line for each in it.remarks for line in _comment(each, "    ")),
+        ]
+        lines += (f"    yield {sample_source(call, imports)}" for call in it.calls)
         blocks.append("\n".join(lines))
         if it.callee.method:
             op = f"{op}.{it.callee.method}"
@@ -119,9 +124,9 @@ def _body(found: Sequence[Found], imports: Imports) -> str:
             fields.append(f"mutates={values.source(values.of([*it.mutates]), str)}")
         ops.append(f"OpInfo({', '.join(fields)})")
     if len(ops) == 1:
-        listed = _wrapped(f"op = {ops[0]}")
+        listed = f"op = {ops[0]}"
     else:
-        listed = "\n".join(["OPS = [", *(_wrapped(f"{it},", "    ") for it in ops), "]"])
+        listed = "\n".join(["OPS = [", *(f"    {it}," for it in ops), "]"])
     return "\n\n\n".join(_with_helpers([*blocks, listed]))
 
 
@@ -131,23 +136,7 @@ def _with_helpers(blocks: list[str]) -> list[str]:
     return [*used, *blocks]
 
 
-def _wrapped(text: str, indent: str = "") -> str:
-    """One statement, or one item and its comma, with its calls spread over lines where needed."""
-    if len(indent + text) <= WIDTH:
-        return indent + text
-    nodes = ast.walk(ast.parse(text))  # `name=value,` reads as an assignment
-    calls = [it for it in nodes if isinstance(it, ast.Call) and (it.args or it.keywords)]
-    if not calls:
-        return indent + text
-    # Of `Module(...).to(...)`, which start at one place, the inner.
-    call = min(calls, key=lambda it: (it.col_offset, it.end_col_offset))
-    parts = [ast.get_source_segment(text, it) or "" for it in (*call.args, *call.keywords)]
-    before, joined, after = text.partition(f"({', '.join(parts)})")
-    inner, joined = indent + "    ", joined[1:-1]
-    fits = len(inner + joined) <= WIDTH
-    lines = [inner + joined] if fits else [_wrapped(f"{part},", inner) for part in parts]
-    return "\n".join([f"{indent}{before}(", *lines, f"{indent}){after}"])
-
-
-def _line(text: str) -> str:
-    return visible(text.partition("\n")[0])
+def _comment(text: str, indent: str = "") -> list[str]:
+    """Of its first line. ruff wraps code, but no comment."""
+    start, line = f"{indent}# ", visible(text.partition("\n")[0])
+    return textwrap.wrap(line, _WIDTH, initial_indent=start, subsequent_indent=f"{start}  ")

@@ -24,7 +24,6 @@ _TAKEN = {
 }
 _TAKEN |= {"OpInfo", "SampleInput", "Path", "sys", "runpy", *vars(builtins)}
 _COMES_WITH_TORCH = ("torch", "torch.nn", "torch.nn.functional")
-WIDTH = 100
 
 
 class Imports:
@@ -95,6 +94,4 @@ def _statement(module: str, aliases: dict[str, str]) -> str:
     names = [
         name if alias == name else f"{name} as {alias}" for name, alias in sorted(aliases.items())
     ]
-    if len(line := f"from {module} import {', '.join(names)}") <= WIDTH:
-        return line
-    return "\n".join([f"from {module} import (", *(f"    {name}," for name in names), ")"])
+    return f"from {module} import {', '.join(names)}"

@@ -1,5 +1,6 @@
 """From what the user names to the callables to scan."""
 
+import collections
 import importlib.util
 import inspect
 import pkgutil
@@ -13,6 +14,7 @@ from types import ModuleType
 
 from compliance.calls.signatures import body_of
 from compliance.errors import UsageError, unknown
+from compliance.project.config import is_path
 from compliance.project.importing import NOT_LIBRARY, Importer
 from compliance.project.paths import shown, working_folder
 from compliance.scan import members, private
@@ -49,13 +51,20 @@ def listed(targets: Sequence[str], loader: Loader) -> Listing:
         distinct.setdefault(
             identity, replace(callee, helper="") if identity in exported else callee
         )
+    aliases: dict[object, dict[str, None]] = collections.defaultdict(dict)
+    for identity, callee, _ in found:
+        aliases[identity][_offered_as(callee)] = None
     by_name: dict[str, Callee] = {}
-    for callee in distinct.values():  # two classes may claim one name
+    for identity, callee in distinct.items():  # two classes may claim one name
+        callee = replace(callee, aliases=tuple(it for it in aliases[identity] if it != callee.name))
         if by_name.setdefault(callee.name, callee) is not callee:
-            name = ".".join(filter(None, [callee.ref.module, callee.ref.path, callee.method]))
-            by_name[name] = replace(callee, name=name)
+            by_name[_offered_as(callee)] = replace(callee, name=_offered_as(callee))
     listing.callees = dict(sorted(by_name.items()))
     return listing
+
+
+def _offered_as(callee: Callee) -> str:
+    return ".".join(filter(None, [callee.ref.module, callee.ref.path, callee.method]))
 
 
 def one_op(targets: Sequence[str], loader: Loader) -> Listing:
@@ -83,7 +92,7 @@ def split(target: str) -> tuple[str, str | None]:
 
 def imported(source: str, importer: Importer) -> ModuleType:
     """Named as a module, as a file, or as a package's folder."""
-    if not _is_path(source):
+    if not is_path(source):
         return importer.module(source)
     path = working_folder() / source
     if source.endswith(".py") and not path.is_file():
@@ -93,10 +102,6 @@ def imported(source: str, importer: Importer) -> ModuleType:
     if not (source and (path.is_dir() or source.endswith(".py"))):
         raise UsageError(f"target {source!r} is not PACKAGE, MODULE, FILE.py or NAMESPACE::")
     return importer.file(path / "__init__.py" if path.is_dir() else path)
-
-
-def _is_path(source: str) -> bool:
-    return source.endswith(".py") or not all(map(str.isidentifier, source.split(".")))
 
 
 def _named(module: ModuleType, source: str, path: str) -> list[Member]:
@@ -138,7 +143,7 @@ def _in_package(listing: Listing, top: ModuleType, source: str, loader: Loader) 
     for name in imports:
         module = top if name == top.__name__ else sys.modules[name]
         file = vars(module).get("__file__")
-        label = shown(Path(file)) if file and _is_path(source) else module.__name__
+        label = shown(Path(file)) if file and is_path(source) else module.__name__
         with loader.submodule(name):  # a lazy module imports as its names are read
             is_named = module is top and "__path__" not in vars(top)
             found = list(members.callees_of(module, label, top.__name__, is_named=is_named))

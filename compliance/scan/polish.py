@@ -27,6 +27,11 @@ def polished(search: Search, best: Attempt, starts: Sequence[Arguments]) -> Atte
     return best
 
 
+def is_a_count(name: str) -> bool:
+    """Whether a parameter says how many there are of something, and is no axis."""
+    return bool(re.fullmatch(f"{WIDTH}|{_DEPTH}|.*heads", name)) and name not in ("dim", "dims")
+
+
 def with_outputs_fitted(search: Search, best: Attempt) -> Attempt:
     """torch resizes an `out=` of the wrong shape, which no subclass can follow."""
     shapes = dict(best.outcome.resized)

@@ -18,6 +18,7 @@ class Callee:
     target: str  # names just it on a command line
     method: str = ""  # to call on an instance of the class that `ref` names
     helper: str = ""  # if its package's `__all__` leaves it out, its name in `Found.ran`
+    aliases: tuple[str, ...] = ()  # the other names that it is offered under
 
 
 @dataclass(frozen=True)

@@ -173,9 +173,11 @@ class Scan:
     def _with_remarks(self, results: Sequence[Result]) -> Iterator[Result]:
         """Each result knows what its op's calls leave out. Only the op's first says so."""
         remarks = {key: found.remarks for key, found in self._found.items() if found}
+        aliases = {name: callee.aliases for name, callee in self.listing.callees.items()}
         caveats = confinement.caveats()
         for result in results:
             key = result.op, result.device, result.dtype
+            result = replace(result, aliases=aliases.pop(result.op, ()))
             if (found := self._found.get(key)) and not found.problem:
                 result = replace(result, left_out=found.left_out)
                 result, caveats = result.noting(*remarks.pop(key, ()), *caveats), ()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import torch
 
-from compliance.scan import changes, configs, guesses, values, variations
+from compliance.scan import changes, configs, guesses, polish, values, variations
 from compliance.scan.callee import Arguments, Signature
 from compliance.scan.conditions import Condition
 from compliance.scan.parameters import REQUIRED, Parameter, constructors_of
@@ -138,9 +138,12 @@ def _values_for(slot: _Slot, condition: Condition, now: Arguments) -> list[Value
     if not condition.mentions(_ABOUT_TYPE):
         # A number cannot give a false alarm, so a tensor is the last resort, unless it is named so.
         numbers = [it for it in found if not values.tensors_of(it)]
-        tensors = _tensors_beside(now, guessed) if is_open else []
         is_named_so = guesses.is_named_as_a_tensor(parameter.name) or kinds[:1] == ["tensor"]
+        may_be_one = is_open and (is_named_so or not parameter.builds)
+        tensors = _tensors_beside(now, guessed) if may_be_one else []
         found = [*tensors, *numbers] if is_named_so else [*numbers, *tensors]
+    if polish.is_a_count(parameter.name):  # nobody builds a model of no layers
+        found = [it for it in found if it not in (Constant(0), Constant(-1))]
     distinct = {repr(it): it for it in found if repr(it) != repr(slot.now or Constant(held))}
     return list(distinct.values())
 
