@@ -52,7 +52,7 @@ def render(report: Run) -> str:
 
 
 def _without_folders(report: Run) -> Shorten:
-    """A page travels, so a path starts at its package. A command keeps its own, or would not run."""
+    """A page travels, so a path starts at its package. A command keeps its own, to still run."""
     tops = "|".join(
         {re.escape(result.op.partition(".")[0]) for result in report.results if "." in result.op}
     )
