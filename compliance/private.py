@@ -5,6 +5,7 @@ Each is looked up on import, where `require_supported_torch` turns a missing one
 
 import contextlib
 import functools
+import gc
 import importlib
 import itertools
 import sys
@@ -147,6 +148,7 @@ def changed(setting: Setting, value: object) -> Iterator[None]:
         setting[1](before)
 
 
+COLLECTING: Setting = gc.isenabled, lambda on: gc.enable() if on else gc.disable()
 # Picks deterministic kernels, and fills what `empty` returns.
 deterministic = functools.partial(changed, (determinism, set_determinism), (True, True, True))
 

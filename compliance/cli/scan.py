@@ -48,6 +48,8 @@ def scan(targets: tuple[str, ...], emit: Path | None, **given: Any) -> None:
         if not (emit.is_file() and emit.read_bytes().startswith(f'"""{TITLE}'.encode())):
             require_new_file(emit, "--emit")
     run, runner, found, cache = run_scan(targets, config, given, emit)
+    if not run.is_verbose:  # the full report has them
+        warn_of_caveats()
     run.conclude(runner, found, cache, targets)
 
 

@@ -21,7 +21,7 @@ from compliance.engine.following import Arcs
 from compliance.engine.outlines import Function, Outline, Unreached
 from compliance.engine.sample import Op, Sample
 from compliance.model import Branch, FileLines, Lines, Result
-from compliance.numerics.gradients import pull_back
+from compliance.numerics import gradients
 from compliance.project import ownership, paths
 from subclasses.location import Owner, owner_of
 
@@ -37,6 +37,7 @@ class Reach:
         self._has_lines = not signatures.is_torchs(op)
         self._ran = Arcs(self._is_projects)
         self._without_grad: dict[Sample, bool] = {}
+        self.follows_backward = False  # only once it is known not to end the process
 
     @contextlib.contextmanager
     def following_constructors(self) -> Iterator[None]:
@@ -80,7 +81,7 @@ class Reach:
 
     def _follow(self, sample: Sample) -> bool:
         arcs = Arcs(self._is_projects)
-        _run(sample, arcs, with_grad=True)
+        _run(sample, arcs, with_grad=True, with_backward=self.follows_backward)
         self._add(arcs)
         if all(_ASKS_FOR_GRAD_MODE.isdisjoint(code.co_names) for code in arcs.by_code):
             return False
@@ -104,16 +105,16 @@ class Reach:
         return package == self._package or _is_project_file(file, paths.working_folder())
 
 
-def _run(sample: Sample, arcs: Arcs, *, with_grad: bool) -> bool:
-    """Forward and backward. Whether the op ran."""
+def _run(sample: Sample, arcs: Arcs, *, with_grad: bool, with_backward: bool = False) -> bool:
+    """Whether the op ran."""
     try:
         with arcs.following():
             call = Call(sample, with_grad=with_grad)
-            if call.differentiable:
+            if with_backward and call.differentiable:
                 inputs = picked(call.first_leaves, call.inputs)
                 outputs = picked(call.outputs, phases.differentiable(call.outputs))
                 cotangents = list(call.seeds[0].values())
-                Conversion().record(lambda: pull_back(outputs, inputs, cotangents))
+                Conversion().record(lambda: gradients.pull_back(outputs, inputs, cotangents))
     except PlainFailure:  # the checks say so
         return False
     return True

@@ -99,6 +99,8 @@ class Trace(TorchFunctionMode):
 
     def _follow(self, action: Callable[[], object]) -> object:
         with contextlib.ExitStack() as stack:
+            # A finalizer, or a callback of the collector's, would seem to be called by the op.
+            stack.enter_context(private.changed(private.COLLECTING, False))
             stack.enter_context(following(self._on_call))
             if sys.getprofile() is None:  # a profiler in C could not be put back
                 stack.enter_context(

@@ -50,6 +50,7 @@ def run_checks(
                 # The op loaded the compiler, too late for us to keep it from tracing wrappers.
                 samples = SampleSet(Subject(op, options, target, command))
                 result = _result(samples, name, progress, name in brief)
+            samples.reach.follows_backward = "backward" in checks  # which has run first
             yield _with_reach(samples, result) if name == reach_in else result
 
 

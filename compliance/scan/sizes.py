@@ -18,10 +18,13 @@ def distinct(search: Search, best: Attempt) -> Attempt:
     """As far as the op allows, and takes the same path. Leading dimensions change first."""
     last_trial = search.trials.count + _MOST_TRIALS
 
+    def takes_the_same_path(arguments: Arguments) -> bool:
+        outcome = search.attempt(arguments).outcome
+        return outcome.lines == best.outcome.lines and not outcome.resized
+
     def tried(options: Iterator[Arguments]) -> Attempt:
         within = itertools.takewhile(lambda _: search.trials.count < last_trial, options)
-        same_path = (it for it in within if search.attempt(it).outcome.lines == best.outcome.lines)
-        return polish.first_as_good(search, best, same_path)
+        return polish.first_as_good(search, best, filter(takes_the_same_path, within))
 
     for number, tensor in enumerate(changes.tensors_among(best.arguments)):
         for dim in range(len(tensor.shape)):

@@ -80,7 +80,7 @@ def test_several_dtypes(project):
 
 def test_shards_merge_into_the_whole_run(project):
     project.ops("ops.py", OPS)
-    project.run("check", "ops.py", "-j1", "--json", "whole.json")
+    project.run("check", "ops.py", "-j1", "--json", "whole.json", "--no-cache")
     codes = [
         project.run("check", "ops.py", "--shard", f"{i}/2", "--json", f"{i}.json").exit_code
         for i in (1, 2)
@@ -146,15 +146,16 @@ def test_an_unsupported_torch_gets_one_line(project, monkeypatch):
 
 def test_a_terminal_gets_colour_and_a_table_unless_no_color(project, monkeypatch):
     project.ops("ops.py", OPS)
-    piped = project.run("check", "ops.py").stdout
+    arguments = "check", "ops.py", "-v", "--no-cache"
+    piped = project.run(*arguments).stdout
     assert "\x1b" not in piped
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    shown = project.run("check", "ops.py").stdout
+    shown = project.run(*arguments).stdout
     assert "\x1b[" in shown
     assert any(line.startswith("[red]third") and "passed" in line for line in shown.splitlines())
     monkeypatch.setenv("NO_COLOR", "1")
-    assert project.run("check", "ops.py").stdout == piped
+    assert project.run(*arguments).stdout == piped
 
 
 def test_explain(project):

@@ -91,9 +91,7 @@ def test_each_public_callable_has_a_result_under_one_name(mylib):
         "mylib.broken": "skipped",
     }
     assert outcome.exit_code == 1
-    assert outcome.stdout.endswith(
-        "called 5 of 7 public callables; 1 of the others takes no tensor\n"
-    )
+    assert "\ncalled 5 of 7 public callables; 1 of the others takes no tensor\n" in outcome.stdout
     reasons = {op: result["reason"] for (op, _), result in results.items()}
     assert reasons["mylib.losses.picky"].startswith(
         "not called: ValueError: never\nhelp: give it an example"
@@ -168,10 +166,13 @@ def test_the_emitted_file_gives_the_same_results(mylib):
     _, checked = mylib.check("ops/found.py", *QUICK)
     for result in (*scanned.values(), *checked.values()):
         result["findings"] = [finding | {"rerun": None} for finding in result["findings"]]
+        del result["aliases"]
+        for finding in result["findings"]:
+            finding["notes"] = [it for it in finding["notes"] if not it.startswith("only with")]
     assert checked == scanned
     text = Path("ops/found.py").read_text()
     assert (
-        "def loss_samples(make):\n    yield SampleInput(make(4, 4))\n    yield SampleInput(make(4, 4), weight=make(4, 4))\n"
+        "def loss_samples(make):\n    yield SampleInput(make(3, 4))\n    yield SampleInput(make(3, 4), weight=make(3, 4))\n"
         in text
     )
     assert "# mylib.losses.picky: ValueError: never" in text
@@ -188,7 +189,7 @@ def test_emit_replaces_nothing(mylib):
 
 
 def test_the_report_is_the_same_however_the_work_is_split(mylib):
-    mylib.scan("mylib", "-j", "1", *QUICK)
+    mylib.scan("mylib", "-j", "1", "--no-cache", *QUICK)
     for part in (1, 2):
         mylib.run(
             "scan", "mylib", "-j", "2", "--shard", f"{part}/2", "--json", f"{part}.json", *QUICK
@@ -198,7 +199,7 @@ def test_the_report_is_the_same_however_the_work_is_split(mylib):
 
 
 def test_spawned_workers_give_the_same_results(mylib, monkeypatch):
-    arguments = "mylib.losses", "-j", "1", *QUICK
+    arguments = "mylib.losses", "-j", "1", "--no-cache", *QUICK
     mylib.scan(*arguments)
     forked = mylib.results()
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)

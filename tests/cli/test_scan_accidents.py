@@ -177,7 +177,7 @@ def test_without_landlock_the_hooks_guard_and_the_report_says_so_once(project, m
     assert found.pop("works") == "passed: None"
     assert all("not called: the scan refused to let it" in it for it in found.values()), found
     assert Path("kept.txt").read_text() == "mine"
-    assert project.scan("lib", "-k", "good or works", *QUICK).stdout.count("Landlock") == 1
+    assert project.scan("lib", "-k", "good or works", *QUICK).output.count("Landlock") == 1
 
 
 HARMFUL = """

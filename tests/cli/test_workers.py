@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -80,7 +81,7 @@ def test_a_crash_is_never_accepted(project):
 def test_results_do_not_depend_on_the_number_of_workers(project):
     ops = "ops = [op(f'op{i}', lambda x, y: (x + torch.rand(3)).mul_(y)) for i in range(6)]"
     project.ops("ops.py", ops)
-    one, three = (project.check("ops.py", "-j", jobs)[1] for jobs in "13")
+    one, three = (project.check("ops.py", "-j", jobs, "--no-cache")[1] for jobs in "13")
     assert list(one.items()) == list(three.items())
     assert any(result["findings"] for result in one.values())
 
@@ -205,7 +206,8 @@ def test_no_worker_outlives_the_command(project, number):
             command.kill()
     assert eventually(lambda: has_ended(Path("pid").read_text()))
     if number != signal.SIGKILL:
-        assert (command.returncode, err) == (130, "")
+        assert command.returncode == 130
+        assert re.fullmatch(r"(\[\d+ s\] .*\n)*", err)  # progress, and nothing else
         assert json.loads(Path("report.json").read_text())["complete"] is False
         assert {op for op, _ in project.results()} == {"first"}
 

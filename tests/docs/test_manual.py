@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import compliance
-from compliance.rules import OF_SUBCLASSES, RULES
+from compliance.rules import OF_PRODUCTION, OF_SUBCLASSES, RULES
 from opinfo import OpInfo, SampleInput, protocol
 
 ROOT = Path(__file__).parents[2]
@@ -107,7 +107,8 @@ def test_each_repair_of_a_subclass_works(rule, repairs):
     assert rule not in {finding.rule for finding in repaired.findings}
 
 
-@pytest.mark.parametrize("rule", [rule for rule in RULES if rule not in OF_SUBCLASSES])
+# tests/systems/test_production_help.py has the rules of the production systems.
+@pytest.mark.parametrize("rule", sorted(RULES.keys() - OF_SUBCLASSES - {*OF_PRODUCTION}))
 def test_each_repair_works(rule, repairs):
     before, after, under = repairs[rule]
     if rule == "recompiles" and torch.__version__ < "2.7":

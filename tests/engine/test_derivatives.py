@@ -1,5 +1,8 @@
 """backward, forward_ad and double_backward: their branches, phases and skips."""
 
+import dataclasses
+import functools
+
 import pytest
 import torch
 
@@ -171,7 +174,9 @@ def test_results_do_not_depend_on_the_selection():
     args = [torch.rand(3, requires_grad=True) for _ in range(2)]
     together = compliance.check(function, args).results
     alone = [compliance.check(function, args, checks=[r.check]).results[0] for r in together]
-    assert list(together) == alone
+    # Only an op's first result says which lines were reached.
+    without_lines = functools.partial(dataclasses.replace, not_reached=(), branches=(), lines=())
+    assert list(map(without_lines, together)) == list(map(without_lines, alone))
 
 
 def test_a_backward_that_works_only_once_is_no_fault(verdict):

@@ -40,7 +40,7 @@ def test_cpp_extension(tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     target = EXAMPLES / "cpp_extension" / "cpp_ops.py"
     finished = subprocess.run(
-        [sys.executable, "-m", "compliance", "check", target, "--json", tmp_path / "report.json"],
+        [sys.executable, "-m", "compliance", "check", target, "-v", "--json=report.json"],
         env={**os.environ, "PATH": path, "TORCH_EXTENSIONS_DIR": str(tmp_path)},
         cwd=tmp_path,
         capture_output=True,

@@ -111,8 +111,9 @@ def test_check_counts_what_may_be_repaired_without_loading_libcst(project):
     project.write(SOURCE.encode())
     script = "import atexit, sys; from compliance.cli import main; atexit.register(lambda: print('libcst' in sys.modules)); main()"
     command = [sys.executable, "-c", script, "check", "ops.py", "--checks", "forward"]
-    *_, line, summary, has_libcst = subprocess.run(
-        command, capture_output=True, text=True
-    ).stdout.splitlines()
-    assert (line, has_libcst) == ("`compliance fix` may repair 1 of 1 finding", "False")
-    assert "passed" in summary
+    lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    assert lines[-3:] == [
+        "`compliance fix` may repair 1 of 1 finding",
+        "next: compliance fix ops.py --diff",
+        "False",
+    ]

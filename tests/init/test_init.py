@@ -18,6 +18,7 @@ from torch import Tensor, nn
 def bare(x, y, dim): return (x * y).sum(dim)
 def annotated(x: Tensor, k: int, p: float, how: Literal["up", "down"]): return x.topk(k)[0] * p
 def optional(x, /, scale=2.0, weight: Optional[Tensor] = None, *, flip=False):
+    x = -x if flip else x
     return x * scale if weight is None else (x + 1).mul_(weight)
 def keyword(x, *, other, eps): return x / (other.abs() + eps)
 def product(a, b): return a @ b

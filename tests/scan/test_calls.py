@@ -80,8 +80,11 @@ class Side(enum.Enum):
     RIGHT = 2
 
 def options(x: Tensor, weight: Optional[Tensor] = None, mask=None, *, flip=False, side: Side = Side.LEFT,
-            how: Literal["up", "down"] = "up", style="plain", inplace=False, dim=None):
+            how: Literal["up", "down"] = "up", style="plain", inplace=False, unused=False, dim=None):
     if style == "bold": x = x * 2
+    if flip or side is Side.RIGHT: x = x.flip(int(flip))
+    if how == "down": x = x.floor()
+    if mask is not None: x = x.masked_fill(mask, 0)
     return x if weight is None else x[:, :2] @ weight.view(2)
 
 def stubborn(x, weight: Optional[Tensor] = None):
@@ -151,21 +154,21 @@ import functools
 from wrapping import closing, foreign, Holding
 
 @closing
-def closed(x, flip=False): return x
+def closed(x, flip=False): return -x if flip else x
 @Holding
-def held(x, flip=False): return x
+def held(x, flip=False): return -x if flip else x
 @functools.partial
-def bound(x, flip=False): return x
+def bound(x, flip=False): return -x if flip else x
 @functools.lru_cache(
     maxsize=0,
 )
-def cached(x, flip=False): return x
-def _assigned(x, flip=False): return x
+def cached(x, flip=False): return -x if flip else x
+def _assigned(x, flip=False): return -x if flip else x
 assigned = closing(_assigned)
 if True:
     @Holding
     @closing
-    def nested(x, flip=False): return x
+    def nested(x, flip=False): return -x if flip else x
 @[].append
 def lost(x): return x
 @[].append
@@ -207,17 +210,17 @@ def texts(found):
         ("listed", "make.tensor([4, 0, 3, 1, 2, 6, 5], dtype=torch.int64)"),
         ("Wrapping", "Wrapping(torch.nn.Conv1d(5, 6, 1)), make(2, 5, 3)"),
         ("documented", f"make(2, 4, 7), make(2, 4, {CLASSES})"),
-        ("rgb", "make(2, 3, 8, 8, low=0, high=1)"),
-        ("bare_assert", "make(4, 4, 4, 4, 11)"),
-        ("projection", "make(13, 13)"),
-        ("labels", f"make(4, 4), make(4, {CLASSES})"),
-        ("imaginary", "make(4, 4, dtype=torch.complex64)"),
-        ("logarithm", "make(4, 4, low=0.1, high=0.9)"),
+        ("rgb", "make(2, 3, 10, 8, low=0, high=1)"),
+        ("bare_assert", "make(3, 5, 6, 4, 11)"),
+        ("projection", "make(15, 13)"),
+        ("labels", f"make(3, 4), make(3, {CLASSES})"),
+        ("imaginary", "make(3, 4, dtype=torch.complex64)"),
+        ("logarithm", "make(3, 4, low=0.1, high=0.9)"),
         ("cholesky", "make.tensor(torch.eye(4, 4) + 0.25)"),
-        ("chosen", 'make(4, 4), "zig"'),
-        ("Configured", "Configured(Config(width=4)), make(4, 4)"),
-        ("Wide", "Wide(hidden_size=4, num_layers=2), make(4, 4)"),
-        ("Transform", "Transform(0.5), make(4, 4)"),
+        ("chosen", 'make(3, 4), "zig"'),
+        ("Configured", "Configured(Config(width=16)), make(3, 5, 16)"),
+        ("Wide", "Wide(hidden_size=4, num_layers=2), make(3, 4)"),
+        ("Transform", "Transform(0.5), make(3, 4)"),
     ],
 )
 def test_the_first_call(found, name, text):
@@ -233,12 +236,12 @@ def test_no_tensor_goes_where_another_class_is_meant(found):
     assert found["plots"].skip_kind == "no-tensor"
 
 
-def test_each_optional_tensor_is_passed_and_each_option_flipped(found):
-    assert [text.removeprefix("make(4, 4)") for text in texts(found["options"])] == [
+def test_each_optional_tensor_is_passed_and_each_option_that_matters_is_flipped(found):
+    assert [text.removeprefix("make(3, 4)") for text in texts(found["options"])] == [
         "",
         ", weight=make(2)",
-        ", mask=make(4, 4, dtype=torch.bool)",
-        ", weight=make(2), mask=make(4, 4, dtype=torch.bool)",
+        ", mask=make(3, 4, dtype=torch.bool)",
+        ", weight=make(2), mask=make(3, 4, dtype=torch.bool)",
         ", flip=True",
         ", side=Side.RIGHT",
         ', how="down"',
@@ -253,20 +256,20 @@ def test_what_could_not_be_passed_is_said(found):
 
 
 def test_only_what_has_a_gradient_requires_one(found):
-    assert texts(found["weighted"])[0].startswith("make(4, 4), make(4, 4, requires_grad=False")
+    assert texts(found["weighted"])[0].startswith("make(3, 4), make(3, 4, requires_grad=False")
 
 
 def test_a_backward_that_raises_is_left_for_the_checks_to_find(found):
-    assert texts(found["spoils"]) == ["make(4, 4)"]
+    assert texts(found["spoils"]) == ["make(3, 4)"]
     assert texts(found["spoils_one"]) == [
-        "make(4, 4, requires_grad=False), make(4, 4)",
-        "make(4, 4), make(4, 4)",
+        "make(3, 4, requires_grad=False), make(3, 4)",
+        "make(3, 4), make(3, 4)",
     ]
-    assert texts(found["spoils_if"]) == ["make(4, 4)", "make(4, 4), shift=True"]
+    assert texts(found["spoils_if"]) == ["make(3, 4)", "make(3, 4), shift=True"]
 
 
 def test_a_gradient_that_the_op_means_to_refuse_is_only_left_out(found):
-    assert texts(found["OnlyFirst"]) == ["make(4, 4), make(4, 4, requires_grad=False)"]
+    assert texts(found["OnlyFirst"]) == ["make(3, 4), make(3, 4, requires_grad=False)"]
     assert found["OnlyFirst"].left_out == ("requires_grad=True",)
 
 
@@ -279,7 +282,7 @@ def test_each_option_that_raises_is_left_out_by_name_but_no_wrong_guess(found):
 
 @pytest.mark.parametrize("name", ["closed", "held", "bound", "cached", "assigned", "nested"])
 def test_a_decorator_hides_neither_a_function_nor_its_options(found, name):
-    assert texts(found[name]) == ["make(4, 4)", "make(4, 4), flip=True"]
+    assert texts(found[name]) == ["make(3, 4)", "make(3, 4), flip=True"]
 
 
 def test_what_a_decorator_swallows_is_not_called_and_the_decorator_is_no_op(found):

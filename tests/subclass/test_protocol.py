@@ -7,7 +7,7 @@ from styles import CORRECT, UNALIASED, Bare, Corrected, Int8, Naive, Traceable, 
 
 import compliance
 from compliance.rules import OF_SUBCLASSES
-from compliance.systems.private import one_rank_mesh
+from compliance.systems.private import fake_mesh
 from opinfo import protocol
 
 PROBES = {op.name.removeprefix("protocol."): op for op in protocol.OPS}
@@ -65,7 +65,7 @@ def test_that_is_a_warning_for_one_of_several_views():
 def test_torchs_dtensor_flattens():
     from torch.distributed.tensor import DTensor
 
-    with one_rank_mesh(torch.device("cpu")) as mesh:
+    with fake_mesh(torch.device("cpu"), 1) as mesh:
         replicated = compliance.Subclass(
             "replicated", lambda t: DTensor.from_local(t, mesh), DTensor.to_local
         )

@@ -232,10 +232,10 @@ def differs_later(self, x, rate):
 @pytest.mark.parametrize(
     ("update", "named"),
     [
-        (writes_its_buffer, "after the call, `mean`"),
-        (rebinds_its_buffer, "after the call, `mean`"),
-        (writes_its_input, "after the call, `x`"),
-        (differs_later, "on a second call, the output"),
+        (writes_its_buffer, "`mean` after the call"),
+        (rebinds_its_buffer, "`mean` after the call"),
+        (writes_its_input, "`x` after the call"),
+        (differs_later, "the output on a second call"),
     ],
 )
 def test_compile_must_leave_the_same_state(under, update, named):

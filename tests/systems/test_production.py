@@ -253,9 +253,9 @@ class TestAutocast:
         result = under(
             "autocast",
             lambda x: (x @ weight + 1e-3).relu(),
-            torch.tensor([[1.0, 1.002, 0.0]], requires_grad=True),
+            torch.tensor([[1.0, 1.0035, 0.0]], requires_grad=True),
         )
-        assert result.status == "failed" or "kink" in result.reason
+        assert result.status == "passed" and "kink" in result.reason
 
 
 class TestCheckpoint:

@@ -95,17 +95,12 @@ def test_the_command_shows_a_table_and_a_crash_costs_one_result(run, tmp_path):
     words = ["compliance", "check", "ops.py", "--checks=none", "--under=vmap,meta,dtensor"]
     done = run(*words, "-j1", "--json=1.json", "--markdown=report.md")
     assert done.returncode == 1
-    assert done.stdout.splitlines()[-8:-3] == [
-        "op     vmap   meta   dtensor",
-        "a      FAIL   FAIL   ok",
-        "b      FAIL   FAIL   ok",
-        "fatal  ok     CRASH  ok",
-        "1 more op: no failure under any system that applies",
-    ]
+    table = ["op     vmap   meta   dtensor", "a +1   FAIL   FAIL   ok", "fatal  ok     CRASH  ok"]
+    assert "\n".join(table) in done.stdout
     assert done.stdout.count("error[item]") == 1
     assert "it shows in 2 ops" in done.stdout
     assert "| a | **FAIL** | **FAIL** | ok |" in (tmp_path / "report.md").read_text()
-    run(*words, "-j2", "--json=2.json")
+    run(*words, "-j2", "--json=2.json", "--no-cache")
     first, second = (json.loads((tmp_path / f"{n}.json").read_text())["results"] for n in (1, 2))
     assert first == second
     rerun = first[0]["findings"][0]["rerun"]

@@ -35,7 +35,7 @@ def echoing_python():
 
 
 def test_no_input_is_pasted_into_a_script():
-    assert not any("${{" in step["run"] for step in STEPS.values())
+    assert not any("${{" in step.get("run", "") for step in STEPS.values())
 
 
 def test_it_installs_from_its_own_folder_with_torch_pinned(echoing_python):
@@ -87,3 +87,29 @@ def test_a_fault_fails_the_step_and_leaves_the_reports(monkeypatch):
     folder = Path(Path("output").read_text().strip().removeprefix("report-directory="))
     suffixes = {path.suffix for path in folder.iterdir()}
     assert suffixes == {".json", ".xml", ".sarif", ".md", ".html"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "inputs", "commands"),
+    [
+        ("scan = ['lib']", {}, ["scan"]),
+        ("scan = ['lib']\ntargets = ['ops.py']", {}, ["check", "scan"]),
+        ("scan = ['lib']", {"targets": "ops.py"}, ["check"]),
+        ("targets = ['ops.py']", {"scan": "lib"}, ["scan"]),
+    ],
+)
+def test_the_inputs_or_else_the_settings_choose_the_commands(
+    echoing_python, settings, inputs, commands
+):
+    Path("pyproject.toml").write_text(f"[tool.compliance]\n{settings}")
+    words = run_step("check", python=echoing_python, **inputs).stdout.splitlines()
+    assert [words[at + 1] for at, word in enumerate(words) if word == "compliance"] == commands
+
+
+def test_each_shard_saves_the_projects_cache_under_a_key_of_its_own():
+    Path("pyproject.toml").touch()
+    for shard in ("1/2", "2/2"):
+        assert run_step("settings", python=sys.executable, args=f"--shard {shard}").returncode == 0
+    folder, first, _, second = Path("output").read_text().splitlines()
+    assert folder == f"cache={Path.cwd() / '.compliance_cache'}"
+    assert first.startswith("key=compliance-") and first != second

@@ -84,7 +84,9 @@ def test_annotations_survive_a_narrow_encoding(publish, build):
 def test_the_summary_is_appended(publish, every_status):
     SUMMARY.write_text("before")
     publish(every_status)
-    assert SUMMARY.read_text() == f"before\n{markdown.render(every_status)}\n"
+    text = SUMMARY.read_text()
+    assert text.startswith("before\n# New in this run\n\n- `mixed-inplace` at `losses.py:17")
+    assert text.endswith(f"{markdown.render(every_status)}\n")
 
 
 def test_a_long_summary_is_cut_between_findings(publish, build):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import inspect
 import os
 import re
@@ -23,7 +22,6 @@ from subclasses import location
 from subclasses.location import Owner, Place, Site
 from subclasses.private import as_in_a_kernel
 
-_COLLECTING: private.Setting = gc.isenabled, lambda on: gc.enable() if on else gc.disable()
 _SAYS_MISSING = re.compile(
     r"(not|n't) (yet )?(implement|support|handle)|un(implemented|supported|handled)"
     r"|no (handler|implementation|rule)",
@@ -112,7 +110,7 @@ class Listener:
         self._open.append(call)
         try:
             # A collection would run other code's callbacks, whose lines are not the subclass's.
-            with private.changed(_COLLECTING, False), following(self._trace):
+            with private.changed(private.COLLECTING, False), following(self._trace):
                 result = handler(*given)
             call.is_missing = result is NotImplemented and len(types) == 1
         except Exception as error:
