@@ -52,3 +52,14 @@ def show(browser, tmp_path):
 
     yield show
     assert browser.get_log("browser") == []
+
+
+@pytest.fixture
+def one(browser):
+    return lambda selector: browser.find_element("css selector", selector)
+
+
+@pytest.fixture
+def texts(browser):
+    script = "return [...document.querySelectorAll(arguments[0])].map((node) => node.innerText)"
+    return lambda selector: browser.execute_script(script, selector)

@@ -51,5 +51,5 @@ def test_a_target_that_cannot_be_scanned_leaves_no_settings(tmp_path):
 
 def test_the_hook_scans_what_the_settings_name():
     hooks = yaml.safe_load((Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text())
-    (hook,) = (it for it in hooks if it["id"] == "compliance-scan")
+    (hook,) = hooks
     assert (hook["entry"], hook["pass_filenames"]) == ("compliance scan", False)

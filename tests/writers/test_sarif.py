@@ -79,3 +79,17 @@ def test_braces_are_no_placeholders(build):
         "text"
     ]
     assert "{{0}} and {{'k': f32[3]}}" in message
+
+
+def test_a_cause_is_one_result_that_names_its_ops_and_systems(build):
+    cases = [(op, check) for op in ("a", "b") for check in ("vmap", "fake")]
+    results = (build.result("failed", build.finding(), op=op, check=it) for op, it in cases)
+    (result,) = run_of(build.report(*results))["results"]
+    assert all(word in result["message"]["text"] for word in ("2 ops", "vmap", "fake"))
+
+
+def test_no_more_results_than_github_shows(build):
+    findings = [build.finding(line=line + 1) for line in range(5003)]
+    run = run_of(build.report(build.result("failed", *findings)))
+    assert len(run["results"]) == 5000
+    assert "3 " in run["invocations"][0]["toolExecutionNotifications"][-1]["message"]["text"]
