@@ -21,7 +21,6 @@ from compliance.project.devices import start_torch
 from compliance.project.files import write_atomically
 from compliance.project.ownership import project_root
 from compliance.running.flags import FLAGS, TIMEOUT
-from compliance.running.forking import collecting_rarely
 
 if TYPE_CHECKING:
     from compliance.scan.session import Scan
@@ -52,7 +51,6 @@ def fix(
         config = config.for_scan()
     # Only to refuse mistakes. `under` is left to the workers, as it may import the project.
     run = GatedRun.read({**given, "under": "all", "shard": None}, config)
-    click.get_current_context().with_resource(collecting_rarely())
     start_torch()  # only now, so that the mistakes above fail fast
 
     from compliance.fix import search, summary

@@ -23,6 +23,7 @@ from compliance.project.named_subclasses import Find
 from compliance.project.selection import Shard
 from compliance.report import Report
 from compliance.running.flags import FLAGS, TIMEOUT
+from compliance.running.forking import collecting_rarely
 from compliance.running.settings import Settings
 from compliance.writers import outputs
 
@@ -84,6 +85,7 @@ class GatedRun:
         settings = Settings.read(given, config, "--", Path.cwd(), find)
         part = None if shard is None else Shard.parse(shard)
         outputs.ensure_writable(settings.reports)
+        click.get_current_context().with_resource(collecting_rarely())
         uses_cache = not (given.get("no_cache") or settings.options.search)
         return cls(settings, timeout, jobs, part, uses_cache, bool(given.get("verbose")))
 

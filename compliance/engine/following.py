@@ -46,13 +46,22 @@ def following(on_call: OnCall) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def noting_files(files: set[str], *, only_functions: bool = False) -> Iterator[Sight]:
-    """Adds each file whose code runs, in any thread that Python starts."""
+def noting_files(
+    files: set[str], ignored: frozenset[str], *, only_functions: bool = False
+) -> Iterator[Sight]:
+    """Adds each file whose code runs, in any thread that Python starts.
+
+    The modules named in `ignored` need not be: asking for a frame's code runs every audit hook.
+    """
+    ignored -= {"torch._dynamo.symbolic_convert"}
 
     def on_any_call(frame: FrameType, event: str, argument: object) -> None:
-        files.add(frame.f_code.co_filename)
+        if frame.f_globals.get("__name__") not in ignored:
+            files.add(frame.f_code.co_filename)
 
     def on_function_call(frame: FrameType, event: str, argument: object) -> None:
+        if frame.f_globals.get("__name__") in ignored:
+            return
         code = frame.f_code  # a lambda or a comprehension is a part of what holds it
         if code.co_flags & inspect.CO_OPTIMIZED and code.co_name[0] != "<":
             files.add(code.co_filename)

@@ -22,6 +22,7 @@ _PR_SET_PDEATHSIG = 1
 _SECONDS_FOR_A_PROBE = 120  # a fork that takes longer is stuck on a lock that it inherited
 _SHORT_TIMEOUT = 30
 _OBJECTS_PER_COLLECTION = 2_000_000  # more than torch and its compiler are made of
+_OBJECTS_PER_COLLECTION_IN_A_FORK = 50_000  # tracing makes many small ones, and few cycles
 
 
 def in_fork(action: Callable[[], object]) -> int:
@@ -64,16 +65,16 @@ def can_fork() -> bool:
 
 @contextlib.contextmanager
 def collecting_rarely() -> Iterator[None]:
-    """For a command's own process, if it runs no op. Its forks collect garbage as usual.
+    """For a command's own process, if it runs no op. Its forks collect garbage sooner.
 
     What it imports and parses stays alive, and walking all that costs a third as much again.
     """
     usual = gc.get_threshold()
 
     def in_child() -> None:
-        if gc.get_threshold() != usual:
+        if gc.get_threshold()[0] == _OBJECTS_PER_COLLECTION:
             gc.freeze()
-            gc.set_threshold(*usual)
+            gc.set_threshold(_OBJECTS_PER_COLLECTION_IN_A_FORK)
 
     if sys.platform == "linux":
         os.register_at_fork(after_in_child=in_child)

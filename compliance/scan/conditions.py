@@ -163,17 +163,21 @@ def _passed(
     positional = [it.arg for it in (*arguments.posonlyargs, *arguments.args)]
     positional = positional[1:] if positional[:1] in (["self"], ["cls"]) else positional
     for caller in outlines:
-        for node in within(caller.node):
-            called = getattr(node, "func", None)
-            if not isinstance(node, ast.Call) or callee.node.name not in (
-                getattr(called, "id", None),
-                getattr(called, "attr", None),
-            ):
-                continue
+        for node in _calls_in(caller.node).get(callee.node.name, ()):
             given = dict(zip(positional, node.args, strict=False))
             given |= {it.arg: it.value for it in node.keywords if it.arg}
             if name in given:
                 yield given[name], caller
+
+
+@functools.lru_cache(maxsize=1024)
+def _calls_in(function: Function) -> dict[str, list[ast.Call]]:
+    """By the last name of what is called."""
+    found: dict[str, list[ast.Call]] = {}
+    for node in (it for it in within(function) if isinstance(it, ast.Call)):
+        name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
+        found.setdefault(name, []).append(node)
+    return found
 
 
 class Watcher:

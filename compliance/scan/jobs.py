@@ -64,7 +64,7 @@ class Searching(Job[Found | Fatal]):
 
     @property
     def warms(self) -> tuple[str, ...]:
-        return self.task.checks
+        return (*self.task.checks, "forward_ad")  # that imports the compiler, as a trial does
 
     @property
     def label(self) -> str:

@@ -199,6 +199,7 @@ def compiled_afresh(
             mode_suspended() as mode,
             _torch._dynamo.config.patch(suppress_errors=False),
             without_trace_log(),
+            _without_timing_guards(),
             torch.compiler.set_stance("default"),
             _noting_what_is_traced(),
         ):
@@ -225,6 +226,12 @@ def _noting_what_is_traced() -> Iterator[None]:
 
     with mock.patch.object(translator, "run", noting), following.compiling(traced):
         yield
+
+
+def _without_timing_guards() -> contextlib.AbstractContextManager[object]:
+    """For a log, Dynamo flushes the processor's caches after each compilation."""
+    guards = _torch._dynamo.guards
+    return mock.patch.object(guards, "profile_guard_manager", lambda *_: 0.0, create=True)
 
 
 @contextlib.contextmanager

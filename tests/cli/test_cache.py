@@ -197,8 +197,9 @@ def test_a_moved_checkout_imports_neither_the_package_nor_torch(lib, tmp_path_fa
     cold = lib.results()
     assert not any(str(lib.root) in it.read_text() for it in CACHE.iterdir())
     monkeypatch.chdir(shutil.copytree(lib.root, tmp_path_factory.mktemp("runner") / "checkout"))
-    warm = command(*arguments, before="import sys; sys.modules.update(torch=None, lib=None)")
-    assert f"reused {len(cold)} of {len(cold)}" in warm.communicate()[0]
+    tell = "import atexit, sys; atexit.register(lambda: print({'torch', 'lib'} & {*sys.modules}))"
+    printed, _ = command(*arguments, before=tell).communicate()
+    assert f"reused {len(cold)} of {len(cold)}" in printed and printed.endswith("\nset()\n")
     assert as_if_cold(lib.results()) == as_if_cold(cold)
 
 

@@ -93,7 +93,7 @@ class Stepper:
     def step(self, x: Tensor):
         if self.sigmas is None:
             raise ValueError("call `set_timesteps` first")
-        return _fault(x) * self.sigmas[0].item()
+        return _fault(x) * len(self.sigmas)
     @staticmethod
     def scaled(x: Tensor): return _fault(x)
     @classmethod

@@ -11,7 +11,7 @@ SETTINGS = "# ours\n[tool.compliance]\nchecks = ['forward']\nunder = ['vmap', 'd
 LIB = """
 import torch
 def old(x, y): return (x + 1).mul_(y)
-def gap(x): return torch.special.airy_ai(x.detach())
+def gap(x): return torch.renorm(x, 2, 0, 1.0)
 """
 
 

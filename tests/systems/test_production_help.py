@@ -43,17 +43,18 @@ def first_columns_banned(is_repaired):
 
 
 @case("ranks-disagree", "sharded")
-def total_of_each_shard(is_repaired):
-    from torch.distributed.tensor import DTensor, Partial, Replicate
+def shift_applied_to_each_shard(is_repaired):
+    from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-    def total(x):
+    def shifted(x, shift):
         if not isinstance(x, DTensor):
-            return x.sum()
-        is_share = is_repaired and x.placements[0].is_shard()
-        placement = Partial() if is_share else Replicate()
-        return DTensor.from_local(x.to_local().sum(), x.device_mesh, [placement])
+            return x + shift
+        rows = x.redistribute(placements=[Shard(0)]).to_local()
+        whole = shift.redistribute(placements=[Replicate()])
+        local = rows + whole.to_local(grad_placements=[Partial()] if is_repaired else None)
+        return DTensor.from_local(local, x.device_mesh, [Shard(0)])
 
-    return total, torch.randn(4, 6)
+    return shifted, leaf(4, 6), leaf(6)
 
 
 @case("wrong-on-shards", "sharded")

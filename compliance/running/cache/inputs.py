@@ -35,6 +35,8 @@ _RUN_BY_DYNAMO = re.compile(
     rb"|impl_abstract|register_decomposition|torch\.library|from torch import .*library"
 )
 _STARTING = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork", "os.exec", "os.spawn"}
+_EVENTS = {"open", "ctypes.dlopen", "sqlite3.connect", "os.listdir", "os.scandir", "import"}
+_EVENTS |= {*_STARTING, "socket.connect"}
 _COMPILERS = ("numba", "taichi", "warp")  # they run a function without Python
 
 
@@ -59,6 +61,7 @@ def is_installed(file: str) -> bool:
     return "-packages" + os.sep in file
 
 
+@functools.cache
 def is_tracked(file: str) -> bool:
     """Whether it is no scratch file, and not in the key as Python, torch and this package are."""
     is_pythons = file.startswith(_PYTHON) and not is_installed(file)
@@ -88,7 +91,9 @@ def recording(inputs: Inputs, *, only_functions: bool = False) -> Iterator[None]
             _replaced(type(os.environ), "__getitem__", _note_variable),
             _replaced(type(os.environ), "__iter__", _note_every_variable),
             _replaced(inspect, "findsource", _note_source),
-            following.noting_files(files, only_functions=only_functions) as sight,
+            following.noting_files(
+                files, _untracked_modules(), only_functions=only_functions
+            ) as sight,
         ):
             yield
     finally:
@@ -124,9 +129,20 @@ def from_source() -> Iterator[None]:
         yield
 
 
+def _files_of_modules() -> dict[str, str]:
+    modules = sys.modules.copy().items()
+    files = {name: getattr(it, "__dict__", {}).get("__file__") for name, it in modules}
+    return {name: file for name, file in files.items() if isinstance(file, str)}
+
+
 def _projects_modules() -> set[str]:
-    files = (getattr(it, "__dict__", {}).get("__file__") for it in list(sys.modules.values()))
-    return {it for it in files if isinstance(it, str) and _is_projects(it)}
+    return set(filter(_is_projects, _files_of_modules().values()))
+
+
+@functools.cache
+def _untracked_modules() -> frozenset[str]:
+    files = _files_of_modules().items()
+    return frozenset(name for name, it in files if os.path.isabs(it) and not is_tracked(it))
 
 
 def _is_projects(file: str) -> bool:
@@ -167,7 +183,7 @@ def _listen() -> None:
 
 
 def _on_event(event: str, args: tuple[Any, ...]) -> None:
-    if not _recording:
+    if event not in _EVENTS or not _recording:
         return
     is_read = event == "open" and not args[2] & os.O_WRONLY
     if is_read or event in ("ctypes.dlopen", "sqlite3.connect"):
