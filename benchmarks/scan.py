@@ -2,14 +2,15 @@
 
     python benchmarks/scan.py kornia.losses entmax
 
-For each package it gives how many callables were called. It exits 1 if a ratio misses its bound.
+For each package it gives the callables called and the lines reached. It exits 1 if a ratio misses
+its bound.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from commands import cpu_seconds, scan
 
 FIND = """
 import sys
@@ -17,8 +18,7 @@ from pathlib import Path
 from compliance.scan.session import scanning
 
 with scanning(sys.argv[1:], Path.cwd(), 300) as session:
-    session.find_all()
-print(session.summary)
+    print(len(session.find_all()))
 """
 # Each needs a search, and has an optional tensor and a flag.
 FUNCTION = """
@@ -31,34 +31,22 @@ def f{0}(x, weight=None, flip=False):
 FEW = 5
 
 
-def cpu_seconds(folder: str, *arguments: str) -> tuple[float, str]:
-    """Of Python and its workers, and the last line that it prints."""
-    before = os.times()
-    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
-    after = os.times()
-    if done.returncode not in (0, 1) or not done.stdout:
-        sys.exit(done.stderr)
-    return sum(after[2:4]) - sum(before[2:4]), done.stdout.splitlines()[-1]
-
-
 def main(packages: list[str]) -> bool:
     within_bounds = True
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
         for package in packages:
-            finding, summary = cpu_seconds(folder, "-c", FIND, package)
-            whole, _ = cpu_seconds(folder, "-m", "compliance", "scan", package, "-j1")
+            finding, _ = cpu_seconds(folder, "-c", FIND, package)
+            command = ["-m", "compliance", "scan", package, "-j1", "--no-cache"]
+            whole, printed = cpu_seconds(folder, *command)
+            counts = [it for it in printed.splitlines() if it.startswith(("called ", "reached "))]
             ratio = finding / (whole - finding)  # start-up counts as finding
-            print(
-                f"{package}: {summary}; {whole:.0f} s; finding over checking: {ratio:.2f}",
-                flush=True,
-            )
+            print(package, *counts, f"{whole:.0f} s; finding over checking: {ratio:.2f}", sep="; ")
             within_bounds &= ratio < 1
         seconds = []
         for count in (FEW, 10 * FEW):
-            Path(folder, f"made{count}.py").write_text("".join(map(FUNCTION.format, range(count))))
-            seconds.append(
-                cpu_seconds(folder, "-m", "compliance", "scan", f"made{count}", "-j1")[0]
-            )
+            (folder / f"made{count}.py").write_text("".join(map(FUNCTION.format, range(count))))
+            seconds.append(scan(folder, f"made{count}", "--no-cache")[0])
     print(f"{10 * FEW} callables over {FEW}: {seconds[1] / seconds[0]:.1f}")
     return within_bounds and seconds[1] <= 12 * seconds[0]
 

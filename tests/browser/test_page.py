@@ -104,7 +104,7 @@ def test_each_device_has_its_own_row(show, one, texts):
         ["abs", "cpu", "float32"],
     ]
     Select(one("#setting")).select_by_value("cpu float32")
-    assert texts("td") == ["passed"]
+    assert texts("tbody td") == ["passed"]
 
 
 def test_users_text_stays_text(show, one, texts):
@@ -273,7 +273,7 @@ def test_an_op_is_found_by_the_name_that_its_package_exports(show, one, texts):
 @pytest.mark.parametrize("status", ["crashed", "error", "xfailed", "xpassed"])
 def test_each_status_shows_with_its_reason(show, one, texts, status):
     show(result("f", status=status, reason="because", cached=status == "xfailed"))
-    assert texts("td") == texts("#detail .badge") == [status]
+    assert texts("tbody td") == texts("#detail .badge") == [status]
     assert texts("#detail pre") == ["because"]
     assert ("reused" in one("#detail").text) == (status == "xfailed")
     assert one("#verdict").text == f"The gate {'passes' if status == 'xfailed' else 'fails'}"

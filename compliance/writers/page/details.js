@@ -14,7 +14,7 @@ function prose(text) {
 }
 
 // A name may break after a dot, a slash or an underscore, and not inside a word.
-const breakable = (name) => name.split(/(?<=[./_])(?=[^./_])/).flatMap((part) => [part, element("wbr")]);
+const breakable = (name) => name.split(/(?<=[./])(?=[^./])|(?<=[^./_]_)(?=[^./_])/).flatMap((part) => [part, element("wbr")]);
 
 function copyButton(command) {
   const button = element("button", "copy", "Copy");
