@@ -14,7 +14,7 @@ NEWEST := VENV=.matrix/newest PYTHON=$(NEWEST_PYTHON) TORCH=torch
 
 REPORT = reports/torch-$(shell $(BIN)/python -c 'import torch; print(torch.__version__.split("+")[0])').md
 
-.PHONY: setup check test test-quick test-browser mutations lint lint-action matrix report reports report-systems report-production report-composites check-report
+.PHONY: setup check test test-quick test-browser mutations lint lint-action matrix report reports report-systems report-production report-composites check-report picture
 
 setup: $(READY)
 
@@ -89,3 +89,12 @@ check-report: $(READY)
 	tail -n 1 build/report.log
 	diff -u -I 'torch [0-9][0-9.]*.*seed' $(REPORT) build/report.md || \
 		{ echo "$(REPORT) is stale: run 'make report'"; exit 1; }
+
+# The README's picture of the HTML page. Needs chromium on PATH, which as root needs its flag.
+picture: $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target build/picture kornia==0.9.2 kornia_rs
+	cd build/picture && { $(abspath $(BIN))/compliance scan kornia.losses --html page.html \
+		-k 'dice or focal or psnr or tversky or lovasz or variation or divergence' \
+		--under all,sharded,dynamic,export,autocast,checkpoint,inference || test $$? = 1; }
+	chromium --headless --disable-gpu --disable-background-networking --window-size=1280,800 \
+		$$(test $$(id -u) = 0 && echo --no-sandbox) --screenshot=docs/page.png build/picture/page.html

@@ -1,8 +1,14 @@
+import os
+
 import pytest
 import torch
 
 # On a busy machine, threads slow thousands of tiny calls down twentyfold.
 torch.set_num_threads(1)
+
+# The commands wrap to it. readline sets it in C, where os.environ does not see it.
+os.environ.pop("COLUMNS", None)
+os.unsetenv("COLUMNS")
 
 
 def pytest_collection_modifyitems(items):

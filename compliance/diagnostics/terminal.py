@@ -1,8 +1,8 @@
 """The report that the commands print: what to change first, and then counts. Or else all of it."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from rich.text import Text
 
@@ -33,7 +33,8 @@ def short(report: Run, width: int | None, advice: Sequence[str]) -> Text:
         if wrapped(text.paragraphs(blocks), width).plain.count("\n") < _LINES_IN_FULL:
             blocks.append(text.diagnostic(*group.as_one(is_brief=True), width))
     rest = groups[len(blocks) :]
-    lines = [_in_a_line(group, width) for group in rest[:_IN_A_LINE]]
+    modules = {Path(it.file).stem for result in results for it in result.lines}
+    lines = [_in_a_line(group, modules, width) for group in rest[:_IN_A_LINE]]
     if more := len(rest[_IN_A_LINE:]):
         lines.append(Text(f"and {plural(more, 'more cause')}"))
     blocks += [text.lines(lines), *_verdicts(results, also_skipped=called_nothing(report))]
@@ -60,13 +61,14 @@ def _end(report: Run, unprinted: list[str], advice: Sequence[str]) -> Text:
     return text.lines([*before, text.verdict_of(report), *after])
 
 
-def _in_a_line(group: Group, width: int | None) -> Text:
+def _in_a_line(group: Group, modules: set[str], width: int | None) -> Text:
     finding, ops = group.finding, group.ops
     label = f"error[{visible(finding.rule)}]"
-    place = f" {os.path.basename(finding.file)}:{finding.line}" if finding.file else ""
+    place = f" {Path(finding.file).name}:{finding.line}" if finding.file else ""
     checks = ", ".join(wording.checks_in(result for result, _ in group.members))
-    module = os.path.basename(finding.file or "").removesuffix("py")
-    broken = ops[0].removeprefix(module) + (f" +{len(ops) - 1}" if ops[1:] else "")
+    parts = ops[0].split(".")
+    start = max((at + 1 for at, part in enumerate(parts[:-1]) if part in modules), default=0)
+    broken = ".".join(parts[start:]) + (f" +{len(ops) - 1}" if ops[1:] else "")
     line = cropped(label + visible(f"{place}: {checks}: {broken}: {finding.message}"), width)
     return Text.assemble((label, text.style_of("error")), line[len(label) :])
 

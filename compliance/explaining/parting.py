@@ -35,7 +35,7 @@ _WHAT: dict[Kind, str] = {
     "update": "`{}` leaves other values in the tensor that it writes",
     "write": "what `{}` writes here is lost",
     "value": "what `{}` makes here is not what a later step gets",
-    "number": "a Python number is another at this line",
+    "number": "a Python number differs at this line",
     "ranks": "the ranks hold different values for one tensor",
 }
 

@@ -100,7 +100,9 @@ class Search:
             if tried == _TURN:
                 place.turns += 1
                 heapq.heappush(places, place)
-        return min(failures, key=lambda failure: failure[0])[1]
+        furthest, (_, first) = min(failures, key=lambda failure: failure[0])[1], failures[0]
+        # An error that a move of ours brought about earlier says nothing of the callee.
+        return first if len(first.outcome.lines) > len(furthest.outcome.lines) else furthest
 
     def _new(
         self, moves: Iterator[Arguments], allows: Callable[[Arguments], bool]

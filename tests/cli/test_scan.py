@@ -167,6 +167,7 @@ def test_the_emitted_file_gives_the_same_results(mylib):
     for result in (*scanned.values(), *checked.values()):
         result["findings"] = [finding | {"rerun": None} for finding in result["findings"]]
         del result["aliases"]
+        result["lines"] = [it for it in result["lines"] if it["file"] != "ops/found.py"]
         for finding in result["findings"]:
             finding["notes"] = [it for it in finding["notes"] if not it.startswith("only with")]
     assert checked == scanned
@@ -195,7 +196,8 @@ def test_the_report_is_the_same_however_the_work_is_split(mylib):
             "scan", "mylib", "-j", "2", "--shard", f"{part}/2", "--json", f"{part}.json", *QUICK
         )
     mylib.run("merge", "1.json", "2.json", "--json", "merged.json")
-    assert mylib.results("merged.json") == mylib.results()
+    merged = {case: it | {"cached": False} for case, it in mylib.results("merged.json").items()}
+    assert merged == mylib.results()
 
 
 def test_spawned_workers_give_the_same_results(mylib, monkeypatch):

@@ -22,7 +22,7 @@ def blocks(text, language):
 
 
 def named(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @named([page for page in PAGES if blocks(page.read_text(), "python")])
@@ -78,7 +78,7 @@ def repairs(tmp_path_factory):
         module = sys.modules[f"manual_{page}"] = types.ModuleType(f"manual_{page}")  # for Dynamo
         names = vars(module)
         exec("".join(blocks(preamble, "python")), names)
-        for section in sections:
+        for section in (it for it in sections if it.split()[0] in RULES):
             exec(*blocks(section, "python"), names)
             found[section.split()[0]] = [names.pop(it, None) for it in ("before", "after", third)]
     return found
@@ -127,6 +127,11 @@ def test_each_repair_works(rule, repairs):
         torch.testing.assert_close(after(x), before(x))
 
 
+def test_the_production_rules_are_listed():
+    table = (ROOT / "docs/causes.md").read_text().split("## Under the production systems")[1]
+    assert {*OF_PRODUCTION} <= set(re.findall(r"`([\w-]+)`", table))
+
+
 def readme_and_output(language, *arguments):
     command = [sys.executable, "-m", "compliance", *arguments]
     finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -136,7 +141,7 @@ def readme_and_output(language, *arguments):
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 has no columns to underline")
 def test_the_readme_shows_the_real_scan():
-    shown, printed = readme_and_output("text", "scan", "examples/imaging.py")
+    shown, printed = readme_and_output("text", "scan", "examples/imaging.py", "--no-cache")
     assert shown.replace("2.13.0+cpu", torch.__version__) == printed
 
 

@@ -108,7 +108,7 @@ def test_which_files_are_the_projects(project, tmp_path_factory):
 
 
 def test_check_counts_what_may_be_repaired_without_loading_libcst(project):
-    project.write(SOURCE.encode())
+    project.write(b"def f(x):\n    return x / x.max().item()\n")
     script = "import atexit, sys; from compliance.cli import main; atexit.register(lambda: print('libcst' in sys.modules)); main()"
     command = [sys.executable, "-c", script, "check", "ops.py", "--checks", "forward"]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()

@@ -87,6 +87,17 @@ def options(x: Tensor, weight: Optional[Tensor] = None, mask=None, *, flip=False
     if mask is not None: x = x.masked_fill(mask, 0)
     return x if weight is None else x[:, :2] @ weight.view(2)
 
+class Unfinished(torch.nn.Module):
+    def __init__(self, method="plain"):
+        if method not in ["plain", "fancy"]:
+            raise ValueError(f"method {method} is none of ['plain', 'fancy']")
+        self.method = method
+        self.is_fancy = method == "fancy"
+        self.scale = 2
+
+    def forward(self, x):
+        return x * self.scale
+
 def stubborn(x, weight: Optional[Tensor] = None):
     assert weight is None
     return x
@@ -289,6 +300,10 @@ def test_what_a_decorator_swallows_is_not_called_and_the_decorator_is_no_op(foun
     assert [found[name].skip_kind for name in ("lost", "lost_too")] == ["not-called"] * 2
     assert "not callable" in found["lost"].problem
     assert not {"closing", "Holding", "foreign"} & found.keys()
+
+
+def test_the_error_shown_is_not_one_that_the_search_brought_about(found):
+    assert found["Unfinished"].problem.startswith("AttributeError")
 
 
 def test_modules_with_an_eval_mode_or_lazy_parameters(found):

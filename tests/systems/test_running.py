@@ -98,7 +98,7 @@ def test_the_command_shows_a_table_and_a_crash_costs_one_result(run, tmp_path):
     table = ["op     vmap   meta   dtensor", "a +1   FAIL   FAIL   ok", "fatal  ok     CRASH  ok"]
     assert "\n".join(table) in done.stdout
     assert done.stdout.count("error[item]") == 1
-    assert "it shows in 2 ops" in done.stdout
+    assert "it breaks 2 ops" in done.stdout
     assert "| a | **FAIL** | **FAIL** | ok |" in (tmp_path / "report.md").read_text()
     run(*words, "-j2", "--json=2.json", "--no-cache")
     first, second = (json.loads((tmp_path / f"{n}.json").read_text())["results"] for n in (1, 2))

@@ -33,6 +33,20 @@ def test_the_widest_cause_is_first_and_later_ones_get_a_line(large):
     assert len(lines) <= 150 and lines[-1] == "next: do this"
 
 
+def test_a_cause_in_a_line_names_its_op_without_the_module(build):
+    results = [
+        build.result(
+            "failed",
+            build.finding(line=line),
+            op=f"lib.{module}.Coder.decode",
+            lines=(FileLines(f"lib/{module}.py", (1,), (), ()),),
+        )
+        for line, module in enumerate("abcdef", 1)
+    ]
+    (line,) = (it for it in short(build.report(*results)) if "] losses.py:" in it)
+    assert ": backward: Coder.decode: " in line
+
+
 @pytest.mark.parametrize("width", [80, 100])
 def test_only_paths_and_commands_are_wider_than_the_terminal(large, width):
     wide = [it for it in short(large, width) if len(it) > width]
