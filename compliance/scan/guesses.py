@@ -13,7 +13,7 @@ from typing import Protocol
 
 import torch
 
-from compliance.scan import docstrings, values
+from compliance.scan import docstrings, private, values
 from compliance.scan.docstrings import SIZE
 from compliance.scan.parameters import REQUIRED, Parameter, constructor_of, is_record
 from compliance.scan.values import COUNTING, Built, Constant, Items, Ref, Tensor, Text, Value
@@ -172,7 +172,8 @@ def _is_a_width(parameter: Parameter) -> bool:
     if not (parameter.builds and parameter.is_required and parameter.name == "dim"):
         return False
     as_an_axis = r"\b(dim|axis)=(self\.)?dim\b|\.(sum|mean|softmax|flip|size)\(self\.dim\b"
-    return not re.search(as_an_axis, source_of(parameter.owner))
+    to_a_part = r"\b(?!\w*Softmax|GLU)([A-Z]\w*|__init__)\([^()]*\)"  # as in `Block(dim=dim)`
+    return not re.search(as_an_axis, re.sub(to_a_part, "", source_of(parameter.owner)))
 
 
 def _is_used_as_a_number(parameter: Parameter) -> bool:
@@ -224,7 +225,7 @@ def _kind_of(guess: Value) -> str:
 
 def stated_for(parameter: Parameter, depth: int = 0) -> Iterator[Value]:
     """What its annotation names: literals, the members of an enum, an instance of a class."""
-    for member in parameter.members:
+    for member in (it for named in parameter.members for it in _concrete(named)):
         if isinstance(member, enum.EnumMeta):
             yield from filter(None, map(constant_of, member))
         elif not isinstance(member, type):
@@ -240,6 +241,20 @@ def stated_for(parameter: Parameter, depth: int = 0) -> Iterator[Value]:
             yield Built(kind, items, names, issubclass(member, torch.nn.Module))
     if not parameter.members and (literal := re.search(r"Literal\[.*", parameter.annotation)):
         yield from map(Constant, docstrings.words_in(literal[0]))
+
+
+def _concrete(member: object) -> list[object]:
+    """For a base that cannot run, such as torch's `_Loss`, the first subclasses in its module."""
+    if not (isinstance(member, type) and _is_buildable(member) and _is_only_a_base(member)):
+        return [member]
+    subclasses: list[type] = type.__subclasses__(member)
+    beside = (it for it in subclasses if it.__module__ == member.__module__)
+    return [*itertools.islice(itertools.filterfalse(_is_only_a_base, beside), 2), member]
+
+
+def _is_only_a_base(kind: type) -> bool:
+    is_module = issubclass(kind, torch.nn.Module)
+    return inspect.isabstract(kind) or (is_module and not private.has_forward(kind))
 
 
 def _rules_out_tensors(parameter: Parameter) -> bool:

@@ -7,6 +7,7 @@ import inspect
 import itertools
 import re
 import sys
+import textwrap
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -75,7 +76,31 @@ def entry_of(kind: type, method: str = "") -> Callable[..., object]:
 
 def constructor_of(kind: type) -> list[Parameter]:
     """A constructor that only passes its arguments on has those of its base."""
-    return next((it for it in constructors_of(kind) if not says_nothing(it)), [])
+    own = next((it for it in constructors_of(kind) if not says_nothing(it)), [])
+    names = {it.name for it in own}
+    more = (it for it in _needed_through_kwargs(kind) if it.name not in names)
+    return [*own, *{it.name: it for it in more}.values()]
+
+
+def _needed_through_kwargs(kind: type) -> Iterator[Parameter]:
+    """What has no default, or None, in the classes to which its constructor passes `**kwargs`."""
+    init = inspect.unwrap(vars(kind).get("__init__", object))
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(init))).body
+    except (OSError, TypeError, SyntaxError, ValueError):
+        return
+    if not (isinstance(definition, ast.FunctionDef) and (rest := definition.args.kwarg)):
+        return
+    for call in (it for it in ast.walk(definition) if isinstance(it, ast.Call)):
+        if not any(it.arg is None and ast.unparse(it.value) == rest.arg for it in call.keywords):
+            continue
+        called = ast.unparse(call.func)
+        inner = kind.__mro__[1] if called == "super().__init__" else init.__globals__.get(called)
+        if isinstance(inner, type) and not any(isinstance(it, ast.Starred) for it in call.args):
+            given = {it.arg for it in call.keywords}
+            for it in next(constructors_of(inner), [])[len(call.args) :]:
+                if it.name not in given and (it.is_required or it.default is None):
+                    yield replace(it, kind=_P.KEYWORD_ONLY)
 
 
 def constructors_of(kind: type) -> Iterator[list[Parameter]]:

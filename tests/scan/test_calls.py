@@ -87,6 +87,29 @@ def options(x: Tensor, weight: Optional[Tensor] = None, mask=None, *, flip=False
     if mask is not None: x = x.masked_fill(mask, 0)
     return x if weight is None else x[:, :2] @ weight.view(2)
 
+class Inner(torch.nn.Module):
+    def __init__(self, dim, *, depth, flip=False):
+        super().__init__()
+        self.dim, self.depth = dim, depth
+
+    def forward(self, x):
+        return x * self.dim + self.depth
+
+class Outer(torch.nn.Module):
+    def __init__(self, **kwargs):
+        super().__init__()
+        self.inner = Inner(2, **kwargs)
+
+    def forward(self, x):
+        return self.inner(x)
+
+class Deeper(Inner):
+    def __init__(self, dim, **kwargs):
+        super().__init__(dim=dim, **kwargs)
+
+def scored(x, loss: torch.nn.modules.loss._Loss):
+    return loss(x, x * 2)
+
 class Unfinished(torch.nn.Module):
     def __init__(self, method="plain"):
         if method not in ["plain", "fancy"]:
@@ -231,6 +254,9 @@ def texts(found):
         ("chosen", 'make(3, 4), "zig"'),
         ("Configured", "Configured(Config(width=16)), make(3, 5, 16)"),
         ("Wide", "Wide(hidden_size=4, num_layers=2), make(3, 4)"),
+        ("Outer", "Outer(depth=1), make(3, 4)"),
+        ("Deeper", "Deeper(4, depth=1), make(3, 4)"),
+        ("scored", "make(3, 4), torch.nn.L1Loss()"),
         ("Transform", "Transform(0.5), make(3, 4)"),
     ],
 )
