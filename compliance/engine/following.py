@@ -47,13 +47,13 @@ def following(on_call: OnCall) -> Iterator[None]:
 
 @contextlib.contextmanager
 def noting_files(
-    files: set[str], ignored: frozenset[str], *, only_functions: bool = False
+    files: set[str], ignored: set[str], *, only_functions: bool = False
 ) -> Iterator[Sight]:
     """Adds each file whose code runs, in any thread that Python starts.
 
     The modules named in `ignored` need not be: asking for a frame's code runs every audit hook.
     """
-    ignored -= {"torch._dynamo.symbolic_convert"}
+    ignored = ignored - {"torch._dynamo.symbolic_convert"}
 
     def on_any_call(frame: FrameType, event: str, argument: object) -> None:
         if frame.f_globals.get("__name__") not in ignored:

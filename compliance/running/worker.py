@@ -159,6 +159,8 @@ class _Server:
                 loaded = setup.load()
             torch.set_num_threads(1)
             forking.warm_up(setup.checks, setup.timeout)
+        if setup.records:
+            inputs.note_modules(sys.modules)
         if sys.platform != "win32":
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or no fork's exit code is kept
         gc.freeze()  # or each fork's collector would walk, and so copy, all that it inherits
@@ -170,20 +172,24 @@ class _Server:
             self.parent.send(Ended(forking.in_fork(work) if forks else work()))
 
     def _work(self, job: Job[object], loaded: object) -> int:
-        with self.reporting_failure(), confinement.in_own_folder():
-            with self._recording():
-                steps = job.run(loaded, self.progress)
+        with (
+            self.reporting_failure(),
+            confinement.in_own_folder(),
+            contextlib.ExitStack() as recording,
+        ):
+            if self.setup.records:
+                recording.enter_context(inputs.recording(self.seen))
+            steps = job.run(loaded, self.progress)
             for left in reversed(range(job.steps)):
-                with self._limited(self.setup.timeout), self._recording():
+                with self._limited(self.setup.timeout):
                     step = next(steps)
                     _synchronize(job.device)
+                if not left:  # what was seen goes with the last step
+                    recording.close()
                 sys.stderr.flush()
                 self.parent.send(Step(step, self.seen if self.setup.records and not left else None))
             next(steps, None)
         return 0
-
-    def _recording(self) -> contextlib.AbstractContextManager[None]:
-        return inputs.recording(self.seen) if self.setup.records else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _limited(self, seconds: float) -> Iterator[None]:

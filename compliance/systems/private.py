@@ -28,7 +28,7 @@ from subclasses import location
 from subclasses.location import Place
 
 _torch: Any = torch
-_numbers = itertools.count()
+_numbers, _groups = itertools.count(), itertools.count()
 T = TypeVar("T")
 Backend = str | Callable[[torch.fx.GraphModule, Sequence[object]], Callable[..., object]]
 
@@ -78,7 +78,8 @@ def fake_mesh(device: torch.device, ranks: int) -> Iterator[DeviceMesh]:
     level = _torch.distributed.get_debug_level()
     _torch.distributed.set_debug_level(_torch.distributed.DebugLevel.OFF)
     c10d._update_default_pg(None)
-    dist.init_process_group("fake", rank=0, world_size=ranks, store=store())
+    with _keeping_dynamos_rules():
+        dist.init_process_group("fake", rank=0, world_size=ranks, store=store())
     group = c10d._world.default_pg
     try:
         # DTensor caches by mesh. The name keeps our entries from a mesh of the caller's.
@@ -90,6 +91,17 @@ def fake_mesh(device: torch.device, ranks: int) -> Iterator[DeviceMesh]:
         dist.destroy_process_group(group)
         _torch.distributed.set_debug_level(level)
         c10d._world.group_count, sys.excepthook = count, hook
+
+
+def _keeping_dynamos_rules() -> contextlib.AbstractContextManager[object]:
+    """torch drops them for each new group, lest they were made before all was imported.
+
+    Once is enough for that, and making them again takes as long as a small op's checks.
+    """
+    rules = sys.modules.get("torch._dynamo.trace_rules")
+    if rules is None or next(_groups) == 0:
+        return contextlib.nullcontext()
+    return mock.patch.object(rules, "clear_lru_cache", lambda: None, create=True)
 
 
 class Simulator:

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, TypeVar
@@ -55,6 +55,8 @@ class Inputs:
 
 _recording: list[Inputs] = []
 _wanted: set[str] = set()  # modules that were asked for
+_untracked: set[str] = set()  # modules, by name
+_present: set[str] = set()  # the files of the project's modules
 
 
 def is_installed(file: str) -> bool:
@@ -71,7 +73,8 @@ def is_tracked(file: str) -> bool:
 
 def recorded(load: Callable[[], T]) -> tuple[T, Inputs]:
     """Imports something. The files whose own top level is all that ran are not in `ran`."""
-    inputs = Inputs(ran=_projects_modules())  # nobody has seen what those did as they were imported
+    note_modules(sys.modules)
+    inputs = Inputs(ran=set(_present))  # nobody has seen what those did as they were imported
     with recording(inputs, only_functions=True):
         loaded = load()
     return loaded, inputs
@@ -79,7 +82,7 @@ def recorded(load: Callable[[], T]) -> tuple[T, Inputs]:
 
 @contextlib.contextmanager
 def recording(inputs: Inputs, *, only_functions: bool = False) -> Iterator[None]:
-    """Adds to `inputs`. They are complete once the block has ended."""
+    """Adds to `inputs`, which are complete once the block has ended. Call `note_modules` first."""
     _listen()
     before, files = set(sys.modules), set[str]()
     _recording.append(inputs)
@@ -91,20 +94,17 @@ def recording(inputs: Inputs, *, only_functions: bool = False) -> Iterator[None]
             _replaced(type(os.environ), "__getitem__", _note_variable),
             _replaced(type(os.environ), "__iter__", _note_every_variable),
             _replaced(inspect, "findsource", _note_source),
-            following.noting_files(
-                files, _untracked_modules(), only_functions=only_functions
-            ) as sight,
+            following.noting_files(files, _untracked, only_functions=only_functions) as sight,
         ):
             yield
     finally:
         _recording.pop()
     inputs.ran |= set(filter(is_tracked, files))
     inputs.is_blind |= sight.was_lost or any(name in sys.modules for name in _COMPILERS)
-    loaded = (getattr(sys.modules[it], "__dict__", {}) for it in sys.modules.keys() - before)
-    binaries = (str(it.get("__file__")) for it in loaded)
-    inputs.opened |= {it for it in binaries if not it.endswith(".py") and _is_projects(it)}
+    loaded = note_modules(sys.modules.keys() - before)
+    inputs.opened |= {it for it in loaded if not it.endswith(".py")}
     if not only_functions:
-        inputs.present = _projects_modules()
+        inputs.present = set(_present)
         inputs.opened |= set(filter(is_tracked, _places_of_new_modules()))
 
 
@@ -129,20 +129,20 @@ def from_source() -> Iterator[None]:
         yield
 
 
-def _files_of_modules() -> dict[str, str]:
-    modules = sys.modules.copy().items()
-    files = {name: getattr(it, "__dict__", {}).get("__file__") for name, it in modules}
-    return {name: file for name, file in files.items() if isinstance(file, str)}
+def note_modules(names: Iterable[str]) -> set[str]:
+    """Sorts loaded modules, and gives the project's files among them.
 
-
-def _projects_modules() -> set[str]:
-    return set(filter(_is_projects, _files_of_modules().values()))
-
-
-@functools.cache
-def _untracked_modules() -> frozenset[str]:
-    files = _files_of_modules().items()
-    return frozenset(name for name, it in files if os.path.isabs(it) and not is_tracked(it))
+    A worker does this before it forks: reading thousands of modules would copy them in each fork.
+    """
+    found = set()
+    for name in list(names):
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        if isinstance(file, str) and _is_projects(file):
+            found.add(file)
+        elif isinstance(file, str) and os.path.isabs(file) and not is_tracked(file):
+            _untracked.add(name)
+    _present.update(found)
+    return found
 
 
 def _is_projects(file: str) -> bool:
