@@ -31,7 +31,8 @@ def on_two_ranks(monkeypatch):
                 for it in tensors
             )
             whole = function(*placed).full_tensor()
-        return (whole.wait() if hasattr(whole, "wait") else whole)._local_tensors[0]
+        whole = whole.wait() if hasattr(whole, "wait") else whole
+        return getattr(whole, "_local_tensors", [whole])[0]
 
     monkeypatch.setattr(sys, "excepthook", sys.excepthook)
     dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
@@ -68,11 +69,11 @@ def test_a_cosine_over_sharded_features(on_two_ranks):
 
 
 def test_the_shape_of_a_replicated_nanquantile(on_two_ranks):
-    def like_the_median(x):
-        return x.new_ones(x.nanquantile(0.5, dim=0).shape)
+    def rank_of_the_median(x):
+        return x * x.nanquantile(0.5, dim=0).dim()
 
     x = torch.ones(3, 2)
-    assert on_two_ranks(like_the_median, [x], None).shape == (2, 1) != like_the_median(x).shape
+    assert on_two_ranks(rank_of_the_median, [x], None)[0, 0] == 2 != rank_of_the_median(x)[0, 0]
 
 
 def test_inductors_mean_of_nothing():
