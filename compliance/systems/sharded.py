@@ -30,6 +30,7 @@ from compliance.systems.sizes import batch_of
 
 RANKS = 2
 Layout = dict[int, int]  # the dimension of each tensor that is sharded. The rest are replicated
+_HELP = {"number": "a number is only this rank's: keep it in a tensor, or read `x.full_tensor()`"}
 _RULES = {"write": "lost-write", "ranks": "ranks-disagree"}
 
 
@@ -167,7 +168,7 @@ class Sharded(FollowedSystem):
         given = parting.shown_by.operands if parting.shown_by else []
         is_torchs = parting.kind == "result" and "::" not in parting.name
         is_torchs &= any(self._converter.is_converted(it.tensor) for it in given)
-        return replace(cause, torch_gap=is_torchs)
+        return replace(cause, torch_gap=is_torchs, help=_HELP.get(parting.kind))
 
 
 def _by_rank(ranks: list[Values]) -> Values:

@@ -1,5 +1,6 @@
 """Runs the manual's examples, and follows its links."""
 
+import os
 import re
 import subprocess
 import sys
@@ -46,7 +47,13 @@ def anchors_in(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@named([page for page in (*PAGES, *ROOT.glob("reports/*.md")) if links_in(page.read_text())])
+@named(
+    [
+        page
+        for page in (*PAGES, *ROOT.glob("C*.md"), *ROOT.glob("reports/*.md"))
+        if links_in(page.read_text())
+    ]
+)
 def test_links_lead_somewhere(page):
     for path, anchor in links_in(page.read_text()):
         target = page.parent / (path or page.name)
@@ -134,14 +141,19 @@ def test_the_production_rules_are_listed():
 
 def readme_and_output(language, *arguments):
     command = [sys.executable, "-m", "compliance", *arguments]
-    finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    environment = os.environ | {"COLUMNS": "100"}
+    finished = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     (shown,) = blocks((ROOT / "README.md").read_text(), language)
     return shown, finished.stdout
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 has no columns to underline")
+@pytest.mark.skipif(
+    not torch.__version__.startswith("2.13."), reason="it shows torch 2.13's verdicts"
+)
 def test_the_readme_shows_the_real_scan():
-    shown, printed = readme_and_output("text", "scan", "examples/imaging.py", "--no-cache")
+    options = "--under=all,production", "--no-cache"
+    shown, printed = readme_and_output("text", "scan", "examples/imaging.py", *options)
     assert shown.replace("2.13.0+cpu", torch.__version__) == printed
 
 

@@ -226,3 +226,11 @@ def test_the_help_works(rule, under):
     faulty, repaired = (under(system, *build(is_repaired)) for is_repaired in (False, True))
     assert {finding.rule for finding in faulty.findings} == {rule}, faulty
     assert repaired.status == "passed", repaired
+
+
+def test_a_number_from_one_ranks_shard_has_its_own_help(under):
+    if not importlib.util.find_spec("torch.distributed._local_tensor"):
+        pytest.skip("this torch cannot simulate ranks")
+    (finding,) = under("sharded", lambda x: x / x.max().item(), leaf(4, 6)).findings
+    assert "keep it in a tensor" in finding.help
+    assert under("sharded", lambda x: x / x.max().detach(), leaf(4, 6)).status == "passed"
