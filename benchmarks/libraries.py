@@ -12,7 +12,7 @@ import collections
 import importlib
 import inspect
 import itertools
-import os
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -68,14 +68,18 @@ def compare(name: str, function: Any, args: list[Any], system: str, totals: Tota
         "by hand": lambda: by_hand.verdict(BY_HAND[system], function, args),
     }
     found, spent = {}, {}
+    if system == "inductor":  # or whoever goes first would pay the C++ compiler for both
+        for run in runs.values():
+            run()
     # They take turns to go first, as torch caches what it learns of an operator.
     for who in sorted(runs, reverse=counts["verdicts"] % 2 == 0):
-        start = sum(os.times()[:4])
-        found[who], spent[who] = runs[who](), sum(os.times()[:4]) - start
+        start = time.process_time()
+        found[who], spent[who] = runs[who](), time.process_time() - start
     (result,), theirs = found["checker"].results, found["by hand"]
     counts["verdicts"] += 1
     if result.status == theirs == "passed":
-        counts.update({f"ms {who}": round(1000 * seconds) for who, seconds in spent.items()})
+        counts.update({f"us {who}": round(1e6 * seconds) for who, seconds in spent.items()})
+        counts["passes"] += 1
     if result.status == (theirs if isinstance(theirs, str) else "failed"):
         counts["agree"] += 1
     else:
@@ -109,11 +113,12 @@ def main() -> None:
         [
             system,
             *(it[name] for name in COLUMNS),
-            f"{it['ms checker'] / max(it['ms by hand'], 1):.2f}",
+            f"{it['us by hand'] / max(it['passes'], 1) / 1000:.0f}",
+            f"{it['us checker'] / max(it['us by hand'], 1):.2f}",
         ]
         for system, it in totals.items()
     )
-    print(table(["system", *COLUMNS, "CPU time of a pass, over that by hand"], *rows))
+    print(table(["system", *COLUMNS, "ms for a pass by hand", "the checker, over that"], *rows))
 
 
 def _totals() -> Totals:

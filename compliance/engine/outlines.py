@@ -138,10 +138,12 @@ def runs(statement: ast.stmt) -> bool:
 
 def only_raises(block: Sequence[ast.stmt]) -> bool:
     """Whether it ends in a `raise`. A validator may also be told to return False instead."""
+    last = block[-1]
+    if not isinstance(last, ast.Raise | ast.Return | ast.If):
+        return False
     returned = [n.value for it in block for n in ast.walk(it) if isinstance(n, ast.Return)]
     if not all(it is None or isinstance(it, ast.Constant) for it in returned):
         return False
-    last = block[-1]
     if isinstance(last, ast.Return):
         return any(isinstance(node, ast.Raise) for it in block for node in ast.walk(it))
     if isinstance(last, ast.If) and last.orelse:

@@ -1,6 +1,7 @@
 """Paths as messages print them, and as a code host wants them."""
 
 import filecmp
+import functools
 import itertools
 import os
 import sys
@@ -52,9 +53,13 @@ def original_of(file: Path) -> Path | None:
         return None
     homes = [home for home in map(Path, map(os.path.abspath, sys.path)) if home in file.parents]
     module = file.relative_to(max(homes, default=file.parent, key=lambda home: len(home.parts)))
-    candidates = (folder / module for folder in _folders_in(root))
-    files = filter(os.path.isfile, candidates)
+    files = filter(os.path.isfile, _namesakes(module, root))
     return next((found for found in files if filecmp.cmp(found, file, shallow=False)), None)
+
+
+@functools.cache
+def _namesakes(module: Path, root: Path) -> list[Path]:
+    return [folder / module for folder in _folders_in(root) if os.path.isfile(folder / module)]
 
 
 def _folders_in(root: Path) -> Iterator[Path]:
