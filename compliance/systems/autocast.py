@@ -116,10 +116,17 @@ class Autocast(FollowedSystem):
             return replace(cause, rule="mixed-dtypes")
         return cause
 
+    def wrong_answer(self, run: SystemRun, how: str) -> Cause:
+        cause = super().wrong_answer(run, how)
+        if cause.rule == "precision-lost" and not self._stays_finite(run):
+            return replace(cause, rule="overflow")
+        return cause
+
     def cause_at(self, parting: Parting, under: Recording, how: str) -> Cause:
         if (moment := parting.shown_by) is None:
             return parting.cause("precision-lost", "autocast", how)
-        is_finite = all(rows.is_finite(it.value) for m in under.moments for it in m.results)
+        # Only here: elsewhere an infinity may be meant, as in a mask for attention.
+        is_finite = all(rows.is_finite(it.value) for it in moment.results)
         lowerings = (it for it in _lowerings(moment, under) if it.place != parting.place)
         notes = [note for it in lowerings for note in pointer_to(it, "`{}` made the values narrow")]
         rule = "precision-lost" if is_finite else "overflow"

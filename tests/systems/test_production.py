@@ -243,6 +243,13 @@ class TestAutocast:
 
         assert only_finding(under("autocast", logit, torch.full([3], 0.9999))).rule == "overflow"
 
+    def test_an_infinite_mask_is_no_overflow(self, under):
+        def attend(x):
+            weights = x.masked_fill(x < -1, -torch.inf).softmax(-1)
+            return weights * ((x + 300) - 300)
+
+        assert only_finding(under("autocast", attend, leaf(5, 4))).rule == "precision-lost"
+
     def test_a_gradient_that_is_zero_but_for_rounding_passes(self, under):
         torch.manual_seed(0)
         result = under("autocast", nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6)), leaf(7, 4))
