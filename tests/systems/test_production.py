@@ -122,6 +122,9 @@ class TestSharded:
 @pytest.mark.parametrize("system", ["dynamic", "export"])
 class TestOtherBatchSizes:
     def test_a_branch_on_the_size(self, system, under):
+        if system == "export" and torch.__version__ < "2.7":
+            pytest.skip("this torch's program drops the condition, and gives a mismatch")
+
         def pad(x):
             if x.shape[0] % 2:
                 x = nn.functional.pad(x, (0, 0, 0, 1))
@@ -201,11 +204,11 @@ class TestInductor:
     def test_a_dropped_rounding_that_changes_little_passes(self, under):
         assert under("inductor", lambda x: x.bfloat16().float(), torch.randn(9)).status == "passed"
 
-    def test_without_a_compiler_it_is_skipped(self, under, monkeypatch):
+    def test_without_a_compiler_it_is_skipped(self, under):
         from torch._inductor import config
 
-        monkeypatch.setattr(config.cpp, "cxx", ("no-such-compiler",))
-        result = under("inductor", torch.sin)
+        with config.patch({"cpp.cxx": ("no-such-compiler",)}):
+            result = under("inductor", torch.sin)
         assert (result.status, result.skip_kind) == ("skipped", "unavailable")
         assert "no C++ compiler" in result.reason and not config.fallback_random
 
@@ -328,5 +331,7 @@ class TestInference:
 def test_the_systems_give_the_same_verdicts_in_any_order():
     names = [it for it in (*TIERS["all"], *TIERS["production"]) if it != "inductor"]
     together = compliance.check(torch.tanh, (leaf(3, 4),), checks="none", under=names).results
-    assert {it.status for it in together} <= {"passed", "skipped"}
+    assert {it.status for it in together} <= {"passed", "skipped"}, str(
+        [it for it in together if not it.ok]
+    )
     assert [it.check for it in together] == names

@@ -62,6 +62,12 @@ def test_a_mean_over_shards_that_ignore_different_numbers_of_rows(on_two_ranks):
     assert differ(on_two_ranks(F.cross_entropy, tensors, 0), F.cross_entropy(*tensors))
 
 
+def test_a_maximum_that_is_read_is_one_ranks(on_two_ranks):
+    # The simulator refuses to read a number on which the ranks differ.
+    with pytest.raises(AssertionError, match="must be equal for all ranks"):
+        on_two_ranks(lambda x: x / x.max().item(), [t([1.0, 5.0])], 0)
+
+
 def test_a_cosine_over_sharded_features(on_two_ranks):
     tensors = t([[1.0, 2.0]]), t([[2.0, 1.0]]), torch.ones(1)
     assert on_two_ranks(F.cosine_embedding_loss, tensors, 1).item() == pytest.approx(1.2)

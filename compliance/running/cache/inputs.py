@@ -6,6 +6,7 @@ import importlib.machinery
 import importlib.util
 import inspect
 import os
+import pathlib
 import re
 import sys
 import sysconfig
@@ -90,6 +91,7 @@ def recording(inputs: Inputs, *, only_functions: bool = False) -> Iterator[None]
         with (
             from_source(),
             _replaced(os, "stat", _note_file),
+            _replaced(pathlib.Path, "stat", _note_file),  # Python 3.10's has its own os.stat
             _replaced(os, "access", _note_file),
             _replaced(type(os.environ), "__getitem__", _note_variable),
             _replaced(type(os.environ), "__iter__", _note_every_variable),
