@@ -28,11 +28,3 @@ def scan(folder: Path, *arguments: str, checkout: Path | None = None) -> tuple[f
     command = ["-m", "compliance", "scan", "-j1", f"--json={report}", *arguments]
     seconds, _ = cpu_seconds(folder, *command, checkout=checkout)
     return seconds, json.loads(report.read_text())["results"]
-
-
-def verdicts(results: list[dict]) -> list[dict]:
-    """All that a reused result must share with a fresh one."""
-    return [
-        {key: it for key, it in result.items() if key not in ("cached", "seconds")}
-        for result in results
-    ]

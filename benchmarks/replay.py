@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from commands import scan, verdicts
+from commands import scan
 
 
 def check_out(requirement: str, package: str, project: Path) -> None:
@@ -32,7 +32,7 @@ def main(distribution: str, package: str, *versions: str) -> bool:
             with_cache, kept = scan(project, package)
             without, fresh = scan(project, package, "--no-cache")
             times.append((with_cache, without))
-            is_same = verdicts(kept) == verdicts(fresh)
+            is_same = [it | {"cached": False} for it in kept] == fresh
             agree &= is_same
             reused = sum(it.get("cached", False) for it in kept)
             print(

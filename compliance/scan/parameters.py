@@ -85,6 +85,8 @@ def constructor_of(kind: type) -> list[Parameter]:
 def _needed_through_kwargs(kind: type) -> Iterator[Parameter]:
     """What has no default, or None, in the classes to which its constructor passes `**kwargs`."""
     init = inspect.unwrap(vars(kind).get("__init__", object))
+    if not (inspect.isfunction(init) and init.__code__.co_flags & inspect.CO_VARKEYWORDS):
+        return  # without reading its source
     try:
         (definition,) = ast.parse(textwrap.dedent(inspect.getsource(init))).body
     except (OSError, TypeError, SyntaxError, ValueError):

@@ -100,7 +100,8 @@ class Search:
             if tried == _TURN:
                 place.turns += 1
                 heapq.heappush(places, place)
-        furthest, (_, first) = min(failures, key=lambda failure: failure[0])[1], failures[0]
+        _, first = failures[0]
+        _, furthest = min(failures, key=lambda failure: failure[0])
         # An error that a move of ours brought about earlier says nothing of the callee.
         return first if len(first.outcome.lines) > len(furthest.outcome.lines) else furthest
 
