@@ -105,8 +105,14 @@ class Place:
 
 def here() -> Place:
     """The place of the call that is running."""
-    stack = traceback.walk_stack(sys._getframe(1))
-    return _place_in(_site_of(frame, line, frame.f_lasti) for frame, line in stack)
+    sites = []
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        code = frame.f_code
+        if _is_boundary(code.co_filename, code.co_name):
+            break
+        if owner_of(code.co_filename) is not Owner.PLUMBING:
+            sites.append(_site_of(frame, line, frame.f_lasti))
+    return _place_in(sites)
 
 
 def where_raised(error: BaseException) -> Place:
@@ -182,12 +188,18 @@ def owner_of(file: str) -> Owner:
     return Owner.PLUMBING if is_plumbing else Owner.USER
 
 
+@functools.lru_cache(maxsize=64)
+def tree_of(text: str) -> ast.Module:
+    """It is shared, so leave it as it is. It is empty if a file has broken since its import."""
+    try:
+        return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
+
+
 def _qualified_name(file: str, line: int, name: str) -> str:
     """What `co_qualname` would say, for frames that lack it."""
-    try:
-        scope: ast.AST = ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:
-        return name
+    scope: ast.AST = tree_of("".join(linecache.getlines(file)))
     path: list[str] = []
     while inner := next(_scopes_around(scope, line), None):
         path += [inner.name] if isinstance(inner, ast.ClassDef) else [inner.name, "<locals>"]

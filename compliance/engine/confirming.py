@@ -36,6 +36,7 @@ class Confirmation:
         self._comparer, self._agreement = comparer, agreement
         self._actual: Values = {}
         self._expected: Values = {}
+        self._dtypes: set[torch.dtype] | None = None  # that the plain run has, once that is known
 
     def difference(self, slack: dict[str, Tensor] | None = None) -> str | None:
         """Beyond `slack`. It raises what `other` raises, and `PlainFailure` if `plain` does."""
@@ -74,7 +75,8 @@ class Confirmation:
 
     def _beyond_chance(self, chance: dict[str, Tensor]) -> str | None:
         if not self._agreement.compares_random:
-            chance = _added(chance, self._touched(self._plain))
+            chance = _added(chance, self._touched(self._plain, mode := Touched()))
+            self._dtypes = mode.dtypes
         if not self._difference(chance):
             return None
         if self._agreement.share_of_norm:
@@ -83,7 +85,7 @@ class Confirmation:
         slack = self._with_rounding(self._plain, _PLAIN_RUNS, slack, None)
         if self._difference(slack) and not self._agreement.compares_random:
             # A compiler turns NumPy's draws into torch's, so the plain run does not show them all.
-            slack = _added(slack, self._touched(self._other))
+            slack = _added(slack, self._touched(self._other, Touched()))
         visible = {name: self._comparer.rough_slack(it) for name, it in self._expected.items()}
         share = self._agreement.own_rounding
         most = {name: visible[name] + share * largest(it) for name, it in self._expected.items()}
@@ -113,9 +115,8 @@ class Confirmation:
             self.notes.append(f"what is zero but for rounding was not compared: {names}")
         return noise
 
-    def _touched(self, run: Run) -> dict[str, Tensor]:
+    def _touched(self, run: Run, mode: Touched) -> dict[str, Tensor]:
         """Endless slack for the elements that a random number reaches."""
-        mode = Touched()
         masks = {name: mode.mask(unwrap(it)) for name, it in self._under(mode, run).items()}
         touched = {name: mask for name, mask in masks.items() if mask.any()}
         if touched:
@@ -125,6 +126,8 @@ class Confirmation:
 
     def _narrow(self, dtype: torch.dtype) -> dict[str, Tensor]:
         """Slack for what has been in this type, which has too few steps to measure them all."""
+        if self._dtypes is not None and dtype not in self._dtypes:
+            return {}
         mode, slack = Touched(dtype), {}
         for name, value in self._under(mode, self._plain).items():
             mask, elements = mode.mask(unwrap(value)), elements_of(self._expected[name])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import CodeType
 
 from compliance.engine.following import Arc
+from subclasses.location import tree_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Decision = ast.If | ast.IfExp | ast.Match | ast.While
@@ -92,11 +93,16 @@ def outlines_of(ran: Ran) -> list[Outline]:
 @functools.lru_cache(maxsize=256)
 def _functions_in(text: str) -> dict[tuple[int, str], Function]:
     """By the line of the first decorator, as a code object has it, and the name."""
-    try:
-        nodes = [it for it in ast.walk(ast.parse(text)) if isinstance(it, Function)]
-    except (SyntaxError, ValueError, RecursionError):  # the file has changed since its import
-        return {}
+    nodes = [it for it in _statements_in(tree_of(text).body) if isinstance(it, Function)]
     return {(min(n.lineno for n in (it, *it.decorator_list)), it.name): it for it in nodes}
+
+
+def _statements_in(block: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    """At any depth. Unlike `ast.walk` it leaves out expressions, which are most of a file."""
+    for node in block:
+        yield node
+        for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+            yield from _statements_in(getattr(node, field, ()))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -141,11 +147,11 @@ def only_raises(block: Sequence[ast.stmt]) -> bool:
     last = block[-1]
     if not isinstance(last, ast.Raise | ast.Return | ast.If):
         return False
-    returned = [n.value for it in block for n in ast.walk(it) if isinstance(n, ast.Return)]
+    returned = [it.value for it in _statements_in(block) if isinstance(it, ast.Return)]
     if not all(it is None or isinstance(it, ast.Constant) for it in returned):
         return False
     if isinstance(last, ast.Return):
-        return any(isinstance(node, ast.Raise) for it in block for node in ast.walk(it))
+        return any(isinstance(node, ast.Raise) for node in _statements_in(block))
     if isinstance(last, ast.If) and last.orelse:
         return only_raises(last.body) and only_raises(last.orelse)
     return isinstance(last, ast.Raise)

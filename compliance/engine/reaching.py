@@ -61,8 +61,9 @@ class Reach:
         ran = {it.node for it in found}
         lines: dict[str, dict[str, set[int]]] = {}
         branches = []
+        shown = {it: wording.shown_path(it) for it in {it.code.co_filename for it in found}}
         for outline in found:
-            file = wording.shown_path(outline.code.co_filename)
+            file = shown[outline.code.co_filename]
             kinds = lines.setdefault(file, collections.defaultdict(set))
             kinds["all"] |= set(_statement_lines(outline.node.body))
             for gap in (*outline.unreached(), *_never_called(outline, ran)):

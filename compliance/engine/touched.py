@@ -21,6 +21,7 @@ class Touched(OperatorMode):
     def __init__(self, dtype: torch.dtype | None = None) -> None:
         """With a `dtype`, it follows every number that has been of that type."""
         super().__init__()
+        self.dtypes: set[torch.dtype] = set()  # of all operands and results
         self._dtype = dtype
         self._marks = weakref.WeakKeyDictionary[torch.UntypedStorage, Tensor]()
         self._is_anywhere = False  # Python has read a marked number, or it is in a sparse tensor
@@ -33,13 +34,14 @@ class Touched(OperatorMode):
         return marks.any(-1)
 
     def perform(self, call: OperatorCall) -> object:
-        masks = [self.mask(tensor) for tensor in call.operands]
+        operands = call.operands
+        masks = [self.mask(tensor) for tensor in operands] if self._marks else []
         result = call.run()
+        dtypes = {it.dtype for it in (*operands, *tensors_in(result))}
+        self.dtypes |= dtypes
         if self._is_anywhere or call.is_about_memory:
             return result
-        is_source = call.draws
-        if self._dtype is not None:
-            is_source = any(it.dtype is self._dtype for it in (*call.operands, *tensors_in(result)))
+        is_source = call.draws if self._dtype is None else self._dtype in dtypes
         if not is_source and not any(mask.any() for mask in masks):
             return result
         if call.has(torch.Tag.data_dependent_output):

@@ -64,6 +64,8 @@ class Visit:
 
 
 class Trace(TorchFunctionMode):
+    follows_python = True  # without it, which is quicker, there are only `steps`
+
     def __init__(self, action: Callable[[], object], conversion: Conversion | None = None) -> None:
         self.steps: list[Step] = []
         self.visits: dict[CodeType, Visit] = {}
@@ -101,8 +103,9 @@ class Trace(TorchFunctionMode):
         with contextlib.ExitStack() as stack:
             # A finalizer, or a callback of the collector's, would seem to be called by the op.
             stack.enter_context(private.changed(private.COLLECTING, False))
-            stack.enter_context(following(self._on_call))
-            if sys.getprofile() is None:  # a profiler in C could not be put back
+            if self.follows_python:
+                stack.enter_context(following(self._on_call))
+            if self.follows_python and sys.getprofile() is None:  # one in C could not be put back
                 stack.enter_context(
                     private.changed((sys.getprofile, sys.setprofile), self._on_event)
                 )
@@ -117,7 +120,7 @@ class Trace(TorchFunctionMode):
     def _on_call(self, frame: FrameType, event: str, argument: object) -> "TraceFunction | None":
         code = frame.f_code
         is_generated = code.co_filename == "<string>" and code.co_name.startswith(("__", "<"))
-        if is_generated or Site(code.co_filename, 0, "").owner is not Owner.USER:
+        if is_generated or location.owner_of(code.co_filename) is not Owner.USER:
             return None
         if code not in self.visits:
             callers = location.here().callers

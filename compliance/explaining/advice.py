@@ -8,7 +8,7 @@ from compliance.engine.causes import Cause
 from compliance.explaining.traits import Advice
 from compliance.model import Detail
 from compliance.rules import OF_PRODUCTION
-from subclasses.location import Site
+from subclasses.location import Site, tree_of
 
 _EVERYWHERE = "To satisfy every system, validate in a caller that is not transformed"
 VALIDATE_BATCHED = (
@@ -88,11 +88,9 @@ def help_for(cause: Cause, advice: Advice) -> str | None:
 
 def only_guards_an_error(site: Site) -> bool:
     """Whether the line is in an `assert`, or in the test of an `if` that only raises."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(site.file)))
-    except SyntaxError:
-        return False
-    for node in ast.walk(tree):
+    tree = tree_of("".join(linecache.getlines(site.file)))
+    around = (it for it in tree.body if it.lineno <= site.line <= (it.end_lineno or it.lineno))
+    for node in (node for statement in around for node in ast.walk(statement)):
         if isinstance(node, ast.Assert | ast.If):
             is_here = node.lineno <= site.line <= (node.test.end_lineno or node.lineno)
             if is_here and (isinstance(node, ast.Assert) or _only_raises(node)):

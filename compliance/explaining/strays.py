@@ -15,6 +15,8 @@ _TORCHS_OWN = "torch's own formula makes the plain one"
 
 
 class Strays(Trace):
+    follows_python = False
+
     def __init__(
         self,
         action: Callable[[], object],
