@@ -53,11 +53,17 @@ def changed(now: Arguments, change: Change) -> Arguments:
 
 
 def each_and_all(now: Arguments, change: Change, order: Iterable[int]) -> Iterator[Arguments]:
-    """With every tensor changed, and then with those of each argument alone."""
+    """With every tensor changed, then those of each argument, and last each of a list alone."""
     yield changed(now, change)
-    for index in order:
-        if values.tensors_of(now[index]):
-            yield put(now, index, values.mapped(now[index], Tensor, change))
+    held = [(index, now[index]) for index in order if values.tensors_of(now[index])]
+    for index, value in held:
+        yield put(now, index, values.mapped(value, Tensor, change))
+    for index, value in held:
+        if isinstance(value, Items) and len(value.items) > 1:
+            for place, item in enumerate(value.items):
+                items = list(value.items)
+                items[place] = values.mapped(item, Tensor, change)
+                yield put(now, index, replace(value, items=tuple(items)))
 
 
 def resized(now: Arguments, old: int, new: int) -> Arguments:

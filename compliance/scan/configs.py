@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from compliance.scan import guesses, values
 from compliance.scan.parameters import Parameter, constructor_of, constructors_of
-from compliance.scan.values import Built, Constant, Ref, Value
+from compliance.scan.sources import source_of
+from compliance.scan.values import Built, Constant, Items, Ref, Value
 
 WIDTH = 16
 _CONFIG_CLASS = r"(Config|Configuration|Cfg|Args|Hparams|HParams|Settings)$"
@@ -35,9 +36,9 @@ def takes_config(parameter: Parameter) -> bool:
 
 
 def _with_small_ones(value: Value) -> Value:
-    if not isinstance(value, Built):
+    if not isinstance(value, Built | Items):
         return value
-    if _is_config_class(kind := value.kind.resolve()):
+    if isinstance(value, Built) and _is_config_class(kind := value.kind.resolve()):
         return small(kind) or value
     return replace(value, items=tuple(map(_with_small_ones, value.items)))
 
@@ -137,9 +138,9 @@ def _fields_of(kind: type) -> set[str]:
 
 def _fields_read(parameter: Parameter) -> set[str]:
     """By its owner, or by any code of that module if the owner passes it on."""
-    source = guesses.source_of(parameter.owner)
+    source = source_of(parameter.owner)
     if re.search(rf"[(,=] ?{parameter.name}[,)]", source.partition(":\n")[2]):
-        source = guesses.source_of(_home_of(parameter))
+        source = source_of(_home_of(parameter))
     return set(re.findall(rf"\b{parameter.name}\.(\w+)\b(?!\()", source))
 
 

@@ -10,11 +10,12 @@ import torch
 
 from compliance.model import SkipKind
 from compliance.running import confinement
-from compliance.scan import changes, configs, examples, guesses, members, polish, private, values
+from compliance.scan import changes, configs, examples, members, polish, private, values
 from compliance.scan.callee import Arguments, Signature
 from compliance.scan.keeping import Samples
 from compliance.scan.records import Callee, Found
 from compliance.scan.search import Attempt, Search
+from compliance.scan.sources import is_stub, source_of
 from compliance.scan.trials import NO_TENSOR
 
 _TRIALS = 800
@@ -53,16 +54,23 @@ def _why_not(search: Search) -> str | None:
     method, value = signature.callee.method, signature.value
     if signature.is_module_class and not (method or private.has_forward(value)):
         return f"{NO_TENSOR}, as it has no `forward`"
-    if inspect.isabstract(value):
+    if inspect.isabstract(value) or (signature.is_class and _is_left_to_subclasses(signature)):
         return f"{NO_TENSOR}, as it is abstract"
     if method:  # a module's method may compute from its parameters alone
-        source = guesses.source_of(signature.entry)
+        source = source_of(signature.entry)
         returns = re.search(r"\breturn (?!self\b$|None)", source, re.MULTILINE)
         result = str(getattr(signature.entry, "__annotations__", {}).get("return", "Tensor"))
         has_tensors = signature.is_module_class and bool(returns) and "Tensor" in result
     else:
         has_tensors = signature.is_class or isinstance(value, torch.nn.Module)
     return None if has_tensors or _may_take_tensor(search) else NO_TENSOR
+
+
+def _is_left_to_subclasses(signature: Signature) -> bool:
+    """Whether the method only raises NotImplementedError, and a subclass has one of its own."""
+    entry = signature.entry
+    subclasses: list[type] = type.__subclasses__(signature.value)
+    return is_stub(entry) and any(entry.__name__ in vars(it) for it in subclasses)
 
 
 def _may_take_tensor(search: Search) -> bool:
@@ -107,7 +115,7 @@ def _asked_for(signature: Signature, methods: list[str], best: Attempt) -> Itera
     for name in re.findall(r"self\.(\w+)|attribute '(\w+)'", error):
         sets = rf"self\.{''.join(name)} = (?!None)"
         yield from (
-            it for it in methods if re.search(sets, guesses.source_of(getattr(signature.value, it)))
+            it for it in methods if re.search(sets, source_of(getattr(signature.value, it)))
         )
 
 

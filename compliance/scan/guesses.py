@@ -1,21 +1,20 @@
 """Likely values for a parameter, from its annotation, its name and its docstring."""
 
 import enum
-import functools
 import inspect
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from types import ModuleType
 from typing import Protocol
 
 import torch
 
-from compliance.scan import docstrings, private, values
+from compliance.scan import collaborators, docstrings, values
 from compliance.scan.docstrings import SIZE
 from compliance.scan.parameters import REQUIRED, Parameter, constructor_of, is_record
+from compliance.scan.sources import source_of
 from compliance.scan.values import COUNTING, Built, Constant, Items, Ref, Tensor, Text, Value
 
 _SQUARE, _ROW = Tensor((SIZE, SIZE)), Tensor((SIZE,))
@@ -84,7 +83,7 @@ _NAMES: dict[str, tuple[object, ...]] = {
     ),
     r"keepdims?|inplace|^(is|use|with|has)_\w+|training|train": (False, True),
     r"reduction|reduce": ("mean", "sum", "none"),
-    r"equation|pattern": ("ij,jk->ik", "a b -> b a"),
+    r"equation|pattern": ("ij,jk->ik", "a b -> b a", "b *"),
     r"dtype": (Text("make.dtype"),),
     r"device": (Text("make.device"),),
     r"^f|fn|func|function|activation|act|criterion": (*_FUNCTIONS, *_LAYERS),
@@ -123,6 +122,8 @@ def guesses_for(parameter: Parameter, depth: int = 0) -> list[Value]:
     typed = [guess for column in itertools.zip_longest(*rows) for guess in column if guess]
     if "tensor" in kinds and (parameter.annotation or not named or values.tensors_of(named[0])):
         named = [*_as_documented(parameter, [*named, *typed]), *named]
+    if not stated:
+        named = _with_collaborators(named, parameter, depth)
     found = [_fitted(guess, parameter) for guess in (*stated, *named, *typed)]
     return list({repr(guess): guess for guess in found}.values())
 
@@ -139,8 +140,8 @@ def is_named_as_a_tensor(name: str) -> bool:
 def kinds_of(parameter: Parameter) -> list[str]:
     """Those that its annotation allows."""
     text, found = re.sub(r"literal\[.*?\]", "", parameter.annotation.lower()), []
-    for member in parameter.members:  # the name of a class of the user's says nothing
-        if isinstance(member, type) and _is_buildable(member):
+    for member in (*parameter.members, *parameter.elements):  # a class's name says nothing
+        if isinstance(member, type) and collaborators.is_buildable(member):
             text = text.replace(f"{member.__module__}.{member.__qualname__}".lower(), "")
     for kind, (pattern, _) in _KINDS.items():
         text, count = re.subn(pattern, "", text)
@@ -185,23 +186,6 @@ def _is_used_as_a_number(parameter: Parameter) -> bool:
     return bool(re.search(uses, source)) and not re.search(rf"\b{name}[.\[]", source)
 
 
-def source_of(owner: object) -> str:
-    """Of a class, a function or a module. It is empty where there is none."""
-    try:
-        return _source_of(owner)
-    except (OSError, TypeError, SyntaxError):
-        return ""
-
-
-@functools.lru_cache(maxsize=64)
-def _source_of(owner: Callable[..., object] | ModuleType) -> str:
-    """Finding a class parses its whole file, so its methods are asked."""
-    if not isinstance(owner, type):
-        return inspect.getsource(owner)
-    methods = (it for it in vars(owner).values() if inspect.isfunction(it))
-    return "\n".join(map(source_of, methods))
-
-
 def _kinds_of_default(parameter: Parameter) -> list[str]:
     if parameter.default is REQUIRED or parameter.default is None:
         doc = re.sub(r"[`*]|:\w+:", "", parameter.doc)
@@ -225,36 +209,51 @@ def _kind_of(guess: Value) -> str:
 
 def stated_for(parameter: Parameter, depth: int = 0) -> Iterator[Value]:
     """What its annotation names: literals, the members of an enum, an instance of a class."""
-    for member in (it for named in parameter.members for it in _concrete(named)):
+    for member in parameter.members:
         if isinstance(member, enum.EnumMeta):
             yield from filter(None, map(constant_of, member))
         elif not isinstance(member, type):
             yield from filter(None, [constant_of(member)])
-        elif _is_buildable(member) and depth < _DEEPEST_BUILT and (kind := ref_to(member)):
-            needed = [it for it in constructor_of(member) if it.is_required]
-            if is_record(member):  # it holds data, which gets gradients as an argument does
+        else:
+            yield from _instances(collaborators.standing_for(member, parameter), parameter, depth)
+    for element in (it for it in parameter.elements if isinstance(it, type)):
+        kinds = collaborators.standing_for(element, parameter)
+        yield from _in_lists(_instances(kinds, parameter, depth))
+    if not parameter.members and (literal := re.search(r"Literal\[.*", parameter.annotation)):
+        yield from map(Constant, docstrings.words_in(literal[0]))
+
+
+def _with_collaborators(named: list[Value], parameter: Parameter, depth: int) -> list[Value]:
+    """For a parameter that is called, or whose methods are, where no annotation names a class."""
+    use = collaborators.use_of(parameter)
+    found = _instances(collaborators.fitting(use, parameter), parameter, depth)
+    if use.is_called and not use.attributes:  # anything that can be called may do
+        callables = [it for it in named if _kind_of(it) in ("layer", "callable")]
+        found = [*callables, *found, *_LAYERS[::-1], *_FUNCTIONS]
+    if use.is_tensor and parameter.builds and not is_named_as_a_tensor(parameter.name):
+        found += [_ROW, _SQUARE]
+    if use.unpacked and not (parameter.builds or _by_name(parameter.name)):
+        found += (values.of((it,) * use.unpacked) for it in (SIZE, _SQUARE))
+    return [*(_in_lists(found) if use.is_many else found), *named]
+
+
+def _instances(kinds: Iterable[type], parameter: Parameter, depth: int) -> list[Value]:
+    found: list[Value] = []
+    for kind in kinds if depth < _DEEPEST_BUILT else ():
+        if ref := ref_to(kind):
+            needed = [it for it in constructor_of(kind) if it.is_required]
+            if is_record(kind):  # it holds data, which gets gradients as an argument does
                 needed = [replace(it, role=parameter.role) for it in needed]
             items = tuple(guesses_for(it, depth + 1)[0] for it in needed)
             names = tuple(
                 it.name for it in needed if it.kind is not inspect.Parameter.POSITIONAL_ONLY
             )
-            yield Built(kind, items, names, issubclass(member, torch.nn.Module))
-    if not parameter.members and (literal := re.search(r"Literal\[.*", parameter.annotation)):
-        yield from map(Constant, docstrings.words_in(literal[0]))
+            found.append(Built(ref, items, names, issubclass(kind, torch.nn.Module)))
+    return found
 
 
-def _concrete(member: object) -> list[object]:
-    """For a base that cannot run, such as torch's `_Loss`, the first subclasses in its module."""
-    if not (isinstance(member, type) and _is_buildable(member) and _is_only_a_base(member)):
-        return [member]
-    subclasses: list[type] = type.__subclasses__(member)
-    beside = (it for it in subclasses if it.__module__ == member.__module__)
-    return [*itertools.islice(itertools.filterfalse(_is_only_a_base, beside), 2), member]
-
-
-def _is_only_a_base(kind: type) -> bool:
-    is_module = issubclass(kind, torch.nn.Module)
-    return inspect.isabstract(kind) or (is_module and not private.has_forward(kind))
+def _in_lists(items: list[Value]) -> list[Value]:
+    return [Items((it,) * count, is_list=True) for count in (2, 1) for it in items]
 
 
 def _rules_out_tensors(parameter: Parameter) -> bool:
@@ -264,13 +263,6 @@ def _rules_out_tensors(parameter: Parameter) -> bool:
         it.__module__ == "collections.abc" or Protocol in it.__mro__ for it in classes
     )
     return bool(classes) and not any(are_structural)
-
-
-def _is_buildable(kind: type[object]) -> bool:
-    if issubclass(kind, torch.Tensor) or kind is torch.nn.Module:
-        return False
-    is_python = inspect.isfunction(kind.__init__) or is_record(kind)
-    return is_python and kind.__module__.partition(".")[0] not in sys.stdlib_module_names
 
 
 def _as_documented(parameter: Parameter, guesses: list[Value]) -> Iterator[Tensor]:

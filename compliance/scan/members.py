@@ -12,8 +12,9 @@ import torch
 from compliance.calls.signatures import name_of
 from compliance.private import schemas_of
 from compliance.scan import decorators, private
-from compliance.scan.guesses import ref_to, source_of
+from compliance.scan.guesses import ref_to
 from compliance.scan.records import Callee
+from compliance.scan.sources import source_of
 from compliance.scan.values import Ref
 
 _BASES = (torch.nn.Module, torch.autograd.Function)

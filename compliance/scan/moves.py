@@ -32,7 +32,7 @@ from compliance.scan.changes import (
 )
 from compliance.scan.parameters import Parameter
 from compliance.scan.trials import CallOutcome
-from compliance.scan.values import COUNTING, Constant, Items, Shape, Tensor, Value
+from compliance.scan.values import COUNTING, Built, Constant, Items, Shape, Tensor, Value
 
 _SHAPES: tuple[Shape, ...] = (
     *((4, 4), (2, 3, 8, 8), (4, 4, 4), (4, 4, 4, 4), (4,), (4, 4, 4, 4, 4), (2, 3, 3), (4, 3)),
@@ -74,6 +74,7 @@ class Moves:
         preparing = [it for it in self.parameters if it.role == "prepares"][:1]
         for index, it in enumerate(self.parameters):
             is_wanted = (it in preparing and it.default is None) or configs.takes_config(it)
+            is_wanted |= it.builds and it.names_its_items
             needed[index] |= is_wanted and bool(self.guesses[index])
         passed = [it for it in self.parameters if it.role == "calls"]
         if given is None and not any(it.is_required for it in passed):
@@ -109,6 +110,10 @@ class Moves:
         named = re.search(
             rf"(?<![\w.]){self.parameters[index].name}\b(?![.]\w+\(\w)", text, re.IGNORECASE
         )
+        kinds = (it.kind.path for it in values.parts_of(now[index]) if isinstance(it, Built))
+        held = rf"self\._?{self.parameters[index].name}\b"
+        if any(re.search(rf"{held}|\b{re.escape(kind)}\b", text) for kind in kinds):
+            return 2  # an object that the error is about
         shapes = (", ".join(map(str, it.shape)) for it in values.tensors_of(now[index]))
         shown = any(f"[{shape}]" in text or f"({shape})" in text for shape in shapes)
         return 2 * bool(named) + shown

@@ -7,9 +7,8 @@ import inspect
 import itertools
 import re
 import sys
-import textwrap
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -18,6 +17,7 @@ import torch
 from compliance.calls.signatures import body_of, signature_of, takes_ctx
 from compliance.private import schemas_of
 from compliance.scan import docstrings
+from compliance.scan.sources import definition_of
 
 _P = inspect.Parameter
 REQUIRED = object()  # not `_P.empty`, which Python 3.10 refuses as a dataclass's default
@@ -37,6 +37,8 @@ class Parameter:
     role: Role = "calls"
     is_written: bool = False  # by its schema
     owner: object = None  # the class or function whose source uses it
+    function: object = None  # whose signature has it
+    elements: tuple[object, ...] = ()  # the `members` of each item, if it is annotated as a list
 
     @property
     def builds(self) -> bool:
@@ -45,6 +47,11 @@ class Parameter:
     @property
     def is_variadic(self) -> bool:
         return self.kind in (_P.VAR_POSITIONAL, _P.VAR_KEYWORD)
+
+    @property
+    def names_its_items(self) -> bool:
+        """As `*layers` does, and `*args` does not."""
+        return self.kind is _P.VAR_POSITIONAL and not re.fullmatch(r"_*(\w*args?)?", self.name)
 
     @property
     def is_required(self) -> bool:
@@ -76,10 +83,14 @@ def entry_of(kind: type, method: str = "") -> Callable[..., object]:
 
 def constructor_of(kind: type) -> list[Parameter]:
     """A constructor that only passes its arguments on has those of its base."""
-    own = next((it for it in constructors_of(kind) if not says_nothing(it)), [])
+    own = next((it for it in constructors_of(kind) if not _passes_on(it)), [])
     names = {it.name for it in own}
     more = (it for it in _needed_through_kwargs(kind) if it.name not in names)
     return [*own, *{it.name: it for it in more}.values()]
+
+
+def _passes_on(parameters: list[Parameter]) -> bool:
+    return says_nothing(parameters) and not any(it.names_its_items for it in parameters)
 
 
 def _needed_through_kwargs(kind: type) -> Iterator[Parameter]:
@@ -87,11 +98,8 @@ def _needed_through_kwargs(kind: type) -> Iterator[Parameter]:
     init = inspect.unwrap(vars(kind).get("__init__", object))
     if not (inspect.isfunction(init) and init.__code__.co_flags & inspect.CO_VARKEYWORDS):
         return  # without reading its source
-    try:
-        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(init))).body
-    except (OSError, TypeError, SyntaxError, ValueError):
-        return
-    if not (isinstance(definition, ast.FunctionDef) and (rest := definition.args.kwarg)):
+    definition = definition_of(init)
+    if not (definition and (rest := definition.args.kwarg)):
         return
     for call in (it for it in ast.walk(definition) if isinstance(it, ast.Call)):
         if not any(it.arg is None and ast.unparse(it.value) == rest.arg for it in call.keywords):
@@ -164,7 +172,8 @@ def _of_signature(
         text, members = ("", ()) if is_empty else (str(annotation), tuple(_members(annotation)))
         about = docstrings.about(it.name, doc)
         default = REQUIRED if it.default is it.empty else it.default
-        found.append(Parameter(it.name, it.kind, default, text, members, about))
+        parameter = Parameter(it.name, it.kind, default, text, members, about)
+        found.append(replace(parameter, function=function, elements=tuple(_elements(annotation))))
     return found
 
 
@@ -179,6 +188,16 @@ def _members(annotation: object) -> Iterator[object]:
         yield from _members(arguments[0])
     elif isinstance(origin or annotation, type):
         yield origin or annotation
+
+
+def _elements(annotation: object) -> Iterator[object]:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if "Union" in str(origin):
+        for argument in arguments:
+            yield from _elements(argument)
+    elif origin in (list, tuple, Sequence, Iterable) and arguments[1:] in ((), (...,)):
+        for argument in arguments[:1]:
+            yield from _members(argument)
 
 
 def _of_argument(argument: Any, doc: str) -> Parameter:

@@ -8,6 +8,7 @@ from compliance.scan import changes, docstrings, guesses, values
 from compliance.scan.callee import Arguments, Signature
 from compliance.scan.parameters import Parameter
 from compliance.scan.search import Attempt, Search
+from compliance.scan.sources import source_of
 from compliance.scan.values import Constant, Ref, Value
 
 _TRIALS_FOR_A_TENSOR = 60
@@ -116,5 +117,5 @@ def _compared_with(name: str, signature: Signature) -> list[str]:
     """The words on the lines of its source that test this name."""
     owner = getattr(signature.value, "__self__", None) or signature.body
     pattern = rf"\b{name}(?:\.lower\(\))? +(?:==|!=|in|not in) +(.*)|^ *case (.*)"
-    tests = re.findall(pattern, guesses.source_of(owner), re.MULTILINE)
+    tests = re.findall(pattern, source_of(owner), re.MULTILINE)
     return docstrings.words_in(" ".join(map("".join, tests)))

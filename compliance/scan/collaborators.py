@@ -1,0 +1,177 @@
+"""Which of a package's classes may be passed for a parameter, such as a prior or a quantizer."""
+
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+
+import numpy as np
+import torch
+
+from compliance.scan import private
+from compliance.scan.parameters import Parameter, constructor_of, entry_of, is_record
+from compliance.scan.sources import code_of, is_stub, source_of
+
+_MOST_CLASSES = 6
+_STEM = 6  # letters, so that `quantizer` is like `Quantize`
+# What a value has that is guessed in other ways.
+_ORDINARY = frozenset(
+    name for kind in (torch.Tensor, np.ndarray, list, dict, str, float) for name in dir(kind)
+)
+_ANY_MODULES = frozenset(dir(torch.nn.Module)) - {"forward"}
+_PLAIN_NAME = r"(Diag\w*)?(Normal|Gaussian)$|Identity|Affine"
+_TENSORS_OWN = frozenset(("detach", "clone", "shape", "size", "dim", "numel", "unsqueeze", "view"))
+_COLLECTED = r"(?:[\w.]*(?:ModuleList|Sequential|list|tuple)\(\*?)?"
+
+
+@dataclass(frozen=True)
+class Use:
+    """What the code does with a parameter, or with each of its items if it `is_many`."""
+
+    attributes: frozenset[str] = frozenset()  # that no tensor, list or module has
+    methods: frozenset[str] = frozenset()  # those of them that are called
+    is_called: bool = False
+    is_many: bool = False
+    is_tensor: bool = False
+    unpacked: int = 0  # into this many names, as in `h, c = state`
+
+
+def use_of(parameter: Parameter) -> Use:
+    """In its function, and in its class's methods once a constructor has put it on `self`."""
+    if parameter.annotation and not re.search(r"Module|Callable", parameter.annotation):
+        return Use()
+    body = code_of(parameter.function)
+    uses = [(parameter.name, body)]
+    if parameter.builds and isinstance(parameter.owner, type):
+        bases = (it for it in parameter.owner.__mro__ if it is not torch.nn.Module)
+        functions = (it for base in bases for it in vars(base).values() if inspect.isfunction(it))
+        methods = "\n".join(map(code_of, functions))
+        stored = rf"(?m)(self\.\w+)(?:: .+)? = {_COLLECTED}{parameter.name}\)?$"
+        uses += ((re.escape(name), methods) for name in re.findall(stored, body))
+    items = [(item, text) for name, text in uses for item in _items_of(name, text)]
+    ends = [
+        end
+        for name, text in items or uses
+        for end in re.findall(rf"(?<![\w.]){name}(\.\w+\(?|\()", text)
+    ]
+    names = {it.strip(".(") for it in ends} - {""}
+    attributes = frozenset(names - _ORDINARY - _ANY_MODULES)
+    holds_modules = bool(re.search(rf"(ModuleList\(|Sequential\(\*){parameter.name}\)", body))
+    is_held = re.search(rf"(Parameter\(|register_buffer\(\S+, ){parameter.name}[,)]", body)
+    targets = re.search(rf"(?m)^ *\(?((?:\w+, )+\w+)\)? = {parameter.name}$", body)
+    return Use(
+        attributes,
+        methods=frozenset(it for it in attributes if f".{it}(" in ends),
+        is_called=holds_modules or "(" in ends,
+        is_many=(holds_modules or bool(items)) and not parameter.is_variadic,
+        is_tensor=not items and bool(is_held or names & _TENSORS_OWN),
+        unpacked=len(targets[1].split()) if targets else 0,
+    )
+
+
+def _items_of(name: str, text: str) -> Iterator[str]:
+    """Patterns for how the code names an item of it."""
+    loop = rf"\bfor (?:\w+, )?(\w+) in (?:enumerate\(|reversed\()?{name}\b[^.]"
+    yield from re.findall(loop, text)
+    if re.search(rf"(?<![\w.]){name}\[\w+\][.(]", text):
+        yield rf"{name}\[\w+\]"
+
+
+def fitting(use: Use, parameter: Parameter) -> list[type]:
+    """The classes near the parameter's owner that can be used so, likeliest first."""
+    if not (use.attributes or use.is_called):
+        return []
+    near = _classes_near(getattr(parameter.owner, "__module__", None) or "")
+    wanted = [*use.methods, *(["__call__"] if use.is_called else [])]
+    able = [it for it in near if all(_has(it, name) for name in wanted)]
+    # With no method to go by, only its name can speak for a class.
+    return _best([it for it in able if use.methods or _likeness(it, parameter)], parameter)
+
+
+def standing_for(kind: type, parameter: Parameter) -> list[type]:
+    """The class itself, after some subclasses if it is a base that may not run."""
+    if not is_buildable(kind):
+        return []
+    if not (_cannot_run(kind) or any(map(is_stub, vars(kind).values()))):
+        return [kind]
+    homes = (getattr(parameter.owner, "__module__", None) or "", kind.__module__)
+    near = dict.fromkeys(it for home in homes for it in _classes_near(home))
+    subclasses = _best([it for it in near if it is not kind and kind in it.__mro__], parameter)
+    return [*subclasses, kind]
+
+
+def is_buildable(kind: type[object]) -> bool:
+    if issubclass(kind, torch.Tensor) or kind is torch.nn.Module:
+        return False
+    is_python = inspect.isfunction(kind.__init__) or is_record(kind)
+    return is_python and kind.__module__.partition(".")[0] not in sys.stdlib_module_names
+
+
+def _cannot_run(kind: type) -> bool:
+    is_module = issubclass(kind, torch.nn.Module)
+    has_no_forward = is_module and (not private.has_forward(kind) or is_stub(entry_of(kind)))
+    return inspect.isabstract(kind) or has_no_forward
+
+
+def _has(kind: type, method: str) -> bool:
+    if method == "__call__" and issubclass(kind, torch.nn.Module):
+        return not _cannot_run(kind)
+    found = inspect.getattr_static(kind, method, None)
+    return found is not None and not is_stub(found)
+
+
+def _best(kinds: Iterable[type], parameter: Parameter) -> list[type]:
+    """Those whose names are most like the parameter's, and of those the simplest to build."""
+
+    def rank(kind: type) -> tuple[bool, int, bool, int]:
+        needed = sum(it.is_required or it.is_variadic for it in constructor_of(kind))
+        is_special = not re.match(_PLAIN_NAME, kind.__name__)
+        return _cannot_run(kind), -_likeness(kind, parameter), is_special, needed
+
+    others = (it for it in kinds if it is not parameter.owner and not inspect.isabstract(it))
+    return sorted(filter(is_buildable, others), key=rank)[:_MOST_CLASSES]
+
+
+def _likeness(kind: type, parameter: Parameter) -> int:
+    """How many words of its name, or a base's, are in the parameter's name or documentation."""
+    names = (it.__name__ for it in kind.__mro__ if it not in torch.nn.Module.__mro__)
+    return len(_stems(" ".join(names)) & _stems(f"{parameter.name} {parameter.doc}"))
+
+
+def _stems(text: str) -> set[str]:
+    return {it.lower().removesuffix("s")[:_STEM] for it in re.findall(r"[A-Za-z][a-z]{3,}", text)}
+
+
+@functools.cache
+def _classes_near(module: str) -> list[type]:
+    """The public ones of its package that it, or a package above it, offers or imports.
+
+    What else happens to be imported does not count, or the target would change the calls.
+    """
+    parts = module.split(".")
+    # Not all of torch is one package.
+    shortest = 2 if parts[0] == "torch" else 1
+    top = ".".join(parts[:shortest])
+    pending = [".".join(parts[:length]) for length in range(len(parts), shortest - 1, -1)]
+    found: dict[type, None] = {}
+    for name in pending:  # it grows on the way
+        home = sys.modules.get(name)
+        for key, value in list(getattr(home, "__dict__", {}).items()):
+            if key.startswith("_"):
+                continue
+            if issubclass(type(value), type) and f"{value.__module__}.".startswith(f"{top}."):
+                found[value] = None
+            elif _is_imported_by(home, key, value) and value.__name__ not in pending:
+                pending.append(value.__name__)
+    return list(found)
+
+
+def _is_imported_by(package: object, name: str, value: object) -> bool:
+    """Whether it is a subpackage that this one's own source names."""
+    if type(value) is not ModuleType or "__path__" not in vars(value):
+        return False
+    is_inside = value.__name__ == f"{getattr(package, '__name__', '')}.{name}"
+    return is_inside and bool(re.search(rf"\b{re.escape(name)}\b", source_of(package)))

@@ -1,0 +1,117 @@
+"""Arguments that are other objects of the scanned package."""
+
+import pytest
+
+from compliance.scan.imports import Imports
+from compliance.scan.session import scanning
+from compliance.scan.values import PLACED
+
+PARTS = '''
+import torch
+from torch import nn
+
+class Prior(nn.Module):
+    def log_prob(self, z):
+        """For subclasses."""
+        raise NotImplementedError
+
+class Wide(Prior):
+    def __init__(self, dim):
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(dim))
+    def log_prob(self, z): return -(z * self.scale).square().sum(-1)
+
+class Flow(nn.Module):
+    def forward(self, z): raise NotImplementedError
+
+class Doubling(Flow):
+    def forward(self, z): return 2 * z, z.sum(-1)
+    def undo(self, z): raise NotImplementedError("it has no inverse")
+'''
+MODELS = '''
+from collections.abc import Sequence
+import torch
+from torch import nn
+import flowlib
+
+def likelihood(z, q): return q.log_prob(z).mean()
+
+def annotated(z, steps: Sequence[flowlib.parts.Flow]):
+    return sum(step(z)[1] for step in steps)
+
+def recurrent(x, state):
+    hidden, cell = state
+    assert isinstance(state, tuple)
+    return x + hidden.tanh() * cell.exp()
+
+def shadowed(x, weight):
+    """weight.log_prob(x) is only prose."""
+    return x * weight
+
+class Model(nn.Module):
+    def __init__(self, base, flows):
+        super().__init__()
+        self.start = base
+        self.flows = nn.ModuleList(flows)
+    def forward(self, z):
+        for flow in self.flows:
+            z, change = flow(z)
+        return self.start.log_prob(z) + change
+
+class Chain(nn.Module):
+    def __init__(self, *flows: flowlib.parts.Flow, **kwargs):
+        super().__init__(**kwargs)
+        self.first, self.second = flows
+    def forward(self, z): return self.second(self.first(z)[0])
+
+class Stepped(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step = step.detach().clone()
+    def forward(self, z): return z * self.step
+'''
+# The scan imports it, but a scan of one op would not, and must find the same calls.
+UNRELATED = """
+class Normal:
+    def __init__(self): pass
+    def log_prob(self, z): return z
+"""
+FILES = {
+    "flowlib/__init__.py": "from flowlib import parts\n",
+    "flowlib/parts/__init__.py": PARTS,
+    "flowlib/models.py": MODELS,
+    "flowlib/unrelated.py": UNRELATED,
+}
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("collaborators")
+    for name, text in FILES.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    with scanning(["flowlib"], folder, 300) as session:
+        return {it.callee.name.split(".", 2)[2]: it for it in session.find_all()}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("likelihood", "make(3, 4), Wide(dim=4)"),
+        ("annotated", "make(3, 4), [Doubling(), Doubling()]"),
+        ("recurrent", "make(3, 4), (make(3, 4), make(3, 4))"),
+        ("shadowed", "make(3, 4), make(3, 4)"),
+        ("Model", "Model(Wide(dim=4), [Doubling(), Doubling()]), make(3, 4)"),
+        ("Chain", "Chain(Doubling(), Doubling()), make(3, 4)"),
+        ("Stepped", "Stepped(make(4, requires_grad=False)), make(3, 4)"),
+    ],
+)
+def test_the_first_call(found, name, text):
+    assert found[name].problem is None
+    assert ", ".join(found[name].calls[0].parts(Imports().name_of)).replace(PLACED, "") == text
+
+
+def test_a_method_that_is_left_to_subclasses_is_abstract_but_one_that_refuses_is_not_called(found):
+    assert found["Prior.log_prob"].problem == found["Flow"].problem
+    assert found["Flow"].problem == "it takes no tensor, as it is abstract"
+    assert found["Doubling.undo"].skip_kind == "not-called"
