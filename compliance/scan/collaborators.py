@@ -43,14 +43,14 @@ def use_of(parameter: Parameter) -> Use:
     """In its function, and in its class's methods once a constructor has put it on `self`."""
     if parameter.annotation and not re.search(r"Module|Callable", parameter.annotation):
         return Use()
-    body = code_of(parameter.function)
-    uses = [(parameter.name, body)]
+    body, methods = code_of(parameter.function), ""
     if parameter.builds and isinstance(parameter.owner, type):
-        bases = (it for it in parameter.owner.__mro__ if it is not torch.nn.Module)
-        functions = (it for base in bases for it in vars(base).values() if inspect.isfunction(it))
-        methods = "\n".join(map(code_of, functions))
-        stored = rf"(?m)(self\.\w+)(?:: .+)? = {_COLLECTED}{parameter.name}\)?$"
-        uses += ((re.escape(name), methods) for name in re.findall(stored, body))
+        bases = [vars(it) for it in parameter.owner.__mro__ if it is not torch.nn.Module]
+        methods = "\n".join(code_of(it) for base in bases for it in base.values())
+        if re.search(rf"__init__\(.*\b{parameter.name}\b", body):  # a base gets it too
+            body = "\n".join(code_of(base.get("__init__")) for base in bases)
+    stored = rf"(?m)(self\.\w+)(?:: .+)? = {_COLLECTED}{parameter.name}\)?$"
+    uses = [(parameter.name, body), *((re.escape(it), methods) for it in re.findall(stored, body))]
     items = [(item, text) for name, text in uses for item in _items_of(name, text)]
     ends = [
         end
@@ -91,6 +91,14 @@ def fitting(use: Use, parameter: Parameter) -> list[type]:
     return _best([it for it in able if use.methods or _likeness(it, parameter)], parameter)
 
 
+def namesakes_of(parameter: Parameter) -> list[type]:
+    """Such as the subclasses of `Manifold`, for a `manifold` of which nothing else is known."""
+    name = parameter.name.replace("_", "").lower()
+    near = _classes_near(getattr(parameter.owner, "__module__", None) or "")
+    own = (it for it in near if any(base.__name__.lower() == name for base in it.__mro__))
+    return _best(own, parameter)
+
+
 def standing_for(kind: type, parameter: Parameter) -> list[type]:
     """The class itself, after some subclasses if it is a base that may not run."""
     if not is_buildable(kind):
@@ -106,7 +114,8 @@ def standing_for(kind: type, parameter: Parameter) -> list[type]:
 def is_buildable(kind: type[object]) -> bool:
     if issubclass(kind, torch.Tensor) or kind is torch.nn.Module:
         return False
-    is_python = inspect.isfunction(kind.__init__) or is_record(kind)
+    needs_nothing = kind.__init__ is object.__init__ and kind.__new__ is object.__new__
+    is_python = inspect.isfunction(kind.__init__) or is_record(kind) or needs_nothing
     return is_python and kind.__module__.partition(".")[0] not in sys.stdlib_module_names
 
 
@@ -164,6 +173,9 @@ def _classes_near(module: str) -> list[type]:
                 continue
             if issubclass(type(value), type) and f"{value.__module__}.".startswith(f"{top}."):
                 found[value] = None
+                beside = value.__module__.rpartition(".")[0]  # where its subclasses may be
+                if name == module and beside.startswith(top) and beside not in pending:
+                    pending.append(beside)
             elif _is_imported_by(home, key, value) and value.__name__ not in pending:
                 pending.append(value.__name__)
     return list(found)

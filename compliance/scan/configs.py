@@ -55,25 +55,34 @@ def _configs_for(parameter: Parameter) -> list[Value]:
     # An annotation may name only the base of the class that has the fields.
     near = [it for it in _classes_near(parameter) if not classes or issubclass(it, classes[0])]
     options = sorted([*classes, *near], key=lambda kind: -len(read & _fields_of(kind)))
-    found = [it for kind in options[:2] if (it := small(kind))]
+    smalls = (small(kind, filled=it) for kind in options[:2] for it in (False, True))
+    found = list(filter(None, smalls))
     if read and not classes:
         items = tuple(_required(Parameter(name, role="builds")) for name in sorted(read))
         found.append(Built(Ref("types", "SimpleNamespace"), items, tuple(sorted(read)), False))
     return list({repr(it): it for it in found}.values())
 
 
-def small(kind: type) -> Value | None:
-    """An instance with a few layers and small widths."""
+def small(kind: type, *, filled: bool = False) -> Value | None:
+    """An instance with a few layers and small widths.
+
+    If it is `filled`, a size that defaults to -1, 0 or None is set too, as it may be required.
+    Of the parts that default to None it then has only the first, as they may exclude each other.
+    """
     if (ref := guesses.ref_to(kind)) is None:
         return None
     given: dict[str, Value] = {}
     parts = getattr(kind, "sub_configs", None) or {}  # as transformers lists a model's parts
+    has_a_part = False
     for parameter in _parameters_of(kind):
         inner = [parts.get(parameter.name), *parameter.members]
         classes = [it for it in inner if isinstance(it, type) and _is_config_class(it)]
-        if classes and not issubclass(kind, classes[0]) and (part := small(classes[0])):
-            given[parameter.name] = part
-        elif parameter.is_required:
+        if classes and not issubclass(kind, classes[0]):
+            is_optional = parameter.default is None and parameter.name not in parts
+            if not (filled and is_optional and has_a_part):
+                given[parameter.name] = small(classes[0], filled=filled) or Constant(None)
+            has_a_part |= is_optional
+        elif (filled and _is_unset(parameter)) or parameter.is_required:
             given[parameter.name] = _required(parameter)
         elif (shrunk := _shrunk(parameter.name, parameter.default)) != parameter.default:
             given[parameter.name] = values.of(shrunk)
@@ -101,6 +110,11 @@ def _parameters_of(kind: type) -> list[Parameter]:
         if not parameter.is_variadic:
             by_name.setdefault(parameter.name, parameter)
     return list(by_name.values())
+
+
+def _is_unset(parameter: Parameter) -> bool:
+    is_size = _most(parameter.name) and guesses.kinds_of(parameter) == ["int"]
+    return bool(is_size) and parameter.default in (-1, 0, None)
 
 
 def _required(parameter: Parameter) -> Value:

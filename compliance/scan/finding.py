@@ -123,12 +123,18 @@ def _asked_for(signature: Signature, methods: list[str], best: Attempt) -> Itera
 def _starts(search: Search) -> list[Arguments]:
     """From the examples, then with the width that a config gives, and last the plain guesses."""
     start = search.moves.start()
-    shapes = [
-        (*leading, width)
-        for width in filter(None, map(configs.width_of, start))
+    others = (
+        changes.put(start, index, guess)
+        for index, parameter in enumerate(search.signature.parameters)
+        if configs.takes_config(parameter)
+        for guess in search.moves.guesses[index][1:]
+    )
+    wide = (
+        changes.changed(arguments, functools.partial(_as_input, (*leading, width)))
+        for arguments in (start, *others)
+        for width in filter(None, map(configs.width_of, arguments))
         for leading in ((3, 5), (3,))
-    ]
-    wide = (changes.changed(start, functools.partial(_as_input, shape)) for shape in shapes)
+    )
     return [*_from_examples(search), *wide, start]
 
 

@@ -124,6 +124,8 @@ def guesses_for(parameter: Parameter, depth: int = 0) -> list[Value]:
         named = [*_as_documented(parameter, [*named, *typed]), *named]
     if not stated:
         named = _with_collaborators(named, parameter, depth)
+    if parameter.is_required and not parameter.annotation:
+        typed += _instances(collaborators.namesakes_of(parameter), parameter, depth)
     found = [_fitted(guess, parameter) for guess in (*stated, *named, *typed)]
     return list({repr(guess): guess for guess in found}.values())
 

@@ -26,7 +26,7 @@ def definition_of(function: object) -> ast.FunctionDef | None:
 
 def code_of(function: object) -> str:
     """Its statements in one standard layout, without comments or its docstring."""
-    return _code_of(function) if inspect.isroutine(function) else ""
+    return _code_of(function) if inspect.isfunction(function) or inspect.ismethod(function) else ""
 
 
 @functools.lru_cache(maxsize=256)

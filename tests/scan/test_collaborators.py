@@ -21,6 +21,9 @@ class Wide(Prior):
         self.scale = nn.Parameter(torch.ones(dim))
     def log_prob(self, z): return -(z * self.scale).square().sum(-1)
 
+class Metric:
+    def distance(self, a): return a.norm()
+
 class Flow(nn.Module):
     def forward(self, z): raise NotImplementedError
 
@@ -30,6 +33,7 @@ class Doubling(Flow):
 '''
 MODELS = '''
 from collections.abc import Sequence
+from dataclasses import dataclass
 import torch
 from torch import nn
 import flowlib
@@ -38,6 +42,25 @@ def likelihood(z, q): return q.log_prob(z).mean()
 
 def annotated(z, steps: Sequence[flowlib.parts.Flow]):
     return sum(step(z)[1] for step in steps)
+
+def _length(of, z): return of.distance(z)
+def measured(z, metric): return _length(metric, z)
+
+@dataclass
+class PartConfig:
+    embedding_dim: int = -1
+
+@dataclass
+class BlockConfig:
+    attention: PartConfig | None = None
+    recurrence: PartConfig | None = None
+
+class Block(nn.Module):
+    def __init__(self, config: BlockConfig):
+        super().__init__()
+        assert not (config.attention and config.recurrence)
+        self.linear = nn.Linear(config.attention.embedding_dim, 3)
+    def forward(self, x): return self.linear(x)
 
 def recurrent(x, state):
     hidden, cell = state
@@ -57,6 +80,9 @@ class Model(nn.Module):
         for flow in self.flows:
             z, change = flow(z)
         return self.start.log_prob(z) + change
+
+class Tempered(Model):
+    def __init__(self, base): super().__init__(base, [flowlib.parts.Doubling()])
 
 class Chain(nn.Module):
     def __init__(self, *flows: flowlib.parts.Flow, **kwargs):
@@ -102,6 +128,9 @@ def found(tmp_path_factory):
         ("recurrent", "make(3, 4), (make(3, 4), make(3, 4))"),
         ("shadowed", "make(3, 4), make(3, 4)"),
         ("Model", "Model(Wide(dim=4), [Doubling(), Doubling()]), make(3, 4)"),
+        ("Tempered", "Tempered(Wide(dim=4)), make(3, 4)"),
+        ("measured", "make(3, 4), Metric()"),
+        ("Block", "Block(BlockConfig(attention=PartConfig(embedding_dim=16))), make(3, 5, 16)"),
         ("Chain", "Chain(Doubling(), Doubling()), make(3, 4)"),
         ("Stepped", "Stepped(make(4, requires_grad=False)), make(3, 4)"),
     ],
