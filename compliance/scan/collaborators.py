@@ -4,80 +4,19 @@ import functools
 import inspect
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 from types import ModuleType
 
-import numpy as np
 import torch
 
 from compliance.scan import private
 from compliance.scan.parameters import Parameter, constructor_of, entry_of, is_record
-from compliance.scan.sources import code_of, is_stub, source_of
+from compliance.scan.sources import is_stub, source_of
+from compliance.scan.uses import Use
 
 _MOST_CLASSES = 6
 _STEM = 6  # letters, so that `quantizer` is like `Quantize`
-# What a value has that is guessed in other ways.
-_ORDINARY = frozenset(
-    name for kind in (torch.Tensor, np.ndarray, list, dict, str, float) for name in dir(kind)
-)
-_ANY_MODULES = frozenset(dir(torch.nn.Module)) - {"forward"}
 _PLAIN_NAME = r"(Diag\w*)?(Normal|Gaussian)$|Identity|Affine"
-_TENSORS_OWN = frozenset(("detach", "clone", "shape", "size", "dim", "numel", "unsqueeze", "view"))
-_COLLECTED = r"(?:[\w.]*(?:ModuleList|Sequential|list|tuple)\(\*?)?"
-
-
-@dataclass(frozen=True)
-class Use:
-    """What the code does with a parameter, or with each of its items if it `is_many`."""
-
-    attributes: frozenset[str] = frozenset()  # that no tensor, list or module has
-    methods: frozenset[str] = frozenset()  # those of them that are called
-    is_called: bool = False
-    is_many: bool = False
-    is_tensor: bool = False
-    unpacked: int = 0  # into this many names, as in `h, c = state`
-
-
-def use_of(parameter: Parameter) -> Use:
-    """In its function, and in its class's methods once a constructor has put it on `self`."""
-    if parameter.annotation and not re.search(r"Module|Callable", parameter.annotation):
-        return Use()
-    body, methods = code_of(parameter.function), ""
-    if parameter.builds and isinstance(parameter.owner, type):
-        bases = [vars(it) for it in parameter.owner.__mro__ if it is not torch.nn.Module]
-        methods = "\n".join(code_of(it) for base in bases for it in base.values())
-        if re.search(rf"__init__\(.*\b{parameter.name}\b", body):  # a base gets it too
-            body = "\n".join(code_of(base.get("__init__")) for base in bases)
-    stored = rf"(?m)(self\.\w+)(?:: .+)? = {_COLLECTED}{parameter.name}\)?$"
-    uses = [(parameter.name, body), *((re.escape(it), methods) for it in re.findall(stored, body))]
-    items = [(item, text) for name, text in uses for item in _items_of(name, text)]
-    ends = [
-        end
-        for name, text in items or uses
-        for end in re.findall(rf"(?<![\w.]){name}(\.\w+\(?|\()", text)
-    ]
-    names = {it.strip(".(") for it in ends} - {""}
-    attributes = frozenset(names - _ORDINARY - _ANY_MODULES)
-    holds_modules = bool(re.search(rf"(ModuleList\(|Sequential\(\*){parameter.name}\)", body))
-    is_held = re.search(rf"(Parameter\(|register_buffer\(\S+, ){parameter.name}[,)]", body)
-    targets = re.search(rf"(?m)^ *\(?((?:\w+, )+\w+)\)? = {parameter.name}$", body)
-    return Use(
-        attributes,
-        methods=frozenset(it for it in attributes if f".{it}(" in ends),
-        is_called=holds_modules or "(" in ends,
-        is_many=(holds_modules or bool(items)) and not parameter.is_variadic,
-        is_tensor=not items and bool(is_held or names & _TENSORS_OWN),
-        unpacked=len(targets[1].split()) if targets else 0,
-    )
-
-
-def _items_of(name: str, text: str) -> Iterator[str]:
-    """Patterns for how the code names an item of it."""
-    loop = rf"\bfor (?:\w+, )?(\w+) in (?:enumerate\(|reversed\()?{name}\b[^.]"
-    yield from re.findall(loop, text)
-    if re.search(rf"(?<![\w.]){name}\[\w+\][.(]", text):
-        yield rf"{name}\[\w+\]"
 
 
 def fitting(use: Use, parameter: Parameter) -> list[type]:

@@ -15,6 +15,7 @@ from compliance.scan import collaborators, docstrings, values
 from compliance.scan.docstrings import SIZE
 from compliance.scan.parameters import REQUIRED, Parameter, constructor_of, is_record
 from compliance.scan.sources import source_of
+from compliance.scan.uses import use_of
 from compliance.scan.values import COUNTING, Built, Constant, Items, Ref, Tensor, Text, Value
 
 _SQUARE, _ROW = Tensor((SIZE, SIZE)), Tensor((SIZE,))
@@ -98,6 +99,7 @@ _NEVER_A_TENSOR = (
 )
 _TYPE_AFTER_A_COLON = r"\s*: ?(?:an? )?((?:list of |tuple of )?\w+(?=[),])|(?:int|float)\b.{0,20})"
 _DEEPEST_BUILT = 2
+_MOST_WORDS = 4
 
 
 def guesses_for(parameter: Parameter, depth: int = 0) -> list[Value]:
@@ -123,7 +125,7 @@ def guesses_for(parameter: Parameter, depth: int = 0) -> list[Value]:
     if "tensor" in kinds and (parameter.annotation or not named or values.tensors_of(named[0])):
         named = [*_as_documented(parameter, [*named, *typed]), *named]
     if not stated:
-        named = _with_collaborators(named, parameter, depth)
+        named = _as_used(named, parameter, depth)
     if parameter.is_required and not parameter.annotation:
         typed += _instances(collaborators.namesakes_of(parameter), parameter, depth)
     found = [_fitted(guess, parameter) for guess in (*stated, *named, *typed)]
@@ -225,9 +227,13 @@ def stated_for(parameter: Parameter, depth: int = 0) -> Iterator[Value]:
         yield from map(Constant, docstrings.words_in(literal[0]))
 
 
-def _with_collaborators(named: list[Value], parameter: Parameter, depth: int) -> list[Value]:
-    """For a parameter that is called, or whose methods are, where no annotation names a class."""
-    use = collaborators.use_of(parameter)
+def _as_used(named: list[Value], parameter: Parameter, depth: int) -> list[Value]:
+    """The guesses from its name, after those from what the code does with it."""
+    use = use_of(parameter)
+    if use.words and parameter.is_required:
+        return [*map(Constant, use.words[:_MOST_WORDS]), *named]
+    if use.is_flag and parameter.builds and not (parameter.annotation or _by_name(parameter.name)):
+        return [Constant(False), Constant(True), *named]
     found = _instances(collaborators.fitting(use, parameter), parameter, depth)
     if use.is_called and not use.attributes:  # anything that can be called may do
         callables = [it for it in named if _kind_of(it) in ("layer", "callable")]

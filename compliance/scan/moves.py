@@ -133,7 +133,9 @@ class Moves:
         changes += (it for key, row in _ASKED_FOR.items() if re.search(key, lower) for it in row)
         yield from _in_turn(*(each_and_all(now, change, order) for change in changes))
         for index in order:
-            if any(isinstance(getattr(it, "value", None), str) for it in self.guesses[index]):
+            is_quoted = f"'{self.parameters[index].name}'" in text.partition("\n")[0]
+            kinds = {type(getattr(it, "value", None)) for it in self.guesses[index]}
+            if str in kinds or is_quoted:
                 listed = re.findall(r"[\w-]+", text.partition("\n")[0].rpartition(":")[2])
                 for word in [*docstrings.words_in(text), *listed[-6:]] if now[index] else ():
                     yield put(now, index, Constant(word))

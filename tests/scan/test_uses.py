@@ -1,4 +1,4 @@
-"""Arguments that are other objects of the scanned package."""
+"""Arguments that only their use shows, such as other objects of the scanned package."""
 
 import pytest
 
@@ -61,6 +61,17 @@ class Block(nn.Module):
         assert not (config.attention and config.recurrence)
         self.linear = nn.Linear(config.attention.embedding_dim, 3)
     def forward(self, x): return self.linear(x)
+
+POOLS = {"widest": torch.amax}
+def pooled(x, how): return POOLS[how](x, 0)
+
+class Switched(nn.Module):
+    def __init__(self, gated, kind):
+        super().__init__()
+        self.gated, self.kind = gated, kind
+        self.act = nn.Tanh() if gated else nn.ReLU()
+        assert kind in ("slim", "bulky")
+    def forward(self, x): return self.act(x)
 
 def recurrent(x, state):
     hidden, cell = state
@@ -131,6 +142,8 @@ def found(tmp_path_factory):
         ("Tempered", "Tempered(Wide(dim=4)), make(3, 4)"),
         ("measured", "make(3, 4), Metric()"),
         ("Block", "Block(BlockConfig(attention=PartConfig(embedding_dim=16))), make(3, 5, 16)"),
+        ("pooled", 'make(3, 4), "widest"'),
+        ("Switched", 'Switched(False, "slim"), make(3, 4)'),
         ("Chain", "Chain(Doubling(), Doubling()), make(3, 4)"),
         ("Stepped", "Stepped(make(4, requires_grad=False)), make(3, 4)"),
     ],
