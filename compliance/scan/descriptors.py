@@ -47,8 +47,17 @@ def randomised(module):
     for parameter in module.parameters():
         torch.nn.init.uniform_(parameter, -0.5, 0.5)
     return module'''
+_STAND_IN = '''\
+class StandIn(torch.nn.Module):
+    """For a network that the op is given, whatever it passes to that."""
+
+    def forward(self, /, *args, **kwargs):
+        for value in (*args, *kwargs.values()):
+            if isinstance(value, torch.Tensor):
+                return value.tanh()
+        raise TypeError("it is given no tensor")'''
 _HELPERS = {"calling": _CALLING, "initialised": _INITIALISED}
-_HELPERS |= {"prepared": _PREPARED, "randomised": _RANDOMISED}
+_HELPERS |= {"prepared": _PREPARED, "randomised": _RANDOMISED, "StandIn": _STAND_IN}
 # A file in this package, so that findings never point into the text.
 _FILE = str(Path(__file__).with_name("<descriptors>"))
 

@@ -238,6 +238,8 @@ def _as_used(named: list[Value], parameter: Parameter, depth: int) -> list[Value
     if use.is_called and not use.attributes:  # anything that can be called may do
         callables = [it for it in named if _kind_of(it) in ("layer", "callable")]
         found = [*callables, *found, *_LAYERS[::-1], *_FUNCTIONS]
+        if use.is_given_several:
+            found.insert(0, Text("StandIn()"))
     if use.is_tensor and parameter.builds and not is_named_as_a_tensor(parameter.name):
         found += [_ROW, _SQUARE]
     if use.unpacked and not (parameter.builds or _by_name(parameter.name)):

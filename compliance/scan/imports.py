@@ -22,7 +22,7 @@ _TAKEN = {
     "op",
     "OPS",
 }
-_TAKEN |= {"OpInfo", "SampleInput", "Path", "sys", "runpy", *vars(builtins)}
+_TAKEN |= {"OpInfo", "SampleInput", "StandIn", "Path", "sys", "runpy", *vars(builtins)}
 _COMES_WITH_TORCH = ("torch", "torch.nn", "torch.nn.functional")
 
 

@@ -20,7 +20,7 @@ _DEPTH = r".*(layers|blocks|depth)"
 def polished(search: Search, best: Attempt, starts: Sequence[Arguments]) -> Attempt:
     if best.arguments not in starts:
         best = _plainer(search, best, starts[-1])
-    best = _shrunk(search, best)
+    best = _shrunk(search, _with_small_stages(search, best))
     for dim in range(max(map(len, _shapes(best.arguments)), default=0)):
         if any(shape[dim : dim + 1] == (1,) for shape in _shapes(best.arguments)):
             best = first_as_good(search, best, _widened(best.arguments, dim))
@@ -145,6 +145,24 @@ def _widened(arguments: Arguments, dim: int) -> Iterator[Arguments]:
     everywhere = [changes.changed(arguments, functools.partial(widen, size)) for size in (2, 3)]
     each = changes.each_and_all(arguments, functools.partial(widen, 2), range(len(arguments)))
     return iter([*everywhere, *each])
+
+
+def _with_small_stages(search: Search, best: Attempt) -> Attempt:
+    """For a constructor's defaults such as `channels=(64, 128, 256)` and `blocks=(3, 3, 3)`."""
+    for index, parameter in enumerate(search.signature.parameters):
+        stages = parameter.default if parameter.builds and not best.arguments[index] else None
+        if not (isinstance(stages, list | tuple) and {*map(type, stages)} == {int}):
+            continue
+        options = []
+        if re.fullmatch(f"{_DEPTH}s?", parameter.name) and max(stages) > 1:
+            options = [[min(it, 1) for it in stages]]
+        elif re.fullmatch(f"({WIDTH})s?", parameter.name) and min(stages) > _LARGEST_KEPT:
+            least = min(stages)
+            options = [[it * new // least for it in stages] for new in _SMALL if new < least]
+        smaller = (values.of(it if isinstance(stages, list) else tuple(it)) for it in options)
+        calls = (changes.put(best.arguments, index, it) for it in smaller)
+        best = first_as_good(search, best, calls)
+    return best
 
 
 def _shrunk(search: Search, best: Attempt) -> Attempt:

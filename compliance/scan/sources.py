@@ -38,7 +38,9 @@ def _code_of(function: Callable[..., object]) -> str:
 
 
 def is_stub(function: object) -> bool:
-    """Whether all that it does is to raise NotImplementedError."""
+    """Whether all that it does is to raise NotImplementedError, or it is marked as abstract."""
+    if inspect.isfunction(function) and getattr(function, "__isabstractmethod__", False):
+        return True  # Python refuses to build its class only if that derives from ABC
     names = getattr(getattr(function, "__code__", None), "co_names", ())
     return "NotImplementedError" in names and code_of(function).startswith("raise NotImplemented")
 

@@ -29,6 +29,7 @@ class Use:
     attributes: frozenset[str] = frozenset()  # that no tensor, list or module has
     methods: frozenset[str] = frozenset()  # those of them that are called
     is_called: bool = False
+    is_given_several: bool = False  # arguments, or keywords, when it is called
     is_many: bool = False
     is_tensor: bool = False
     is_flag: bool = False  # it is a whole condition somewhere
@@ -63,12 +64,19 @@ def use_of(parameter: Parameter) -> Use:
         attributes,
         methods=frozenset(it for it in attributes if f".{it}(" in ends),
         is_called=holds_modules or "(" in ends,
+        is_given_several=any(_is_given_several(*it) for it in items or uses),
         is_many=(holds_modules or bool(items)) and not parameter.is_variadic,
         is_tensor=not items and bool(is_held or names & _TENSORS_OWN),
         is_flag=not ends and any(re.search(_AS_A_FLAG.format(name), text) for name, text in uses),
         words=tuple(word for it in uses for word in _words_for(*it, parameter.function)),
         unpacked=len(targets[1].split()) if targets else 0,
     )
+
+
+def _is_given_several(name: str, text: str) -> bool:
+    """Up to two levels of brackets in its arguments are passed over."""
+    argument = r"(?:[^(),=]|\((?:[^()]|\([^()]*\))*\))*"
+    return bool(re.search(rf"(?<![\w.]){name}\({argument}[,=]", text))
 
 
 def _words_for(name: str, text: str, function: object) -> Iterator[str]:

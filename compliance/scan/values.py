@@ -52,7 +52,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Text:
-    source: str  # it may use `torch` and `make`
+    source: str  # it may use `torch`, `make` and the descriptors' own helpers
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from compliance.explaining import refusals
 from compliance.explaining.advice import IN_CONSTRUCTOR
 from compliance.explaining.strays import Strays
 from compliance.numerics.agreement import SAME_SHAPES
+from compliance.systems import private
 from compliance.systems.converted import WITHOUT_VALUES, Converter, ConvertingSystem
 from compliance.systems.fake import wrong_fake_kernels
 from compliance.systems.harness import SystemRun
@@ -33,6 +34,8 @@ class _ToMeta(Converter):
         def on_meta(*args: object, **kwargs: object) -> object:
             with contextlib.ExitStack() as stack:
                 for owner in (op, *args[:1]):
+                    if isinstance(owner, nn.Module) and private.moves_more_than_usual(owner):
+                        stack.enter_context(_moved_by_its_own_code(owner))
                     for part in owner.modules() if isinstance(owner, nn.Module) else [owner]:
                         held = getattr(part, "__dict__", None)
                         if isinstance(held, dict) and _is_device("device", held.get("device")):
@@ -48,6 +51,21 @@ class _ToMeta(Converter):
 
     def cotangent(self, plain: Tensor, output: Tensor) -> Tensor:
         return plain.to(output.device)
+
+
+@contextlib.contextmanager
+def _moved_by_its_own_code(module: nn.Module) -> Iterator[None]:
+    """What that rebinds is put back, or it would seem to have escaped from the call."""
+    before = [(vars(part), dict(vars(part))) for part in module.modules()]
+    module.to(_META)
+    rebound = [
+        (now, key, it) for now, old in before for key, it in old.items() if now.get(key) is not it
+    ]
+    try:
+        yield
+    finally:
+        for attributes, name, value in rebound:
+            attributes[name] = value
 
 
 def _is_device(name: str, value: object) -> bool:

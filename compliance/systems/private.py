@@ -49,6 +49,17 @@ def fake_mode(custom_ops: set[str] | None = None) -> FakeTensorMode:
     return mode
 
 
+def moves_more_than_usual(module: torch.nn.Module) -> bool:
+    """Whether code outside torch has a say in what `module.to()` moves.
+
+    Never if it holds a ScriptModule, which is the caller's own and no copy.
+    """
+    parts = list(module.modules())
+    methods = (type(module).to, *(type(it)._apply for it in parts))
+    is_overridden = any(not it.__module__.startswith("torch.") for it in methods)
+    return is_overridden and not any(isinstance(it, torch.jit.ScriptModule) for it in parts)
+
+
 def uses_control_flow(action: Callable[[], object]) -> bool:
     """Whether it calls `torch.cond` or its like."""
     met = []

@@ -73,6 +73,14 @@ class Switched(nn.Module):
         assert kind in ("slim", "bulky")
     def forward(self, x): return self.act(x)
 
+def guided(x, t, net): return net(x=x.flip(0, 1), time=t) - x
+
+class Staged(nn.Module):
+    def __init__(self, channels=(64, 128), depths=(3, 3), kernel=(3, 3)):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(4, channels[0]), nn.Linear(*channels))
+    def forward(self, x): return self.layers(x)
+
 def recurrent(x, state):
     hidden, cell = state
     assert isinstance(state, tuple)
@@ -144,6 +152,8 @@ def found(tmp_path_factory):
         ("Block", "Block(BlockConfig(attention=PartConfig(embedding_dim=16))), make(3, 5, 16)"),
         ("pooled", 'make(3, 4), "widest"'),
         ("Switched", 'Switched(False, "slim"), make(3, 4)'),
+        ("guided", "make(3, 4), make(3, 4), StandIn()"),
+        ("Staged", "Staged(channels=(4, 8), depths=(1, 1)), make(3, 4)"),
         ("Chain", "Chain(Doubling(), Doubling()), make(3, 4)"),
         ("Stepped", "Stepped(make(4, requires_grad=False)), make(3, 4)"),
     ],

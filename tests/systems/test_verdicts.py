@@ -35,6 +35,44 @@ def positive_definite():
     return (root @ root.T + torch.eye(3)).requires_grad_()
 
 
+class Shifted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift = torch.ones(3)
+
+    def forward(self, x):
+        return x + self.shift
+
+
+class MovedByApply(Shifted):
+    def _apply(self, fn, recurse=True):
+        self.shift = fn(self.shift)
+        return super()._apply(fn, recurse)
+
+
+class MovedByTo(Shifted):
+    def to(self, device):
+        self.shift = self.shift.to(device)
+        return super().to(device)
+
+
+@pytest.mark.parametrize(
+    ("module", "rules"),
+    [
+        (Shifted(), ["wrong-device"]),
+        (MovedByApply(), []),
+        (nn.Sequential(MovedByApply(), nn.Linear(3, 2)), []),
+        (MovedByTo(), []),
+        (nn.Sequential(MovedByTo()), ["wrong-device"]),  # torch never calls a part's `to`
+    ],
+)
+def test_meta_moves_what_the_modules_own_to_would(under, module, rules):
+    result = under("meta", module)
+    assert [finding.rule for finding in result.findings] == rules
+    assert result.status == ("failed" if rules else "passed")
+    assert not any(it.shift.is_meta for it in module.modules() if isinstance(it, Shifted))
+
+
 class Remembering(nn.Module):
     """It stores its output, but never reads that."""
 
