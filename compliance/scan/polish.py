@@ -69,6 +69,9 @@ def mended(search: Search, best: Attempt, indices: Iterable[int]) -> Attempt:
     if not best.outcome.is_sound:
         options = [it for change in changes.RANGES for it in tried(change)]
         best = first_as_good(search, best, options, sound=True)
+        if not best.outcome.has_finite_outputs:  # its gradients may never be, as for sqrt(0)
+            finite = (it for it in search.each(options) if it.outcome.has_finite_outputs)
+            best = first_as_good(search, best, (it.arguments for it in finite))
     return best
 
 

@@ -56,6 +56,8 @@ def rgb(image):
         raise ValueError(f"Input size must have a shape of (*, 3, H, W). Got {image.shape}")
     return image
 
+def steep(x): return x.log() + (0 * x).sqrt()
+
 def bare_assert(v):
     assert v.dim() == 5
     assert v.shape[-1] == 11
@@ -250,6 +252,7 @@ def texts(found):
         ("labels", f"make(3, 4), make(3, {CLASSES})"),
         ("imaginary", "make(3, 4, dtype=torch.complex64)"),
         ("logarithm", "make(3, 4, low=0.1, high=0.9)"),
+        ("steep", "make(3, 4, low=0.1, high=0.9)"),
         ("cholesky", "make.tensor(torch.eye(4, 4) + 0.25)"),
         ("chosen", 'make(3, 4), "zig"'),
         ("Configured", "Configured(Config(width=16)), make(3, 5, 16)"),
