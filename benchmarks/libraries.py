@@ -26,6 +26,8 @@ from compliance.options import system_names
 
 BY_HAND = by_hand.SYSTEMS | by_hand_production.SYSTEMS
 COLUMNS = ("verdicts", "agree", "failures", "at a line of the library", "with a named cause")
+# Failures by hand of a production system, for a callable that passes every quick one by hand.
+COLUMNS += ("not foretold", "of those, caught")
 Totals = dict[str, collections.Counter[str]]  # by system
 IMAGE, ROWS = (2, 3, 12, 12), (4, 3)
 CALLS = [
@@ -85,12 +87,21 @@ def compare(name: str, function: Any, args: list[Any], system: str, totals: Tota
     else:
         ours = [finding.message for finding in result.findings] or result.reason
         print(f"{name}, {system}: {result.status} {ours!s:.150}; by hand {theirs!r:.200}")
+    has_failed = not isinstance(theirs, str)
+    if has_failed and system not in by_hand.SYSTEMS and not is_foretold(function, args):
+        counts["not foretold"] += 1
+        counts["of those, caught"] += result.status == "failed"
     for first in result.findings[:1]:
         counts["failures"] += 1
         counts["at a line of the library"] += name.partition(".")[0] in (first.file or "")
         counts["with a named cause"] += first.rule not in ("system-error", "mismatch")
         if first.rule in ("system-error", "mismatch") or not first.file:
             print(f"  {name}, {system}: {first.rule} {first.message:.160} {first.line}")
+
+
+def is_foretold(function: Any, args: list[Any]) -> bool:
+    verdicts = (by_hand.verdict(it, function, args) for it in by_hand.SYSTEMS.values())
+    return not all(isinstance(it, str) for it in verdicts)
 
 
 def main() -> None:
