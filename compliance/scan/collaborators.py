@@ -1,5 +1,6 @@
 """Which of a package's classes may be passed for a parameter, such as a prior or a quantizer."""
 
+import abc
 import functools
 import inspect
 import re
@@ -53,9 +54,14 @@ def standing_for(kind: type, parameter: Parameter) -> list[type]:
 def is_buildable(kind: type[object]) -> bool:
     if issubclass(kind, torch.Tensor) or kind is torch.nn.Module:
         return False
-    needs_nothing = kind.__init__ is object.__init__ and kind.__new__ is object.__new__
-    is_python = inspect.isfunction(kind.__init__) or is_record(kind) or needs_nothing
+    is_python = inspect.isfunction(kind.__init__) or is_record(kind) or _has_only_methods(kind)
     return is_python and kind.__module__.partition(".")[0] not in sys.stdlib_module_names
+
+
+def _has_only_methods(kind: type[object]) -> bool:
+    """A plain class with no constructor. One such as `torch.dtype`, or a marker type, is none."""
+    is_plain = type(kind) in (type, abc.ABCMeta) and kind.__new__ is object.__new__
+    return is_plain and any(map(inspect.isfunction, vars(kind).values()))
 
 
 def _cannot_run(kind: type) -> bool:

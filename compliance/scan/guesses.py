@@ -144,7 +144,8 @@ def is_named_as_a_tensor(name: str) -> bool:
 def kinds_of(parameter: Parameter) -> list[str]:
     """Those that its annotation allows."""
     text, found = re.sub(r"literal\[.*?\]", "", parameter.annotation.lower()), []
-    for member in (*parameter.members, *parameter.elements):  # a class's name says nothing
+    for member in (member for it in (parameter, *parameter.items) for member in it.members):
+        # The name of a class of the user's says nothing.
         if isinstance(member, type) and collaborators.is_buildable(member):
             text = text.replace(f"{member.__module__}.{member.__qualname__}".lower(), "")
     for kind, (pattern, _) in _KINDS.items():
@@ -220,9 +221,12 @@ def stated_for(parameter: Parameter, depth: int = 0) -> Iterator[Value]:
             yield from filter(None, [constant_of(member)])
         else:
             yield from _instances(collaborators.standing_for(member, parameter), parameter, depth)
-    for element in (it for it in parameter.elements if isinstance(it, type)):
-        kinds = collaborators.standing_for(element, parameter)
-        yield from _in_lists(_instances(kinds, parameter, depth))
+    items = [replace(it, role=parameter.role, owner=parameter.owner) for it in parameter.items]
+    rows = [list(stated_for(it, depth)) for it in items]
+    if len(items) == 1:
+        yield from _in_lists(rows[0])
+    elif any(rows):  # a tuple
+        yield Items(tuple(guesses_for(it, depth)[0] for it in items))
     if not parameter.members and (literal := re.search(r"Literal\[.*", parameter.annotation)):
         yield from map(Constant, docstrings.words_in(literal[0]))
 

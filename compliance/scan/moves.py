@@ -97,6 +97,7 @@ class Moves:
             self._hinted(now, text, order),
             self._guessed_again(now, blamed),
             self._sized(now, text, order),
+            _with_missing_key(now, str(outcome.error)),
         )
         tried = []
         for moved in itertools.chain(_in_turn(*asked), self._blind(now, order)):
@@ -196,6 +197,15 @@ def _guesses(parameter: Parameter) -> list[Value]:
     if parameter.is_variadic:
         return [Items((guess,) * count) for guess in found[:4] for count in (2, 1, 3)]
     return found
+
+
+def _with_missing_key(now: Arguments, error: str) -> Iterator[Arguments]:
+    """In each dict, with the value that its last key has."""
+    if missing := re.fullmatch(r"KeyError: '(.+)'", error):
+        for index, it in enumerate(now):
+            if isinstance(it, Items) and it.keys and missing[1] not in it.keys:
+                more = replace(it, items=(*it.items, it.items[-1]), keys=(*it.keys, missing[1]))
+                yield put(now, index, more)
 
 
 def _both(first: Change, second: Change) -> Change:

@@ -38,7 +38,7 @@ class Parameter:
     is_written: bool = False  # by its schema
     owner: object = None  # the class or function whose source uses it
     function: object = None  # whose signature has it
-    elements: tuple[object, ...] = ()  # the `members` of each item, if it is annotated as a list
+    items: tuple["Parameter", ...] = ()  # one if it is annotated as a list, or a tuple's several
 
     @property
     def builds(self) -> bool:
@@ -128,6 +128,8 @@ def is_record(kind: type) -> bool:
 
 
 def _of_method(kind: type, method: Callable[..., object], doc: str) -> list[Parameter]:
+    if not callable(method):  # as after `forward = None`
+        return []
     found = _of_signature(method, f"{inspect.getdoc(method) or ''}\n{doc}")
     return [replace(it, owner=kind) for it in found[1:]]
 
@@ -168,13 +170,18 @@ def _of_signature(
         if isinstance(annotation, str):
             with contextlib.suppress(Exception):  # it may name what only a type checker imports
                 annotation = eval(annotation, {**vars(typing), **getattr(home, "__dict__", {})})
-        is_empty = any(annotation is vague for vague in (it.empty, Any, None, object))
-        text, members = ("", ()) if is_empty else (str(annotation), tuple(_members(annotation)))
-        about = docstrings.about(it.name, doc)
         default = REQUIRED if it.default is it.empty else it.default
-        parameter = Parameter(it.name, it.kind, default, text, members, about)
-        found.append(replace(parameter, function=function, elements=tuple(_elements(annotation))))
+        about = docstrings.about(it.name, doc)
+        bare = Parameter(it.name, it.kind, default, doc=about, function=function)
+        is_empty = any(annotation is vague for vague in (it.empty, Any, None, object))
+        found.append(bare if is_empty else _annotated(bare, annotation))
     return found
+
+
+def _annotated(bare: Parameter, annotation: object) -> Parameter:
+    items = tuple(_annotated(bare, it) for it in _item_types(annotation))
+    members = tuple(_members(annotation))
+    return replace(bare, annotation=str(annotation), members=members, items=items)
 
 
 def _members(annotation: object) -> Iterator[object]:
@@ -190,14 +197,12 @@ def _members(annotation: object) -> Iterator[object]:
         yield origin or annotation
 
 
-def _elements(annotation: object) -> Iterator[object]:
+def _item_types(annotation: object) -> tuple[object, ...]:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if "Union" in str(origin):
-        for argument in arguments:
-            yield from _elements(argument)
-    elif origin in (list, tuple, Sequence, Iterable) and arguments[1:] in ((), (...,)):
-        for argument in arguments[:1]:
-            yield from _members(argument)
+        return next(filter(None, map(_item_types, arguments)), ())
+    is_list = origin in (list, tuple, Sequence, Iterable)
+    return tuple(it for it in arguments if it is not ...) if is_list else ()
 
 
 def _of_argument(argument: Any, doc: str) -> Parameter:

@@ -14,4 +14,4 @@ def operators_in(namespace: str) -> list[str]:
 
 
 def has_forward(kind: type[torch.nn.Module]) -> bool:
-    return kind.forward is not torch.nn.Module.forward
+    return callable(kind.forward) and kind.forward is not torch.nn.Module.forward

@@ -32,6 +32,7 @@ class Doubling(Flow):
     def undo(self, z): raise NotImplementedError("it has no inverse")
 '''
 MODELS = '''
+import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 import torch
@@ -80,6 +81,20 @@ class Staged(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(4, channels[0]), nn.Linear(*channels))
     def forward(self, x): return self.layers(x)
+
+class Stage(enum.Enum):
+    EARLY = 1
+
+def staged(x, stages: tuple[Stage, ...]): return x * len([it.value for it in stages])
+
+def paired(z, part: tuple[flowlib.parts.Metric, int]): return part[0].distance(z) * part[1]
+
+def keyed(state: dict[str, torch.Tensor]): return state["position"] + state["momentum"]
+
+class Manifold(nn.Module):
+    forward = NotImplemented
+
+def cast(x, to: torch.dtype): return x.to(to)
 
 def recurrent(x, state):
     hidden, cell = state
@@ -154,6 +169,10 @@ def found(tmp_path_factory):
         ("Switched", 'Switched(False, "slim"), make(3, 4)'),
         ("guided", "make(3, 4), make(3, 4), StandIn()"),
         ("Staged", "Staged(channels=(4, 8), depths=(1, 1)), make(3, 4)"),
+        ("staged", "make(3, 4), [Stage.EARLY, Stage.EARLY]"),
+        ("paired", "make(3, 4), (Metric(), 4)"),
+        ("keyed", '{"x": make(3, 4), "position": make(3, 4), "momentum": make(3, 4)}'),
+        ("cast", "make(3, 4), make.dtype"),
         ("Chain", "Chain(Doubling(), Doubling()), make(3, 4)"),
         ("Stepped", "Stepped(make(4, requires_grad=False)), make(3, 4)"),
     ],
@@ -167,3 +186,7 @@ def test_a_method_that_is_left_to_subclasses_is_abstract_but_one_that_refuses_is
     assert found["Prior.log_prob"].problem == found["Flow"].problem
     assert found["Flow"].problem == "it takes no tensor, as it is abstract"
     assert found["Doubling.undo"].skip_kind == "not-called"
+
+
+def test_a_forward_that_cannot_be_called_is_none(found):
+    assert found["Manifold"].problem == "it takes no tensor, as it has no `forward`"
