@@ -45,7 +45,7 @@ def standing_for(kind: type, parameter: Parameter) -> list[type]:
         return []
     if not (_cannot_run(kind) or any(map(is_stub, vars(kind).values()))):
         return [kind]
-    homes = (getattr(parameter.owner, "__module__", None) or "", kind.__module__)
+    homes = (kind.__module__, getattr(parameter.owner, "__module__", None) or "")
     near = dict.fromkeys(it for home in homes for it in _classes_near(home))
     subclasses = _best([it for it in near if it is not kind and kind in it.__mro__], parameter)
     return [*subclasses, kind]

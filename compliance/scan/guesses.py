@@ -241,13 +241,15 @@ def _as_used(named: list[Value], parameter: Parameter, depth: int) -> list[Value
     found = _instances(collaborators.fitting(use, parameter), parameter, depth)
     if use.is_called and not use.attributes:  # anything that can be called may do
         callables = [it for it in named if _kind_of(it) in ("layer", "callable")]
-        found = [*callables, *found, *_LAYERS[::-1], *_FUNCTIONS]
+        plain = [*_LAYERS[::-1], *_FUNCTIONS]
+        # Where an annotation allows any, one of the package's would only bring its own faults.
+        found = [*callables, *([*plain, *found] if parameter.annotation else [*found, *plain])]
         if use.is_given_several:
             found.insert(0, Text("StandIn()"))
     if use.is_tensor and parameter.builds and not is_named_as_a_tensor(parameter.name):
         found += [_ROW, _SQUARE]
     if use.unpacked and not (parameter.builds or _by_name(parameter.name)):
-        found += (values.of((it,) * use.unpacked) for it in (SIZE, _SQUARE))
+        found += (values.of((it,) * use.unpacked) for it in (SIZE, (2, 2), _SQUARE))
     return [*(_in_lists(found) if use.is_many else found), *named]
 
 
