@@ -246,9 +246,10 @@ def _as_used(named: list[Value], parameter: Parameter, depth: int) -> list[Value
         found = [*callables, *([*plain, *found] if parameter.annotation else [*found, *plain])]
         if use.is_given_several:
             found.insert(0, Text("StandIn()"))
-    if use.is_tensor and parameter.builds and not is_named_as_a_tensor(parameter.name):
-        found += [_ROW, _SQUARE]
-    if use.unpacked and not (parameter.builds or _by_name(parameter.name)):
+    is_undocumented = not _kinds_of_default(parameter)  # or it may say that it is a number
+    if use.is_tensor and parameter.builds and is_undocumented:
+        found += [] if is_named_as_a_tensor(parameter.name) else [_ROW, _SQUARE]
+    if use.unpacked and is_undocumented and not (parameter.builds or _by_name(parameter.name)):
         found += (values.of((it,) * use.unpacked) for it in (SIZE, (2, 2), _SQUARE))
     return [*(_in_lists(found) if use.is_many else found), *named]
 

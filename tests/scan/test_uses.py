@@ -96,6 +96,14 @@ class Manifold(nn.Module):
 
 def cast(x, to: torch.dtype): return x.to(to)
 
+def grid(corners):
+    """
+    Args:
+        corners (`Tuple[int]`): where it starts and stops.
+    """
+    start, stop = corners
+    return torch.linspace(0, 1, 3) * start * stop
+
 def recurrent(x, state):
     hidden, cell = state
     assert isinstance(state, tuple)
@@ -190,3 +198,7 @@ def test_a_method_that_is_left_to_subclasses_is_abstract_but_one_that_refuses_is
 
 def test_a_forward_that_cannot_be_called_is_none(found):
     assert found["Manifold"].problem == "it takes no tensor, as it has no `forward`"
+
+
+def test_no_tensors_are_unpacked_from_what_is_documented_as_numbers(found):
+    assert found["grid"].skip_kind == "no-tensor"
