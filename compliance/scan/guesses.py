@@ -241,9 +241,9 @@ def _as_used(named: list[Value], parameter: Parameter, depth: int) -> list[Value
     found = _instances(collaborators.fitting(use, parameter), parameter, depth)
     if use.is_called and not use.attributes:  # anything that can be called may do
         callables = [it for it in named if _kind_of(it) in ("layer", "callable")]
-        plain = [*_LAYERS[::-1], *_FUNCTIONS]
+        plain: list[Value] = [*_LAYERS[::-1], *_FUNCTIONS]
         # Where an annotation allows any, one of the package's would only bring its own faults.
-        found = [*callables, *([*plain, *found] if parameter.annotation else [*found, *plain])]
+        found = callables + (plain + found if parameter.annotation else found + plain)
         if use.is_given_several:
             found.insert(0, Text("StandIn()"))
     is_undocumented = not _kinds_of_default(parameter)  # or it may say that it is a number
