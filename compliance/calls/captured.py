@@ -46,6 +46,9 @@ class Captured:
         self.modules = [node.value for node in reach.nodes if node.kind is MODULE]
         own = [it for it in values if type(it) in _HOMES and is_restored_module(it.__module__)]
         self._memoized = [it for it in own if type(it) is Memoized]
+        # These may be thousands, as in einops. `_holders` shows if one gets a tensor later.
+        rows = (row for row in map(remembered_by, self._memoized) if not _hold_tensors(row))
+        self._without_tensors = {id(it): it for row in rows for it in row}
         self._homes = [(it, {*vars(it)}) for it in own if type(it) is not Memoized]
         in_state = {0} if whole else set()  # a module or an argument holds them as data
         for index, node in enumerate(reach.nodes[1:], start=1):
@@ -84,8 +87,11 @@ class Captured:
             with contextlib.suppress(Exception):  # as for an expanded tensor, whose base serves
                 restorer()
 
+    def _unproven(self, memoized: object) -> list[object]:
+        return [it for it in remembered_by(memoized) if id(it) not in self._without_tensors]
+
     def _emptiers(self) -> list[Callable[[], object]]:
-        found = [it.cache_clear for it in self._memoized if _hold_tensors(remembered_by(it))]
+        found = [it.cache_clear for it in self._memoized if _hold_tensors(self._unproven(it))]
         variables: list[Callable[[], object]] = []  # they may say what a cache holds
         for node in self._holders:
             if (parts := _changed_parts(node)) is not None:

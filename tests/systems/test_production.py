@@ -307,6 +307,16 @@ class TestInference:
         assert "return torch.hann_window(size)" in shown(finding)
         assert not window(3).is_inference()
 
+    def test_a_memoized_table_that_gets_its_tensor_later(self, under):
+        @functools.cache
+        def table():
+            return {}
+
+        kept = table()
+        result = under("inference", lambda x: x * table().setdefault(3, torch.hann_window(3)))
+        assert only_finding(result).rule == "inference-tensor"
+        assert not kept
+
     def test_a_cached_value_that_has_no_graph(self, under):
         class Shifted(nn.Module):
             def __init__(self):
