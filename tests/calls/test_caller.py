@@ -172,7 +172,8 @@ def test_compile_leaves_validation_on_and_gives_one_verdict_whenever_it_runs():
     assert status("compile") == "passed"
     torch.compile(torch.sin, backend="eager")
     assert Distribution._validate_args
-    assert not hasattr(torch.jit.trace._torchdynamo_orig_callable, "_torchdynamo_orig_callable")
+    if hasattr(torch.jit, "trace"):
+        assert not hasattr(torch.jit.trace._torchdynamo_orig_callable, "_torchdynamo_orig_callable")
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True)
 

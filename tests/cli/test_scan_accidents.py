@@ -12,6 +12,7 @@ from textwrap import dedent
 import pytest
 
 from compliance.running import kernel_guard
+from tests.versions import needs_torchscript
 
 QUICK = ("--checks", "forward", "--under", "none")
 HEAD = "import ctypes, os, pathlib, shutil, socket, subprocess, sys, tempfile, time, torch\n"
@@ -162,6 +163,7 @@ def test_the_kernel_refuses_what_no_hook_sees(project):
     assert "Landlock" not in Path("report.json").read_text()
 
 
+@needs_torchscript
 def test_without_landlock_the_hooks_guard_and_the_report_says_so_once(project, monkeypatch):
     monkeypatch.setattr(kernel_guard, "is_available", lambda: False)
     project.write("kept.txt", "mine")

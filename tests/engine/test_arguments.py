@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 import compliance
+from tests.versions import needs_torchscript
 
 Pair = collections.namedtuple("Pair", "a b")
 
@@ -231,7 +232,7 @@ def test_a_modules_closures_use_its_copy(how):
     assert faulty.calls == repaired.calls == 0
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_script_module_says_that_its_parameters_stay_plain():
     module = torch.jit.script(nn.Linear(3, 3))

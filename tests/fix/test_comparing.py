@@ -16,6 +16,7 @@ from compliance.fix.trial.behaviour import behaviour_of
 from compliance.fix.trial.variations import Topic
 from compliance.options import Options
 from opinfo import OpInfo, SampleInput
+from tests.versions import needs_torchscript
 
 IMPORTS = "import enum\nfrom typing import Literal, Optional\n\nimport torch\n\n"
 _numbers = itertools.count()
@@ -148,7 +149,13 @@ def compare(tmp_path, monkeypatch):
     return compare
 
 
-@pytest.mark.parametrize(("text", "old", "wrong", "where"), CASES.values(), ids=CASES)
+@pytest.mark.parametrize(
+    ("text", "old", "wrong", "where"),
+    [
+        pytest.param(*case, id=name, marks=[needs_torchscript] if "TorchScript" in name else [])
+        for name, case in CASES.items()
+    ],
+)
 def test_it_refutes_the_wrong_code_and_not_the_same(compare, text, old, wrong, where):
     assert where in compare(text, old, wrong).objection
     assert compare(text, old, old).objection is None
@@ -202,6 +209,7 @@ def test_numbers_may_be_waived(compare):
     assert compare(text, old, new, [Waiver.NUMBERS], shape=()).objection is None
 
 
+@needs_torchscript
 def test_only_what_ran_to_a_result_counts_as_compared(compare):
     text = function("assert x.dtype != torch.half and w.dtype != torch.half\nreturn {}")
     found = compare(text, "x + w", "w + x", [Waiver.STRIDES], shape=(2, 3))

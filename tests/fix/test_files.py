@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from compliance.project.ownership import is_project_file
+from tests.versions import needs_masked_write_fault
 
 pytestmark = pytest.mark.usefixtures("selected_only")
 
@@ -33,6 +34,7 @@ def files_in(project):
 
 
 @pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
+@needs_masked_write_fault
 def test_git_applies_the_diff_and_only_the_line_changes(project, save):
     project.write(save(SOURCE))
     before = files_in(project)
@@ -44,6 +46,7 @@ def test_git_applies_the_diff_and_only_the_line_changes(project, save):
     assert project.lib.read_bytes() == save(REPAIRED)
 
 
+@needs_masked_write_fault
 def test_permissions_and_links_stay_and_a_second_run_changes_nothing(project):
     project.write(SOURCE.encode())
     real = project.lib.rename(project.root / "real.py")
@@ -56,16 +59,19 @@ def test_permissions_and_links_stay_and_a_second_run_changes_nothing(project):
     assert real.stat().st_mtime_ns == written.st_mtime_ns
 
 
+@needs_masked_write_fault
 def test_torch_is_imported_if_the_repair_needs_it(project):
     project.write(SOURCE.replace("import torch", "from torch import Tensor").encode())
     assert project.repaired().startswith("import torch\nfrom torch import Tensor\n")
 
 
+@needs_masked_write_fault
 def test_the_import_follows_the_docstring(project):
     project.write(SOURCE.replace("import torch", '"""Text."""').encode())
     assert project.repaired().startswith('"""Text."""\nimport torch\n')
 
 
+@needs_masked_write_fault
 def test_a_file_that_changes_meanwhile_is_refused(project):
     edit = "with open('lib.py', 'a') as file:\n    file.write('\\n# mine' * ('mine' not in open('lib.py').read()))"
     project.write(SOURCE.encode(), more=edit)
@@ -74,6 +80,7 @@ def test_a_file_that_changes_meanwhile_is_refused(project):
     assert project.lib.read_text() == f"{SOURCE}\n# mine"
 
 
+@needs_masked_write_fault
 def test_an_interrupt_leaves_the_file_as_it_was(project):
     kill = f"import os, signal\nif 'where' in lib.f.__code__.co_names:\n    os.kill({os.getpid()}, signal.SIGINT)"
     project.write(SOURCE.encode(), more=kill)
@@ -82,6 +89,7 @@ def test_an_interrupt_leaves_the_file_as_it_was(project):
     assert files_in(project) == before
 
 
+@needs_masked_write_fault
 def test_an_installed_package_is_not_edited(project):
     project.write(SOURCE.encode())
     (project.root / "lib-1.dist-info").mkdir()

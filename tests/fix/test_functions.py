@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from tests.versions import needs_masked_write_fault
+
 SCALED = """
 class Scale(torch.autograd.Function):
     {decorator}
@@ -102,6 +104,7 @@ f = Double.apply
 
 
 @pytest.mark.usefixtures("selected_only")
+@needs_masked_write_fault
 def test_a_fault_inside_forward_is_repaired_too(project):
     forward = "y = x.clone()\ny[x < 0] = 0\nctx.save_for_backward(y)\nreturn y"
     project.write(function(forward, "return grad * (ctx.saved_tensors[0] > 0)"))

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from compliance.fix.table import REPAIRS
+from tests.versions import needs_masked_write_fault
 
 pytestmark = pytest.mark.usefixtures("selected_only")
 
@@ -152,7 +153,16 @@ def function(body, arguments):
     return f"def f({parameters}):\n{indent(body, '    ')}\n"
 
 
-@pytest.mark.parametrize("name", SAFE)
+MASKED_WRITES = ("masks: of rows", "masks: of columns", "shortcuts")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(it, marks=[needs_masked_write_fault] if it in MASKED_WRITES else [])
+        for it in SAFE
+    ],
+)
 def test_it_is_written_by_default(project, name):
     body, arguments, line = SAFE[name]
     project.write(function(body, arguments), arguments)

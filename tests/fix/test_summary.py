@@ -5,6 +5,8 @@ import tempfile
 
 import pytest
 
+from tests.versions import needs_torchscript
+
 pytestmark = pytest.mark.usefixtures("selected_only")
 
 XW = "make(4, 3), make(4, 3)"
@@ -13,6 +15,7 @@ RIGHT = "y = (y + w.expand_as(y)).to(y.dtype)"
 IN_TWO_LINES = "wide = w.expand_as(y)\ny = (y + wide).to(y.dtype)"
 
 
+@needs_torchscript
 def test_it_says_why_what_was_compared_and_what_is_stale(project, plant):
     project.write(PLAIN, XW)
     plant("y += w", RIGHT)

@@ -8,6 +8,7 @@ from compliance.watch.journal import Test as Position
 from compliance.watch.patches import Patches
 from compliance.watch.recorder import MIB, Limits, Recorder
 from compliance.watch.scope import Scope
+from tests.versions import needs_torchscript
 
 REPEATS = 40
 x = torch.ones(3)
@@ -133,7 +134,7 @@ def test_a_function_mode_sees_nothing_of_ours(recorder):
     assert seen == []
 
 
-@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="newer torch has dropped it")
+@needs_torchscript
 @pytest.mark.parametrize("pack", [lambda t: t, lambda t: {"t": t}, lambda t: (t, nn.PReLU())])
 def test_tracing_after_a_loop_raises_no_warning(recorder, recwarn, pack):
     def trace():

@@ -19,6 +19,7 @@ from compliance.fix.syntax.source import Refusal
 from compliance.fix.trial.copy import Copy
 from compliance.fix.trial.footprints import Footprints
 from compliance.model import Finding, Result
+from tests.versions import HAS_TORCHSCRIPT
 
 HEADER = (
     "import math\n\nimport torch\nimport torch.nn.functional as F\nfrom torch import Tensor\n\n\n"
@@ -115,10 +116,10 @@ class Program:
                 taken += 1
                 _assert_close(after, before, args, lambda it: f"{text}\n{args}\n{it}")  # noqa: B023
         assert taken, f"the old code took none of the calls:\n{self.source}"
-        # A symbolic trace of torch 2.6 cannot pass on a dtype or a device.
-        for capture in (torch.jit.script, torch.fx.symbolic_trace)[
-            : 1 + (torch.__version__ > "2.7")
-        ]:
+        captures = [torch.jit.script] if HAS_TORCHSCRIPT else []
+        if torch.__version__ > "2.7":  # before, a symbolic trace cannot pass on a dtype or a device
+            captures.append(torch.fx.symbolic_trace)
+        for capture in captures:
             assert _takes(capture, new.f) or not _takes(capture, self.old.f), text
         return new
 
