@@ -15,9 +15,10 @@ SkipKind = Literal[
     "unavailable",  # the system is turned off, or this torch lacks it
     "not-called",  # a scan found no call that works
     "no-tensor",  # a scan found that the op takes no tensor
+    "abstract",  # a scan found that only a subclass could run it
     "not-imported",  # a scan could not import the module
 ]
-UNCALLED: frozenset[SkipKind] = frozenset({"not-called", "no-tensor", "not-imported"})
+UNCALLED: frozenset[SkipKind] = frozenset({"not-called", "no-tensor", "abstract", "not-imported"})
 # Tells apart the faults of one rule that need different help or repairs.
 Detail = Literal[
     "batch-norm",  # running statistics are written

@@ -32,7 +32,7 @@ def left_out(report: Run) -> Iterator[str]:
         rules = ", ".join(dict.fromkeys(visible(it.finding.rule) for it in warned))
         yield f"warnings at {plural(len(warned), 'place')}: {rules}"
     if skipped := [it for it in report.results if it.status == "skipped"]:
-        uncalled = len({it.op for it in skipped if it.skip_kind in UNCALLED - {"no-tensor"}})
+        uncalled = len({it.op for it in skipped if it.skip_kind in ("not-called", "not-imported")})
         among = f"; {plural(uncalled, 'op')} could not be called or imported" if uncalled else ""
         yield f"{plural(len(skipped), 'result')} skipped{among}"
     if noted := sum(bool(it.notes) for it in report.results):
@@ -68,7 +68,8 @@ def _called(report: Run) -> str | None:
         )
     callables = [found for found in kinds.values() if "not-imported" not in found]
     called = sum(None in found for found in callables)
-    return wording.called_in_words(called, len(callables), callables.count({"no-tensor"}))
+    without, abstract = callables.count({"no-tensor"}), callables.count({"abstract"})
+    return wording.called_in_words(called, len(callables), without, abstract)
 
 
 def _reached(results: Iterable[Result]) -> str | None:

@@ -18,12 +18,14 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def called_in_words(called: int, listed: int, without_tensors: int) -> str:
+def called_in_words(called: int, listed: int, without_tensors: int, abstract: int) -> str:
     count = f"called {called:,} of {plural(listed, 'public callable')}"
-    if not without_tensors:
-        return count
-    takes = "takes" if without_tensors == 1 else "take"
-    return f"{count}; {without_tensors:,} of the others {takes} no tensor"
+    if without_tensors:
+        takes = "takes" if without_tensors == 1 else "take"
+        count += f"; {without_tensors:,} of the others {takes} no tensor"
+    if abstract:
+        count += f"; {abstract:,} {'is' if abstract == 1 else 'are'} abstract"
+    return count
 
 
 def setting(result: Result) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from compliance.model import Result
+from compliance.model import UNCALLED, Result
 from compliance.options import DEFAULT_DEVICE, DEFAULT_DTYPE
 from compliance.project.importing import NOT_LIBRARY
 
@@ -31,8 +31,11 @@ class Gap:
 
 
 def gaps_in(result: Result) -> list[Gap]:
-    """An op that takes no tensor is no gap, as there is nothing to check in it."""
-    is_whole = result.skip_kind in ("not-called", "not-imported")
+    """An op that takes no tensor is no gap, as there is nothing to check in it.
+
+    An abstract one is, as it may have worked before, for the subclasses that inherit it too.
+    """
+    is_whole = result.skip_kind in UNCALLED - {"no-tensor"}
     options: Sequence[str | None] = [None] if is_whole else result.left_out
     return [Gap(result.op, option, result.device, result.dtype) for option in options]
 

@@ -29,14 +29,15 @@ _ASKS_FOR = r"(?i)\b(call|run|after|before|first|requires?|needs?)\b"
 
 def find_calls(callee: Callee, search_for: Callable[[Signature], Search]) -> Found:
     search = search_for(Signature(callee))
-    if problem := _why_not(search):
-        return Found(callee, problem=problem, skip_kind="no-tensor")
+    if problem := _why_abstract(search.signature):
+        return Found(callee, problem=problem, skip_kind="abstract")
+    if not _may_have_tensors(search):
+        return Found(callee, problem=NO_TENSOR, skip_kind="no-tensor")
     documented = _from_examples(search)
     confinement.refusals.clear()  # the examples' own
     search, first = _first_call(search, search_for)
     if error := first.outcome.error:
-        takes_none = first.outcome.lacks_tensors or (callee.method and not _may_take_tensor(search))
-        kind: SkipKind = "no-tensor" if takes_none else "not-called"
+        kind: SkipKind = "no-tensor" if first.outcome.lacks_tensors else "not-called"
         if error == AssertionError.__name__ and (line := first.outcome.code.partition("\n")[0]):
             error += f": {line.strip()}"  # it has no message
         guess, problem = search.call_of(first), [*confinement.refusals, error][0]
@@ -49,13 +50,18 @@ def find_calls(callee: Callee, search_for: Callable[[Signature], Search]) -> Fou
     return samples.found()
 
 
-def _why_not(search: Search) -> str | None:
-    signature = search.signature
+def _why_abstract(signature: Signature) -> str | None:
     method, value = signature.callee.method, signature.value
     if signature.is_module_class and not (method or private.has_forward(value)):
-        return f"{NO_TENSOR}, as it has no `forward`"
+        return "it has no `forward`"
     if inspect.isabstract(value) or (signature.is_class and _is_left_to_subclasses(signature)):
-        return f"{NO_TENSOR}, as it is abstract"
+        return "it is abstract"
+    return None
+
+
+def _may_have_tensors(search: Search) -> bool:
+    signature = search.signature
+    method, value = signature.callee.method, signature.value
     if method:  # a module's method may compute from its parameters alone
         source = source_of(signature.entry)
         returns = re.search(r"\breturn (?!self\b$|None)", source, re.MULTILINE)
@@ -63,7 +69,7 @@ def _why_not(search: Search) -> str | None:
         has_tensors = signature.is_module_class and bool(returns) and "Tensor" in result
     else:
         has_tensors = signature.is_class or isinstance(value, torch.nn.Module)
-    return None if has_tensors or _may_take_tensor(search) else NO_TENSOR
+    return has_tensors or _may_take_tensor(search)
 
 
 def _is_left_to_subclasses(signature: Signature) -> bool:

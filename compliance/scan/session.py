@@ -204,8 +204,9 @@ class Scan:
 
     @property
     def summary(self) -> str:
-        without = sum(it.skip_kind == "no-tensor" for it in self.found)
-        return called_in_words(self.called, len(self.found), without)
+        kinds = [it.skip_kind for it in self.found]
+        without, abstract = kinds.count("no-tensor"), kinds.count("abstract")
+        return called_in_words(self.called, len(kinds), without, abstract)
 
     def file_text(self, title: str, folder: Path, found: Sequence[Found] | None = None) -> str:
         """Descriptors, for a file in `folder`, of the calls that work or else of those given."""

@@ -74,6 +74,13 @@ def test_an_empty_record_fails_the_first_op_that_cannot_be_called(scan):
     assert scan(scan.sound(G, left_out=("a=True", "b=True"))) == ["error"]
 
 
+def test_an_op_that_becomes_abstract_fails_until_it_is_accepted(scan):
+    scan(scan.sound(), accepting=True)
+    assert scan(scan.skip(F, "abstract")) == ["error"]
+    assert scan(scan.skip(F, "abstract"), accepting=True) == ["skipped"]
+    assert scan.file()["not_called"] == [{"op": F}]
+
+
 def test_the_record_blocks_only_what_it_covers(scan):
     scan(scan.sound(), accepting=True)
     others = scan.skip("library.f"), scan.skip(G, "no-tensor")

@@ -191,13 +191,12 @@ def test_the_first_call(found, name, text):
 
 
 def test_a_method_that_is_left_to_subclasses_is_abstract_but_one_that_refuses_is_not_called(found):
-    assert found["Prior.log_prob"].problem == found["Flow"].problem
-    assert found["Flow"].problem == "it takes no tensor, as it is abstract"
+    assert found["Prior.log_prob"].skip_kind == found["Flow"].skip_kind == "abstract"
     assert found["Doubling.undo"].skip_kind == "not-called"
 
 
 def test_a_forward_that_cannot_be_called_is_none(found):
-    assert found["Manifold"].problem == "it takes no tensor, as it has no `forward`"
+    assert found["Manifold"].problem == "it has no `forward`"
 
 
 def test_no_tensors_are_unpacked_from_what_is_documented_as_numbers(found):
