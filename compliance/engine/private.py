@@ -74,7 +74,8 @@ class OperatorMode(_python_dispatch.TorchDispatchMode, abc.ABC):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if isinstance(func, _torch._ops.HigherOrderOperator):
             return func(*args, **kwargs or {})
-        if any(cls is not Tensor for cls in types):
+        # Reading a parameter's `.data` arrives with its class, which has no handler to go on to.
+        if any(cls.__torch_dispatch__ is not Tensor.__torch_dispatch__ for cls in types):
             return NotImplemented
         call = OperatorCall(info_of(func), args, kwargs or {})
         if call.info.is_composite_for(args):  # it arrives whole where autograd is off

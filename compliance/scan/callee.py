@@ -21,10 +21,14 @@ _P = inspect.Parameter
 
 
 class Signature:
-    """With `first`, that method of the instance is called before the op."""
+    """With `first`, that method of the instance is called before the op.
 
-    def __init__(self, callee: Callee, first: str = "") -> None:
-        self.callee, self.value, self.first = callee, callee.ref.resolve(), first
+    With `heir`, the instance is of that class, which inherits the op.
+    """
+
+    def __init__(self, callee: Callee, first: str = "", heir: Ref | None = None) -> None:
+        self.callee, self.first, self.heir = callee, first, heir
+        self.value = (heir or callee.ref).resolve()
         self.is_class = isinstance(self.value, type)
         self.is_module_class = self.is_class and issubclass(self.value, torch.nn.Module)
         self.is_operator = callee.ref.path.startswith("ops.")
@@ -53,7 +57,7 @@ class Signature:
         items, keywords = spread("calls")
         if not self.is_class:
             return Call(items, keywords)
-        instance = Built(self.callee.ref, *spread("builds"), self.is_module_class)
+        instance = Built(self.heir or self.callee.ref, *spread("builds"), self.is_module_class)
         if self.first:
             given, names = spread("prepares")
             given = (instance, Constant(self.first), *given)

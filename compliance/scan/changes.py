@@ -94,3 +94,20 @@ def counted(value: Value | None, count: int) -> Value | None:
     if isinstance(value, Items) and value.keys is None and count <= 8:
         return replace(value, items=(value.items[:1] * count + value.items)[-count:])
     return Constant(count) if type(getattr(value, "value", None)) is int else value
+
+
+def scaled(arguments: Arguments, old: int, new: int, also: Sequence[int] = ()) -> Arguments:
+    """With one size for another in tensors and numbers alike, and in the arguments `also`."""
+
+    def number(constant: Constant) -> Constant:
+        return Constant(new) if repr(constant.value) == repr(old) else constant
+
+    def indices(tensor: Tensor) -> Tensor:
+        is_index = not tensor.is_inexact and tensor.bounds and new < tensor.bounds[1] <= old
+        return tensor.within(0, new) if is_index else tensor
+
+    arguments = changed(resized(arguments, old, new), indices)
+    return tuple(
+        Constant(new) if i in also else values.mapped(it, Constant, number)
+        for i, it in enumerate(arguments)
+    )

@@ -1,16 +1,14 @@
 """Which of a package's classes may be passed for a parameter, such as a prior or a quantizer."""
 
 import abc
-import functools
 import inspect
 import re
 import sys
-from collections.abc import Iterable
-from types import ModuleType
+from collections.abc import Callable, Iterable
 
 import torch
 
-from compliance.scan import private
+from compliance.scan import package, private
 from compliance.scan.parameters import Parameter, constructor_of, entry_of, is_record
 from compliance.scan.sources import is_stub, source_of
 from compliance.scan.uses import Use
@@ -24,19 +22,29 @@ def fitting(use: Use, parameter: Parameter) -> list[type]:
     """The classes near the parameter's owner that can be used so, likeliest first."""
     if not (use.attributes or use.is_called):
         return []
-    near = _classes_near(getattr(parameter.owner, "__module__", None) or "")
     wanted = [*use.methods, *(["__call__"] if use.is_called else [])]
-    able = [it for it in near if all(_has(it, name) for name in wanted)]
-    # With no method to go by, only its name can speak for a class.
-    return _best([it for it in able if use.methods or _likeness(it, parameter)], parameter)
+
+    def can_be_used(kind: type) -> bool:
+        # With no method to go by, only its name can speak for a class.
+        is_likely = use.methods or _likeness(kind, parameter)
+        return all(_has(kind, name) for name in wanted) and bool(is_likely)
+
+    return _found(parameter, can_be_used, rf"def {min(use.methods)}\(" if use.methods else "")
+
+
+def having(attribute: str, parameter: Parameter) -> list[type]:
+    """The classes with that method, or whose own code sets that attribute."""
+
+    def has_it(kind: type) -> bool:
+        return _has(kind, attribute) or f"self.{attribute} = " in source_of(kind)
+
+    return _found(parameter, has_it, rf"def {attribute}\(")
 
 
 def namesakes_of(parameter: Parameter) -> list[type]:
     """Such as the subclasses of `Manifold`, for a `manifold` of which nothing else is known."""
     name = parameter.name.replace("_", "").lower()
-    near = _classes_near(getattr(parameter.owner, "__module__", None) or "")
-    own = (it for it in near if any(base.__name__.lower() == name for base in it.__mro__))
-    return _best(own, parameter)
+    return _found(parameter, lambda it: any(base.__name__.lower() == name for base in it.__mro__))
 
 
 def standing_for(kind: type, parameter: Parameter) -> list[type]:
@@ -45,10 +53,27 @@ def standing_for(kind: type, parameter: Parameter) -> list[type]:
         return []
     if not (_cannot_run(kind) or any(map(is_stub, vars(kind).values()))):
         return [kind]
-    homes = (kind.__module__, getattr(parameter.owner, "__module__", None) or "")
-    near = dict.fromkeys(it for home in homes for it in _classes_near(home))
-    subclasses = _best([it for it in near if it is not kind and kind in it.__mro__], parameter)
-    return [*subclasses, kind]
+    return [*subclasses_of(kind, parameter), kind]
+
+
+def subclasses_of(kind: type, parameter: Parameter) -> list[type]:
+    def derives(other: type) -> bool:
+        return other is not kind and kind in other.__mro__
+
+    statement = rf"class \w+\([^)]*\b{re.escape(kind.__name__)}\b"
+    return _found(parameter, derives, statement, package.home_of(kind))
+
+
+def _found(
+    parameter: Parameter, fits: Callable[[type], bool], text: str = "", home: str = ""
+) -> list[type]:
+    """Near its owner or `home`. If none is, and one is needed, in the files that have `text`."""
+    homes = [it for it in (home, package.home_of(parameter.owner)) if it]
+    near = dict.fromkeys(kind for it in homes for kind in package.classes_near(it))
+    found = _best(filter(fits, near), parameter)
+    if found or not (text and homes and parameter.is_required):
+        return found
+    return _best(filter(fits, package.classes_far(homes[0], text)), parameter)
 
 
 def is_buildable(kind: type[object]) -> bool:
@@ -97,38 +122,3 @@ def _likeness(kind: type, parameter: Parameter) -> int:
 
 def _stems(text: str) -> set[str]:
     return {it.lower().removesuffix("s")[:_STEM] for it in re.findall(r"[A-Za-z][a-z]{3,}", text)}
-
-
-@functools.cache
-def _classes_near(module: str) -> list[type]:
-    """The public ones of its package that it, or a package above it, offers or imports.
-
-    What else happens to be imported does not count, or the target would change the calls.
-    """
-    parts = module.split(".")
-    # Not all of torch is one package.
-    shortest = 2 if parts[0] == "torch" else 1
-    top = ".".join(parts[:shortest])
-    pending = [".".join(parts[:length]) for length in range(len(parts), shortest - 1, -1)]
-    found: dict[type, None] = {}
-    for name in pending:  # it grows on the way
-        home = sys.modules.get(name)
-        for key, value in list(getattr(home, "__dict__", {}).items()):
-            if key.startswith("_"):
-                continue
-            if issubclass(type(value), type) and f"{value.__module__}.".startswith(f"{top}."):
-                found[value] = None
-                beside = value.__module__.rpartition(".")[0]  # where its subclasses may be
-                if name == module and beside.startswith(top) and beside not in pending:
-                    pending.append(beside)
-            elif _is_imported_by(home, key, value) and value.__name__ not in pending:
-                pending.append(value.__name__)
-    return list(found)
-
-
-def _is_imported_by(package: object, name: str, value: object) -> bool:
-    """Whether it is a subpackage that this one's own source names."""
-    if type(value) is not ModuleType or "__path__" not in vars(value):
-        return False
-    is_inside = value.__name__ == f"{getattr(package, '__name__', '')}.{name}"
-    return is_inside and bool(re.search(rf"\b{re.escape(name)}\b", source_of(package)))

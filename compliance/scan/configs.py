@@ -1,25 +1,30 @@
 """Small config objects. A default one often describes a model that no check could build."""
 
+import functools
 import inspect
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
-from compliance.scan import guesses, values
+from compliance.scan import guesses, package, values
 from compliance.scan.parameters import Parameter, constructor_of, constructors_of
 from compliance.scan.sources import source_of
 from compliance.scan.values import Built, Constant, Items, Ref, Value
 
 WIDTH = 16
+NAMESPACE = Ref("types", "SimpleNamespace")  # stands in where no config class is found
+_LARGE = 128
+_MOST_CHOICES = 3
 _CONFIG_CLASS = r"(Config|Configuration|Cfg|Args|Hparams|HParams|Settings)$"
 _CONFIG_NAME = r"(.*_)?(config|configuration|cfg|hparams)|args"
 # By the end of a field's name, the most that it may be. The first row that matches decides.
 _MOST = {
     r"(token_id|token_index|padding_idx)": 1,
     r"(layers?|blocks|depths?|heads?|query_groups|per_tok(en)?|top_?k)": 2,
-    r"(experts|patch_size|groups|window|window_size)": 4,
+    r"(experts?|patch_size|groups|window|window_size)": 4,
     r"(head_dim|head_size|d_kv|d_head|dim_head|rank)": 8,
-    r"(intermediate_size|inner|d_ff|(ffn|mlp|ff)_\w*(dim|size))": 24,
+    r"(intermediate_size|inner|d_ff|d_mlp|(ffn|mlp|ff)_\w*(dim|size))": 24,
     r"(vocab_size|vocab|labels|classes)": 32,
     r"(positions?|position_embeddings|seq_len|length|ctx|block_size)": 40,
     r"(sizes?|d_model|embd|dims?|width|channels|features)": WIDTH,
@@ -53,14 +58,39 @@ def _configs_for(parameter: Parameter) -> list[Value]:
         return []
     read = _fields_read(parameter)
     # An annotation may name only the base of the class that has the fields.
-    near = [it for it in _classes_near(parameter) if not classes or issubclass(it, classes[0])]
-    options = sorted([*classes, *near], key=lambda kind: -len(read & _fields_of(kind)))
+    near = [it for it in _configs_near(parameter) if not classes or issubclass(it, classes[0])]
+    options = sorted([*classes, *near], key=lambda kind: -len(read & _names_in(kind)))
     smalls = (small(kind, filled=it) for kind in options[:2] for it in (False, True))
     found = list(filter(None, smalls))
     if read and not classes:
-        items = tuple(_required(Parameter(name, role="builds")) for name in sorted(read))
-        found.append(Built(Ref("types", "SimpleNamespace"), items, tuple(sorted(read)), False))
+        names = tuple(sorted(read))
+        found.append(Built(NAMESPACE, tuple(map(field_for, names)), names, is_module=False))
     return list({repr(it): it for it in found}.values())
+
+
+def field_for(name: str) -> Value:
+    return _required(Parameter(name, role="builds"))
+
+
+def choices_for(field: Parameter) -> list[Value]:
+    """A few values to try for one field of an object, other than its default."""
+    likely = [_required(field), *guesses.guesses_for(field, depth=1)[:_MOST_CHOICES]]
+    return [it for it in likely if it != guesses.constant_of(field.default)]
+
+
+def is_nothing(default: object) -> bool:
+    return default is None or (type(default) is int and default <= 0)
+
+
+def small_defaults(parameters: Sequence[Parameter]) -> list[Value | None]:
+    """For each parameter, what to pass in place of its default, if these are a large model's."""
+    shrunk = [_shrunk(it.name, it.default) if it.builds else it.default for it in parameters]
+    pairs = [
+        (it.default, new) if type(new) is int and new != it.default else None
+        for it, new in zip(parameters, shrunk, strict=True)
+    ]
+    is_large = any(isinstance(old, int) and old >= _LARGE for old, _ in filter(None, pairs))
+    return [Constant(pair[1]) if pair and is_large else None for pair in pairs]
 
 
 def small(kind: type, *, filled: bool = False) -> Value | None:
@@ -74,7 +104,7 @@ def small(kind: type, *, filled: bool = False) -> Value | None:
     given: dict[str, Value] = {}
     parts = getattr(kind, "sub_configs", None) or {}  # as transformers lists a model's parts
     has_a_part = False
-    for parameter in _parameters_of(kind):
+    for parameter in fields_of(kind):
         inner = [parts.get(parameter.name), *parameter.members]
         classes = [it for it in inner if isinstance(it, type) and _is_config_class(it)]
         if classes and not issubclass(kind, classes[0]):
@@ -100,7 +130,8 @@ def width_of(value: Value | None) -> int | None:
     return None
 
 
-def _parameters_of(kind: type) -> list[Parameter]:
+@functools.cache
+def fields_of(kind: type) -> list[Parameter]:
     """With those of its bases, if it passes keywords on."""
     own = constructor_of(kind)
     if any(it.kind is inspect.Parameter.VAR_KEYWORD for it in own):
@@ -114,7 +145,7 @@ def _parameters_of(kind: type) -> list[Parameter]:
 
 def _is_unset(parameter: Parameter) -> bool:
     is_size = _most(parameter.name) and guesses.kinds_of(parameter) == ["int"]
-    return bool(is_size) and parameter.default in (-1, 0, None)
+    return bool(is_size) and is_nothing(parameter.default)
 
 
 def _required(parameter: Parameter) -> Value:
@@ -146,24 +177,29 @@ def _is_config_class(kind: type) -> bool:
     return any(re.search(_CONFIG_CLASS, base.__name__) for base in kind.__mro__)
 
 
-def _fields_of(kind: type) -> set[str]:
-    return {it.name for it in _parameters_of(kind)} | set(dir(kind))
+def _names_in(kind: type) -> set[str]:
+    return {it.name for it in fields_of(kind)} | set(dir(kind))
 
 
 def _fields_read(parameter: Parameter) -> set[str]:
     """By its owner, or by any code of that module if the owner passes it on."""
     source = source_of(parameter.owner)
     if re.search(rf"[(,=] ?{parameter.name}[,)]", source.partition(":\n")[2]):
-        source = source_of(_home_of(parameter))
+        source = source_of(_module_of(parameter))
     return set(re.findall(rf"\b{parameter.name}\.(\w+)\b(?!\()", source))
 
 
-def _classes_near(parameter: Parameter) -> list[type]:
-    """The one that its owner names, and those that the owner's module defines or imports."""
+def _configs_near(parameter: Parameter) -> list[type]:
+    """The one that its owner names, and those that its module has, or else its package."""
     held = [getattr(parameter.owner, "config_class", None)]
-    held += getattr(_home_of(parameter), "__dict__", {}).values()
-    return [it for it in held if isinstance(it, type) and _is_config_class(it)]
+    held += getattr(_module_of(parameter), "__dict__", {}).values()
+    found = [it for it in held if isinstance(it, type) and _is_config_class(it)]
+    if found or parameter.annotation or not parameter.is_required:
+        return found
+    statement = rf"class \w*{_CONFIG_CLASS.removesuffix('$')}\b"
+    far = package.classes_far(package.home_of(parameter.owner), statement)
+    return [it for it in far if _is_config_class(it) and _fields_read(parameter) & _names_in(it)]
 
 
-def _home_of(parameter: Parameter) -> object:
-    return sys.modules.get(getattr(parameter.owner, "__module__", None) or "")
+def _module_of(parameter: Parameter) -> object:
+    return sys.modules.get(package.home_of(parameter.owner))

@@ -14,16 +14,18 @@ import torch
 from compliance.scan import collaborators, docstrings, values
 from compliance.scan.docstrings import SIZE
 from compliance.scan.parameters import REQUIRED, Parameter, constructor_of, is_record
-from compliance.scan.sources import source_of
-from compliance.scan.uses import use_of
+from compliance.scan.uses import is_a_time, is_a_width, is_used_as_a_number, use_of
 from compliance.scan.values import COUNTING, Built, Constant, Items, Ref, Tensor, Text, Value
 
 _SQUARE, _ROW = Tensor((SIZE, SIZE)), Tensor((SIZE,))
 _FIXED = Tensor((SIZE, SIZE), bounds=(0, 1), requires_grad=False)
 _STATISTIC = Tensor((SIZE,), bounds=(0.5, 1.5), requires_grad=False)
 _CLASSES, _INDICES, _MASK = _ROW.typed("int64"), _SQUARE.typed("int64"), _SQUARE.typed("bool")
+_TIMES = (_ROW.within(0.1, 0.9), _CLASSES, Constant(0.5), Constant(1))
 _LENGTHS = _CLASSES.within(2, 3)
 _LAYERS = (Built(Ref("torch.nn", "Tanh")), Built(Ref("torch.nn", "Linear"), (Constant(SIZE),) * 2))
+_STAND_IN = Text("StandIn()")
+NETWORKS = (_LAYERS[1], _STAND_IN)
 _FUNCTIONS = (Ref("torch", "tanh"), Ref("torch", "mul"), Ref("torch.nn", "Identity"))
 
 # Each row is a kind of value: the annotations that take it, and its guesses, likeliest first.
@@ -52,6 +54,8 @@ _KINDS: dict[str, tuple[str, tuple[object, ...]]] = {
 # By the end of a name. Of the first row that matches, the guesses that the annotation allows.
 _NAMES: dict[str, tuple[object, ...]] = {
     r"^(dim|axis|dimension)s?\d?|^(start|source)_?(dim)?": (1, 0, -1, (1,), (0, 1), (-2, -1)),
+    r"^(n|num)_(tokens|labels|targets|indices|timesteps|images|modules|blocks)": (SIZE, 2, 8),
+    r"(layer|block|stage)_(index|idx|id)": (0, 1),
     r"timesteps?": (0, 1, 999, _CLASSES, Tensor((), "int64", (0, 1)), _ROW),
     r"path|file|filename|dir|directory|folder|url|name|prefix|suffix": ("a",),
     r"mask|cond|condition": (_MASK, _ROW.typed("bool"), _FIXED),
@@ -71,7 +75,7 @@ _NAMES: dict[str, tuple[object, ...]] = {
     r"heads?|nhead|chunks|sections|patch_size|^k|top_?k|factor|order|degree": (2, 1, 2.0),
     r"^(spatial_dims|n_?dims?)": (2,),
     r"shape|sizes": ((SIZE,), (SIZE, SIZE), SIZE),
-    r"^n|^(n|num|d)_\w+|steps|size|features|channels?|chans|planes|dims?|width|height|bins": (
+    r"^n|^(n|num|d)_\w+|steps|size|features|channels?|chans|ch|planes|dims?|width|height|bins": (
         *(SIZE, 2, 8),
         *((SIZE, SIZE), (2, 2)),
     ),
@@ -97,6 +101,7 @@ _FOR_CONSTRUCTORS = ("int", "float", "layer", "ints", "tensor")
 _NEVER_A_TENSOR = (
     r"(^|_)(size|dims?|axis|eps|steps|heads|channels|path|dir|url|name|device|dtype)$|^n(um)?_"
 )
+_NEVER_A_NUMBER = r"x|inputs?|tensor|logits|hidden_states"
 _TYPE_AFTER_A_COLON = r"\s*: ?(?:an? )?((?:list of |tuple of )?\w+(?=[),])|(?:int|float)\b.{0,20})"
 _DEEPEST_BUILT = 2
 _MOST_WORDS = 4
@@ -106,28 +111,36 @@ def guesses_for(parameter: Parameter, depth: int = 0) -> list[Value]:
     """Likeliest first."""
     stated = list(stated_for(parameter, depth))
     kinds = kinds_of(parameter) if parameter.annotation else _kinds_of_default(parameter)
-    named = _by_name(parameter.name)
-    if _is_a_width(parameter):
+    named: list[Value] = list(_TIMES) if is_a_time(parameter) else _by_name(parameter.name)
+    if is_a_width(parameter):
         named.insert(0, Constant(SIZE))
     if stated or kinds not in ([], ["none"]):
         named = [guess for guess in named if _kind_of(guess) in kinds]
+    elif use_of(parameter).is_text:
+        kinds, named = ["str"], []
     elif _rules_out_tensors(parameter):
         return [Constant(None)]
     else:
         kinds = [*(_FOR_CALLS if parameter.role == "calls" else _FOR_CONSTRUCTORS), *kinds]
-        if re.search(_NEVER_A_TENSOR, parameter.name.lower()) or _is_used_as_a_number(parameter):
+        if re.search(_NEVER_A_TENSOR, parameter.name.lower()) or is_used_as_a_number(parameter):
             kinds = [kind for kind in kinds if not kind.startswith("tensor")]
             named = [guess for guess in named if not values.tensors_of(guess)]
+        elif re.fullmatch(_NEVER_A_NUMBER, parameter.name) and not parameter.builds:
+            kinds = [kind for kind in kinds if kind not in ("float", "int", "ints")]
     if "str" in kinds:
         stated += map(Constant, docstrings.words_in(parameter.doc))
     rows = (map(values.of, _KINDS[kind][1]) for kind in kinds)
     typed = [guess for column in itertools.zip_longest(*rows) for guess in column if guess]
-    if "tensor" in kinds and (parameter.annotation or not named or values.tensors_of(named[0])):
+    is_unknown = not named and (kinds[:1] == ["tensor"] or docstrings.shapes_in(parameter.doc))
+    if "tensor" in kinds and (parameter.annotation or is_unknown or _starts_with_tensor(named)):
         named = [*_as_documented(parameter, [*named, *typed]), *named]
     if not stated:
         named = _as_used(named, parameter, depth)
     if parameter.is_required and not parameter.annotation:
-        typed += _instances(collaborators.namesakes_of(parameter), parameter, depth)
+        typed += instances(collaborators.namesakes_of(parameter), parameter, depth)
+        typed.append(Constant(None))
+    if any(isinstance(it, Built) and it.is_module for it in stated) and not parameter.is_variadic:
+        typed.append(_STAND_IN)  # the package's own may not take what they are given here
     found = [_fitted(guess, parameter) for guess in (*stated, *named, *typed)]
     return list({repr(guess): guess for guess in found}.values())
 
@@ -138,7 +151,11 @@ def _by_name(name: str) -> list[Value]:
 
 
 def is_named_as_a_tensor(name: str) -> bool:
-    return any(map(values.tensors_of, _by_name(name)[:1]))
+    return _starts_with_tensor(_by_name(name))
+
+
+def _starts_with_tensor(guesses: list[Value]) -> bool:
+    return any(map(values.tensors_of, guesses[:1]))
 
 
 def kinds_of(parameter: Parameter) -> list[str]:
@@ -173,24 +190,6 @@ def constant_of(value: object) -> Value | None:
     return Constant(value) if is_literal else None
 
 
-def _is_a_width(parameter: Parameter) -> bool:
-    """Whether a constructor's `dim` is a size, as in `RMSNorm(dim)`, and no axis."""
-    if not (parameter.builds and parameter.is_required and parameter.name == "dim"):
-        return False
-    as_an_axis = r"\b(dim|axis)=(self\.)?dim\b|\.(sum|mean|softmax|flip|size)\(self\.dim\b"
-    to_a_part = r"\b(?!\w*Softmax|GLU)([A-Z]\w*|__init__)\([^()]*\)"  # as in `Block(dim=dim)`
-    return not re.search(as_an_axis, re.sub(to_a_part, "", source_of(parameter.owner)))
-
-
-def _is_used_as_a_number(parameter: Parameter) -> bool:
-    """Whether an option decides a branch by its value, or counts a loop, and has no attribute."""
-    name, source = parameter.name, source_of(parameter.owner)
-    decides = rf"\b(if|and|or|assert|while|elif) ([\d.]+ <=? )?{name} ([<>]=?|[=!]= -?\d|%)"
-    counts = rf"\b(range|math\.\w+)\([\w, ]*\b{name}\b[,)]"
-    uses = rf"{counts}|{decides}" if parameter.default is None else counts
-    return bool(re.search(uses, source)) and not re.search(rf"\b{name}[.\[]", source)
-
-
 def _kinds_of_default(parameter: Parameter) -> list[str]:
     if parameter.default is REQUIRED or parameter.default is None:
         doc = re.sub(r"[`*]|:\w+:", "", parameter.doc)
@@ -220,12 +219,13 @@ def stated_for(parameter: Parameter, depth: int = 0) -> Iterator[Value]:
         elif not isinstance(member, type):
             yield from filter(None, [constant_of(member)])
         else:
-            yield from _instances(collaborators.standing_for(member, parameter), parameter, depth)
+            yield from instances(collaborators.standing_for(member, parameter), parameter, depth)
     items = [replace(it, role=parameter.role, owner=parameter.owner) for it in parameter.items]
     rows = [list(stated_for(it, depth)) for it in items]
     if len(items) == 1:
-        yield from _in_lists(rows[0])
-    elif any(rows):  # a tuple
+        nested = guesses_for(items[0], depth)[:2] if items[0].items else []
+        yield from _in_lists(rows[0] or nested)
+    elif any(rows) or len({it.annotation for it in items}) > 1:  # a tuple of unlike things
         yield Items(tuple(guesses_for(it, depth)[0] for it in items))
     if not parameter.members and (literal := re.search(r"Literal\[.*", parameter.annotation)):
         yield from map(Constant, docstrings.words_in(literal[0]))
@@ -236,16 +236,20 @@ def _as_used(named: list[Value], parameter: Parameter, depth: int) -> list[Value
     use = use_of(parameter)
     if use.words and parameter.is_required:
         return [*map(Constant, use.words[:_MOST_WORDS]), *named]
+    if use.is_dict and not use.attributes and kinds_of(parameter)[:1] in ([], ["dict"]):
+        keys, held = use.keys or ("x",), "Tensor" if "Tensor" in parameter.annotation else ""
+        items = (guesses_for(Parameter(it, annotation=held, role=parameter.role))[0] for it in keys)
+        return [Items(tuple(items), keys=keys), *named]
     if use.is_flag and parameter.builds and not (parameter.annotation or _by_name(parameter.name)):
         return [Constant(False), Constant(True), *named]
-    found = _instances(collaborators.fitting(use, parameter), parameter, depth)
+    found = instances(collaborators.fitting(use, parameter), parameter, depth)
     if use.is_called and not use.attributes:  # anything that can be called may do
         callables = [it for it in named if _kind_of(it) in ("layer", "callable")]
         plain: list[Value] = [*_LAYERS[::-1], *_FUNCTIONS]
         # Where an annotation allows any, one of the package's would only bring its own faults.
         found = callables + (plain + found if parameter.annotation else found + plain)
         if use.is_given_several:
-            found.insert(0, Text("StandIn()"))
+            found.insert(0, _STAND_IN)
     is_undocumented = not _kinds_of_default(parameter)  # or it may say that it is a number
     if use.is_tensor and parameter.builds and is_undocumented:
         found += [] if is_named_as_a_tensor(parameter.name) else [_ROW, _SQUARE]
@@ -254,7 +258,8 @@ def _as_used(named: list[Value], parameter: Parameter, depth: int) -> list[Value
     return [*(_in_lists(found) if use.is_many else found), *named]
 
 
-def _instances(kinds: Iterable[type], parameter: Parameter, depth: int) -> list[Value]:
+def instances(kinds: Iterable[type], parameter: Parameter, depth: int = 0) -> list[Value]:
+    """Of each class, built from the first guesses for what it needs."""
     found: list[Value] = []
     for kind in kinds if depth < _DEEPEST_BUILT else ():
         if ref := ref_to(kind):

@@ -7,8 +7,9 @@ from compliance.engine.wording import first_line, in_a_row
 from compliance.running import confinement
 from compliance.scan import changes, polish, sizes, variations
 from compliance.scan.callee import Arguments
+from compliance.scan.frontier import Attempt
 from compliance.scan.records import Call, Found
-from compliance.scan.search import Attempt, Search
+from compliance.scan.search import Search
 from compliance.scan.sources import source_of
 from compliance.scan.steering import Kept, Steering
 from compliance.scan.values import Constant

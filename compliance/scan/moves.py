@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from compliance.scan import configs, docstrings, values
+from compliance.scan import configs, demands, docstrings, mismatches, values
 from compliance.scan.callee import Arguments
 from compliance.scan.changes import (
     POSITIVE,
@@ -26,6 +26,7 @@ from compliance.scan.changes import (
     put,
     ranked,
     resized,
+    scaled,
     tensors_among,
     together,
     with_size,
@@ -67,6 +68,11 @@ class Moves:
         self.parameters = parameters
         self.guesses = [_guesses(parameter) for parameter in parameters]
 
+    @functools.cached_property
+    def may_take_tensor(self) -> bool:
+        rows = zip(self.parameters, self.guesses, strict=True)
+        return any(values.tensors_of(it) for p, row in rows if p.role == "calls" for it in row)
+
     def start(self, given: Arguments | None = None) -> Arguments:
         """What is given, and the first guess for what else is needed."""
         needed = [it.is_required for it in self.parameters]
@@ -83,7 +89,8 @@ class Moves:
                 for it, g in zip(self.parameters, self.guesses, strict=True)
             )
             needed = [a or b for a, b in zip(needed, is_first, strict=True)]
-        rows = zip(given or [None] * len(needed), needed, self.guesses, strict=True)
+        given = given or tuple(configs.small_defaults(self.parameters))
+        rows = zip(given, needed, self.guesses, strict=True)
         return tuple(it or (guesses[0] if is_needed else None) for it, is_needed, guesses in rows)
 
     def after(
@@ -94,10 +101,11 @@ class Moves:
         order = self._by_blame(now, text)
         blamed = [index for index in order if self._blame(now, index, text)]
         asked = (
+            demands.met(self.parameters, now, outcome, order),
             self._hinted(now, text, order),
             self._guessed_again(now, blamed),
             self._sized(now, text, order),
-            _with_missing_key(now, str(outcome.error)),
+            mismatches.closed(now, str(outcome.error), order),
         )
         tried = []
         for moved in itertools.chain(_in_turn(*asked), self._blind(now, order)):
@@ -117,7 +125,8 @@ class Moves:
             return 2  # an object that the error is about
         shapes = (", ".join(map(str, it.shape)) for it in values.tensors_of(now[index]))
         shown = any(f"[{shape}]" in text or f"({shape})" in text for shape in shapes)
-        return 2 * bool(named) + shown
+        is_of_its_type = f"'{demands.type_name(now[index])}' object" in text
+        return 2 * bool(named) + shown + is_of_its_type
 
     def _by_blame(self, now: Arguments, text: str) -> list[int]:
         """Of equals the last, as the first argument is mostly what the others must fit."""
@@ -179,6 +188,8 @@ class Moves:
             reshaped([*shapes, *near]),
             self._guessed_again(now, given),
             doubled,
+            (scaled(now, docstrings.SIZE, size) for size in (8, 16, 32, 2, 3, 64)),
+            (put(now, i, None) for i in given if not self.parameters[i].is_required),
             (
                 it
                 for change in (*retyped, *RANGES, *WHOLE_RANGES)
@@ -197,15 +208,6 @@ def _guesses(parameter: Parameter) -> list[Value]:
     if parameter.is_variadic:
         return [Items((guess,) * count) for guess in found[:4] for count in (2, 1, 3)]
     return found
-
-
-def _with_missing_key(now: Arguments, error: str) -> Iterator[Arguments]:
-    """In each dict, with the value that its last key has."""
-    if missing := re.fullmatch(r"KeyError: '(.+)'", error):
-        for index, it in enumerate(now):
-            if isinstance(it, Items) and it.keys and missing[1] not in it.keys:
-                more = replace(it, items=(*it.items, it.items[-1]), keys=(*it.keys, missing[1]))
-                yield put(now, index, more)
 
 
 def _both(first: Change, second: Change) -> Change:

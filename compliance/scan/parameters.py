@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
+from numpy.typing import ArrayLike
 
 from compliance.calls.signatures import body_of, signature_of, takes_ctx
 from compliance.private import schemas_of
@@ -83,10 +84,20 @@ def entry_of(kind: type, method: str = "") -> Callable[..., object]:
 
 def constructor_of(kind: type) -> list[Parameter]:
     """A constructor that only passes its arguments on has those of its base."""
-    own = next((it for it in constructors_of(kind) if not _passes_on(it)), [])
+    own: list[Parameter] = []
+    by_keyword = False
+    for parameters in constructors_of(kind):
+        if not _passes_on(parameters):
+            own = [_as_keyword(it) if by_keyword else it for it in parameters]
+            break
+        by_keyword |= parameters[0].kind is _P.VAR_KEYWORD
     names = {it.name for it in own}
     more = (it for it in _needed_through_kwargs(kind) if it.name not in names)
     return [*own, *{it.name: it for it in more}.values()]
+
+
+def _as_keyword(parameter: Parameter) -> Parameter:
+    return parameter if parameter.is_variadic else replace(parameter, kind=_P.KEYWORD_ONLY)
 
 
 def _passes_on(parameters: list[Parameter]) -> bool:
@@ -110,7 +121,7 @@ def _needed_through_kwargs(kind: type) -> Iterator[Parameter]:
             given = {it.arg for it in call.keywords}
             for it in next(constructors_of(inner), [])[len(call.args) :]:
                 if it.name not in given and (it.is_required or it.default is None):
-                    yield replace(it, kind=_P.KEYWORD_ONLY)
+                    yield _as_keyword(it)
 
 
 def constructors_of(kind: type) -> Iterator[list[Parameter]]:
@@ -179,6 +190,8 @@ def _of_signature(
 
 
 def _annotated(bare: Parameter, annotation: object) -> Parameter:
+    if annotation is ArrayLike:
+        return replace(bare, annotation="Sequence[int] | Sequence[float]")
     items = tuple(_annotated(bare, it) for it in _item_types(annotation))
     members = tuple(_members(annotation))
     return replace(bare, annotation=str(annotation), members=members, items=items)

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from compliance.scan import changes, values
 from compliance.scan.callee import Arguments
-from compliance.scan.search import Attempt, Search
+from compliance.scan.frontier import Attempt
+from compliance.scan.search import Search
 from compliance.scan.values import Constant, Tensor
 
 _SMALL = (4, 8, 16, 32, 64)
@@ -19,7 +20,7 @@ _DEPTH = r".*(layers|blocks|depth)"
 
 def polished(search: Search, best: Attempt, starts: Sequence[Arguments]) -> Attempt:
     if best.arguments not in starts:
-        best = _plainer(search, best, starts[-1])
+        best = _plainer(search, best, search.moves.start())
     best = _shrunk(search, _with_small_stages(search, best))
     for dim in range(max(map(len, _shapes(best.arguments)), default=0)):
         if any(shape[dim : dim + 1] == (1,) for shape in _shapes(best.arguments)):
@@ -188,21 +189,6 @@ def _shrunk(search: Search, best: Attempt) -> Attempt:
     sizes = {n for shape in _shapes(best.arguments) for n in shape} | {*numbers(WIDTH).values()}
     for old in sorted((n for n in sizes if n > _LARGEST_KEPT), reverse=True):
         alike = [index for index, number in numbers(WIDTH).items() if number == old]
-        options = (_with_size(best.arguments, old, new, alike) for new in _SMALL if new < old)
+        options = (changes.scaled(best.arguments, old, new, alike) for new in _SMALL if new < old)
         best = first_as_good(search, best, options)
     return best
-
-
-def _with_size(arguments: Arguments, old: int, new: int, also: list[int]) -> Arguments:
-    def number(constant: Constant) -> Constant:
-        return Constant(new) if repr(constant.value) == repr(old) else constant
-
-    def indices(tensor: Tensor) -> Tensor:
-        is_index = not tensor.is_inexact and tensor.bounds and new < tensor.bounds[1] <= old
-        return tensor.within(0, new) if is_index else tensor
-
-    arguments = changes.changed(changes.resized(arguments, old, new), indices)
-    return tuple(
-        Constant(new) if i in also else values.mapped(it, Constant, number)
-        for i, it in enumerate(arguments)
-    )

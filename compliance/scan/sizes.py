@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from compliance.scan import changes, polish
 from compliance.scan.callee import Arguments
-from compliance.scan.search import Attempt, Search
+from compliance.scan.frontier import Attempt
+from compliance.scan.search import Search
 from compliance.scan.values import Constant, Tensor
 
 Place = tuple[int, int]  # a tensor's number among the call's, and one of its dimensions

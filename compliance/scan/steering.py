@@ -13,7 +13,8 @@ from compliance.engine.outlines import Decision, Outline, outlines_of
 from compliance.scan import changes, moves, polish, variations, wishes
 from compliance.scan.callee import Arguments
 from compliance.scan.conditions import Condition, Watcher, condition_of
-from compliance.scan.search import Attempt, Search
+from compliance.scan.frontier import Attempt
+from compliance.scan.search import Search
 from compliance.scan.wishes import Wish
 
 MOST_TRIALS = 150  # for one op

@@ -31,11 +31,14 @@ from compliance.scan.descriptors import sample_of
 from compliance.scan.imports import Imports
 from compliance.scan.journal import Journal
 from compliance.scan.records import Call
+from compliance.scan.uses import words_known_to
 from compliance.scan.values import Shape
 from opinfo import SampleInput
 from opinfo.samples import Make
 
 NO_TENSOR = "it takes no tensor"
+_IDLE = "it runs no operator on what it is given"
+TO_THE_END = (2,)  # more progress than any call that raises
 _LONGEST_MESSAGE = 1000
 _FRAMES_READ = 3
 
@@ -50,6 +53,9 @@ class CallOutcome:
     lacks_tensors: bool = False
     code: str = ""  # the package's lines that raised it, or `backward_error`; innermost first
     arcs: frozenset[tuple[CodeType, Arc]] = frozenset()  # that ran, in the callee's package
+    progress: tuple[int, ...] = ()  # of a call that raised. The greater one got further
+    raised_in: tuple[CodeType, ...] = ()  # the package's functions, innermost first
+    words: tuple[str, ...] = ()  # that the first of those knows
     operators: frozenset[str] = frozenset()  # that its forward ran
     uses: frozenset[str] = frozenset()  # the same, each with its options
     builders: frozenset[CodeType] = frozenset()  # that ran as its arguments were made
@@ -150,7 +156,7 @@ class Trials:
                 names.add(_dotted_name(frame))
             return is_callees
 
-        ran = Arcs(is_wanted)
+        ran, builders = Arcs(is_wanted), None
         try:
             with self.watched(text), torch.enable_grad(), check_sparse_tensor_invariants():
                 # Most guesses fail, so the first run is a bare one. It also has other values than
@@ -163,10 +169,24 @@ class Trials:
                     tensors_in(self._invoke(sample))
                 found = replace(self._examine(call, ran), builders=builders)
         except BaseException as error:  # sys.exit() too. A worker never gets Ctrl-C
-            message = f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE]
-            found = CallOutcome(message, type(error), code=self._raising_lines(error))
+            found = self._failed(error, ran, is_built=builders is not None)
         arcs = frozenset((code, arc) for code, its in ran.by_code.items() for arc in its)
         return replace(found, arcs=arcs, ran=frozenset(names))
+
+    def _failed(self, error: BaseException, ran: Arcs, *, is_built: bool) -> CallOutcome:
+        frames = [frame for frame, _ in self._frames_of(error)]
+        # Lines elsewhere do not count, or any option that runs more of them would be a step.
+        lines = [len(ran.by_code[it.f_code]) for it in frames]
+        if not (frames or is_built):  # the constructors ended, and moving the module failed
+            lines = [sum(map(len, ran.by_code.values()))]
+        return CallOutcome(
+            f"{type(error).__name__}: {error}".removesuffix(": ")[:_LONGEST_MESSAGE],
+            type(error),
+            code=self._raising_lines(error),
+            progress=(is_built, *lines),
+            raised_in=tuple(it.f_code for it in reversed(frames)),
+            words=words_known_to(frames[-1]) if frames else (),
+        )
 
     def _as_it_needs(self, call: Call, sample: SampleInput) -> Call:
         """For a module that is lazy, or whose weights are uninitialised. Those are filled here."""
@@ -185,7 +205,9 @@ class Trials:
         *_, sample = (sample_of(it, self._make) for it in (*self._kept, call))
         walk = Walk([*sample.args, *sample.kwargs.values(), self._function])
         if not walk.tensors:
-            return CallOutcome(NO_TENSOR, lacks_tensors=True)
+            # One that makes a layer from numbers has done its job. Any other may just allow them.
+            progress = TO_THE_END if callable(self._invoke(sample)) else ()
+            return CallOutcome(NO_TENSOR, lacks_tensors=True, progress=progress)
         inputs = [tensor for tensor in walk.tensors if tensor.requires_grad]
         before = Before(walk, [*sample.kwargs])
         named = {k: it for k, it in sample.kwargs.items() if isinstance(it, torch.Tensor)}
@@ -193,8 +215,12 @@ class Trials:
         self._subject.reseed()
         with _Operators() as operators:
             outputs = tensors_in(result := self._invoke(sample))
-        if self._is_idle_method(sample, outputs, operators.names):
-            return CallOutcome(NO_TENSOR, lacks_tensors=True)
+        if self.signature.callee.method:
+            is_given_tensors = bool(Walk([*sample.args[1:], *sample.kwargs.values()]).tensors)
+            if is_given_tensors and not (operators.names or outputs):
+                return CallOutcome(_IDLE, lacks_tensors=True, progress=TO_THE_END)
+            if not (is_given_tensors or any(it.grad_fn for it in outputs)):  # nor parameters
+                return CallOutcome(NO_TENSOR, lacks_tensors=True)
         written = before.written(result, in_place=self.signature.callee.name.endswith("_"))
         # A module is no argument: what it does to its own buffers is its behaviour.
         written = tuple(it for it in written if it != 0 or not self.signature.is_class)
@@ -223,16 +249,6 @@ class Trials:
             uses=frozenset(operators.uses),
         )
 
-    def _is_idle_method(
-        self, sample: SampleInput, outputs: Sequence[torch.Tensor], operators: set[str]
-    ) -> bool:
-        """One that computes nothing from tensors: from those given, or else from parameters."""
-        if not self.signature.callee.method:
-            return False
-        if Walk([*sample.args[1:], *sample.kwargs.values()]).tensors:
-            return not (operators or outputs)
-        return not any(it.grad_fn for it in outputs)
-
     @property
     def _function(self) -> object:
         return None if self.signature.is_class else self.signature.value
@@ -250,11 +266,14 @@ class Trials:
             f"{self._package}."
         )
 
+    def _frames_of(self, error: BaseException) -> list[tuple[FrameType, int]]:
+        """Those of the callee's package, outermost first, each with its line."""
+        return [it for it in traceback.walk_tb(error.__traceback__) if self._is_callees(it[0])]
+
     def _raising_lines(self, error: BaseException) -> str:
         """A bare `assert` says nothing, and a `raise` has its condition on the line above."""
-        frames = [it for it in traceback.walk_tb(error.__traceback__) if self._is_callees(it[0])]
         texts = []
-        for frame, number in reversed(frames[-_FRAMES_READ:]):
+        for frame, number in reversed(self._frames_of(error)[-_FRAMES_READ:]):
             above, line = (
                 linecache.getline(frame.f_code.co_filename, n) for n in (number - 1, number)
             )

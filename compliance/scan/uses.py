@@ -4,13 +4,14 @@ import inspect
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import FrameType
 
 import numpy as np
 import torch
 
 from compliance.scan import docstrings
 from compliance.scan.parameters import Parameter
-from compliance.scan.sources import code_of
+from compliance.scan.sources import code_of, source_of
 
 # What a value has that is guessed in other ways.
 _ORDINARY = frozenset(
@@ -18,7 +19,11 @@ _ORDINARY = frozenset(
 )
 _ANY_MODULES = frozenset(dir(torch.nn.Module)) - {"forward"}
 _TENSORS_OWN = frozenset(("detach", "clone", "shape", "size", "dim", "numel", "unsqueeze", "view"))
+_TEXTS_OWN = frozenset(("startswith", "endswith", "lower", "upper", "strip"))
+_DICTS_OWN = frozenset(("keys", "items", "get", "setdefault"))
+_VAGUE = r"Module|Callable|[dD]ict|\bstr\b"  # annotations that leave much open
 _AS_A_FLAG = r"\bif (?:not )?{}(?::| else )"
+_MOST_KEYS = 3
 _COLLECTED = r"(?:[\w.]*(?:ModuleList|Sequential|list|tuple)\(\*?)?"
 
 
@@ -34,12 +39,15 @@ class Use:
     is_tensor: bool = False
     is_flag: bool = False  # it is a whole condition somewhere
     words: tuple[str, ...] = ()  # that it is compared with, or that a table has for it
+    is_text: bool = False
+    is_dict: bool = False
+    keys: tuple[str, ...] = ()  # that it is indexed with
     unpacked: int = 0  # into this many names, as in `h, c = state`
 
 
 def use_of(parameter: Parameter) -> Use:
     """In its function, and in its class's methods once a constructor has put it on `self`."""
-    if parameter.annotation and not re.search(r"Module|Callable|\bstr\b", parameter.annotation):
+    if parameter.annotation and not re.search(_VAGUE, parameter.annotation):
         return Use()
     body, methods = code_of(parameter.function), ""
     if parameter.builds and isinstance(parameter.owner, type):
@@ -60,6 +68,7 @@ def use_of(parameter: Parameter) -> Use:
     holds_modules = bool(re.search(rf"(ModuleList\(|Sequential\(\*){parameter.name}\)", body))
     is_held = re.search(rf"(Parameter\(|register_buffer\(\S+, ){parameter.name}[,)]", body)
     targets = re.search(rf"(?m)^ *\(?((?:\w+, )+\w+)\)? = {parameter.name}$", body)
+    keys = [it for name, text in uses for it in re.findall(rf"(?<![\w.]){name}\['(\w+)'\]", text)]
     return Use(
         attributes,
         methods=frozenset(it for it in attributes if f".{it}(" in ends),
@@ -69,8 +78,45 @@ def use_of(parameter: Parameter) -> Use:
         is_tensor=not items and bool(is_held or names & _TENSORS_OWN),
         is_flag=not ends and any(re.search(_AS_A_FLAG.format(name), text) for name, text in uses),
         words=tuple(word for it in uses for word in _words_for(*it, parameter.function)),
+        is_text=not items and bool(names & _TEXTS_OWN),
+        is_dict=bool(keys or names & _DICTS_OWN),
+        keys=tuple(dict.fromkeys(keys)),
         unpacked=len(targets[1].split()) if targets else 0,
     )
+
+
+def is_a_width(parameter: Parameter) -> bool:
+    """Whether a constructor's `dim` is a size, as in `RMSNorm(dim)`, and no axis."""
+    if not (parameter.builds and parameter.is_required and parameter.name == "dim"):
+        return False
+    as_an_axis = r"\b(dim|axis)=(self\.)?dim\b|\.(sum|mean|softmax|flip|size)\(self\.dim\b"
+    to_a_part = r"\b(?!\w*Softmax|GLU)([A-Z]\w*|__init__)\([^()]*\)"  # as in `Block(dim=dim)`
+    return not re.search(as_an_axis, re.sub(to_a_part, "", source_of(parameter.owner)))
+
+
+def is_used_as_a_number(parameter: Parameter) -> bool:
+    """Whether an option decides a branch by its value, or counts a loop, and has no attribute."""
+    name, source = parameter.name, source_of(parameter.owner)
+    decides = rf"\b(if|and|or|assert|while|elif) ([\d.]+ <=? )?{name} ([<>]=?|[=!]= -?\d|%)"
+    counts = rf"\b(range|math\.\w+)\([\w, ]*\b{name}\b[,)]"
+    uses = rf"{counts}|{decides}" if parameter.default is None else counts
+    return bool(re.search(uses, source)) and not re.search(rf"\b{name}[.\[]", source)
+
+
+def is_a_time(parameter: Parameter) -> bool:
+    """Whether it is one, as a flow's `t` is. Elsewhere that name stands for any tensor."""
+    signs = r"(?i)time|step|sigma|alpha|\bx\w*(: [\w.]+)?, t\b|\bt, [xy]\b"
+    is_t = parameter.name == "t" and re.search(signs, source_of(parameter.function))
+    return bool(is_t) or parameter.name in ("time", "times")
+
+
+def words_known_to(frame: FrameType) -> tuple[str, ...]:
+    """The short texts in its function's code, and the keys of the tables that it names."""
+    code = frame.f_code
+    tables = [*map(frame.f_globals.get, code.co_names), *code.co_consts]
+    rows = [list(it) for it in tables if isinstance(it, dict | tuple | list)]
+    found = [*code.co_consts, *(word for row in rows for word in row[:_MOST_KEYS])]
+    return tuple(it for it in found if type(it) is str and re.fullmatch(r"[a-zA-Z][\w-]{0,30}", it))
 
 
 def _is_given_several(name: str, text: str) -> bool:

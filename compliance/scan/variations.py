@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from compliance.scan import changes, docstrings, guesses, values
 from compliance.scan.callee import Arguments, Signature
+from compliance.scan.frontier import Attempt
 from compliance.scan.parameters import Parameter
-from compliance.scan.search import Attempt, Search
+from compliance.scan.search import Search
 from compliance.scan.sources import source_of
 from compliance.scan.values import Constant, Ref, Value
 

@@ -256,7 +256,7 @@ def texts(found):
         ("cholesky", "make.tensor(torch.eye(4, 4) + 0.25)"),
         ("chosen", 'make(3, 4), "zig"'),
         ("Configured", "Configured(Config(width=16)), make(3, 5, 16)"),
-        ("Wide", "Wide(hidden_size=4, num_layers=2), make(3, 4)"),
+        ("Wide", "Wide(hidden_size=16, num_layers=2), make(3, 4, 16)"),
         ("Outer", "Outer(depth=1), make(3, 4)"),
         ("Deeper", "Deeper(4, depth=1), make(3, 4)"),
         ("scored", "make(3, 4), torch.nn.L1Loss()"),
