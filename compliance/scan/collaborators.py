@@ -10,7 +10,7 @@ import torch
 
 from compliance.scan import package, private
 from compliance.scan.parameters import Parameter, constructor_of, entry_of, is_record
-from compliance.scan.sources import is_stub, source_of
+from compliance.scan.sources import does_nothing, is_stub, source_of
 from compliance.scan.uses import Use
 
 _MOST_CLASSES = 6
@@ -91,8 +91,10 @@ def _has_only_methods(kind: type[object]) -> bool:
 
 def _cannot_run(kind: type) -> bool:
     is_module = issubclass(kind, torch.nn.Module)
-    has_no_forward = is_module and (not private.has_forward(kind) or is_stub(entry_of(kind)))
-    return inspect.isabstract(kind) or has_no_forward
+    if inspect.isabstract(kind) or not is_module:
+        return inspect.isabstract(kind)
+    forward = entry_of(kind)
+    return not private.has_forward(kind) or is_stub(forward) or does_nothing(forward)
 
 
 def _has(kind: type, method: str) -> bool:

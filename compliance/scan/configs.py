@@ -75,6 +75,9 @@ def field_for(name: str) -> Value:
 def choices_for(field: Parameter) -> list[Value]:
     """A few values to try for one field of an object, other than its default."""
     likely = [_required(field), *guesses.guesses_for(field, depth=1)[:_MOST_CHOICES]]
+    if "str" in guesses.kinds_of(field):
+        words = package.words_given_for(field.name, package.home_of(field.owner))
+        likely = [*map(Constant, words), *likely]
     return [it for it in likely if it != guesses.constant_of(field.default)]
 
 

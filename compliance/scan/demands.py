@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from compliance.scan import collaborators, configs, docstrings, guesses
+from compliance.scan import collaborators, configs, docstrings, guesses, package
 from compliance.scan.callee import Arguments
 from compliance.scan.changes import put
 from compliance.scan.parameters import Parameter
 from compliance.scan.trials import CallOutcome
 from compliance.scan.values import Built, Constant, Items, Ref, Tensor, Text, Value
 
-_MISSING = r"KeyError: '(\w+)'$|TypeError: .*missing \d+ required .*?: '(\w+)'"
+_MISSING = r"KeyError: '(.+)'$|TypeError: .*missing \d+ required .*?: '(\w+)'"
 _NO_ATTRIBUTE = r"AttributeError: '([\w.]+)' object has no attribute '(\w+)'"
 _MOST_WORDS = 6
 _MOST_FIELDS = 6
@@ -27,6 +27,7 @@ def met(
         parameter, value = parameters[index], now[index]
         others = (
             *_stated(parameter, error),
+            *_entries(parameter, value, outcome),
             *_with_missing_key(parameter, value, error),
             *_with_attribute(parameter, value, error),
             *_layers(parameter, value, error),
@@ -60,6 +61,17 @@ def _stated(parameter: Parameter, error: str) -> Iterator[Value]:
         yield from (Constant(found[1] == "True"), Constant(found[1] != "True"))
 
 
+def _entries(parameter: Parameter, value: Value | None, outcome: CallOutcome) -> Iterator[Value]:
+    """A scheduler takes only a timestep that its own table has."""
+    entry = dict(outcome.entries).get(parameter.name)
+    if entry is None or parameter.role != "calls":
+        return
+    dtype = None if isinstance(entry, float) else "int64"
+    yield Tensor((), dtype, requires_grad=False, exactly=entry)
+    for shape in (it.shape for it in [value] if isinstance(it, Tensor) and len(it.shape) == 1):
+        yield Tensor(shape, dtype, requires_grad=False, exactly=[entry] * shape[0])
+
+
 def _with_missing_key(parameter: Parameter, value: Value | None, error: str) -> Iterator[Value]:
     """In `**kwargs` it is guessed by its name. In a dict it may also be like the last one."""
     if parameter.kind is inspect.Parameter.VAR_KEYWORD:
@@ -67,7 +79,8 @@ def _with_missing_key(parameter: Parameter, value: Value | None, error: str) -> 
     if not (found := re.match(_MISSING, error)) or not isinstance(value, Items):
         return
     key = found[1] or found[2]
-    if value.keys is not None and key not in value.keys:
+    can_be_passed = key.isidentifier() or not parameter.is_variadic
+    if value.keys is not None and key not in value.keys and can_be_passed:
         alike = () if parameter.is_variadic else value.items[-1:]
         for item in (*alike, *guesses.guesses_for(Parameter(key, role=parameter.role))[:2]):
             yield replace(value, items=(*value.items, item), keys=(*value.keys, key))
@@ -114,8 +127,11 @@ def _with_other_fields(value: Value | None, outcome: CallOutcome) -> Iterator[Va
 def _known_words(
     parameter: Parameter, value: Value | None, outcome: CallOutcome
 ) -> Iterator[Value]:
-    """For a made-up word, or a function that may have to be named, those of the refusing code."""
+    """For a made-up word, or a function that may have to be named, those that the package knows."""
     is_vague = isinstance(value, Ref) and not parameter.annotation
     if is_vague or type(getattr(value, "value", None)) is str:
         words = dict.fromkeys([*docstrings.words_in(str(outcome.error)), *outcome.words])
         yield from map(Constant, list(words)[:_MOST_WORDS])
+        if parameter.is_required:
+            home = package.home_of(parameter.owner)
+            yield from map(Constant, package.words_given_for(parameter.name, home))

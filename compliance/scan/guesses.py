@@ -88,7 +88,7 @@ _NAMES: dict[str, tuple[object, ...]] = {
     ),
     r"keepdims?|inplace|^(is|use|with|has)_\w+|training|train": (False, True),
     r"reduction|reduce": ("mean", "sum", "none"),
-    r"equation|pattern": ("ij,jk->ik", "a b -> b a", "b *"),
+    r"equation|eqn|pattern": ("ij,jk->ik", "a b -> b a", "b *"),
     r"dtype": (Text("make.dtype"),),
     r"device": (Text("make.device"),),
     r"^f|fn|func|function|activation|act|criterion": (*_FUNCTIONS, *_LAYERS),
@@ -300,11 +300,13 @@ def _as_documented(parameter: Parameter, guesses: list[Value]) -> Iterator[Tenso
 
 
 def _fitted(guess: Value, parameter: Parameter) -> Value:
-    """With the length that is stated for a list, and with no gradient where none can flow."""
+    """As the list or tuple that is stated, and with no gradient where none can flow."""
     fixed = re.search(r"tuple\[((?:[\w.]+, )+[\w.]*\w)\]", parameter.annotation.lower())
     length = parameter.length or (fixed[1].count(",") + 1 if fixed else None)
     if isinstance(guess, Items) and guess.keys is None and length not in (None, len(guess.items)):
         guess = Items(guess.items[:1] * (length or 0))
+    if isinstance(guess, Items) and list in parameter.members and tuple not in parameter.members:
+        guess = replace(guess, is_list=True)
     if parameter.role != "calls" or (parameter.is_written and parameter.name != "self"):
         return values.mapped(guess, Tensor, lambda it: replace(it, requires_grad=False))
     return guess

@@ -1,5 +1,6 @@
 """The classes of the package that is scanned, from which arguments can be built."""
 
+import collections
 import contextlib
 import functools
 import importlib
@@ -14,10 +15,33 @@ from compliance.scan.sources import source_of
 
 _MOST_FILES = 400  # in a package that is searched whole
 _MOST_IMPORTS = 6
+_MOST_WORDS = 3
 
 
 def home_of(owner: object) -> str:
     return getattr(owner, "__module__", None) or ""
+
+
+@functools.cache
+def words_given_for(name: str, module: str) -> list[str]:
+    """What its package's code and docstrings set that name to, as in `wavelet="haar"`."""
+    pattern = rf"""\b{name}(?:: [^=\n]+)? ?==? ?(?:[\w.]+\()?['"]([A-Za-z][\w-]*)['"]"""
+    texts = _texts_of(module.partition(".")[0]).values()
+    counts = collections.Counter(word for text in texts for word in re.findall(pattern, text))
+    return [word for word, _ in counts.most_common(_MOST_WORDS)]
+
+
+@functools.cache
+def _texts_of(top: str) -> dict[str, str]:
+    """By their names, the source of a package's public modules. A large package gives none."""
+    folders = map(Path, getattr(sys.modules.get(top), "__path__", ()))
+    files = [(it, it.relative_to(folder)) for folder in folders for it in folder.rglob("*.py")]
+    texts = {}
+    for file, within in sorted(files) if len(files) <= _MOST_FILES else ():
+        parts = [it for it in within.with_suffix("").parts if it != "__init__"]
+        if not any(fnmatchcase(it, other) for it in parts for other in NOT_LIBRARY):
+            texts[".".join([top, *parts])] = file.read_text("utf-8", "replace")
+    return texts
 
 
 @functools.cache
@@ -26,15 +50,8 @@ def classes_far(module: str, pattern: str) -> list[type]:
 
     Those files are imported for it. They are chosen by their text, so any target gives the same.
     """
-    top = module.partition(".")[0]
-    folders = map(Path, getattr(sys.modules.get(top), "__path__", ()))
-    files = [(it, it.relative_to(top)) for top in folders for it in sorted(top.rglob("*.py"))]
-    names = []
-    for file, within in files if len(files) <= _MOST_FILES else ():
-        parts = [top, *(it for it in within.with_suffix("").parts if it != "__init__")]
-        is_library = not any(fnmatchcase(it, other) for it in parts for other in NOT_LIBRARY)
-        if is_library and re.search(pattern, file.read_text("utf-8", "replace")):
-            names.append(".".join(parts))
+    texts = _texts_of(module.partition(".")[0])
+    names = [name for name, text in texts.items() if re.search(pattern, text)]
     found: list[type] = []
     for name in names[:_MOST_IMPORTS]:
         with contextlib.suppress(Exception, SystemExit):  # it may need what is not installed

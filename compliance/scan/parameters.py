@@ -91,6 +91,7 @@ def constructor_of(kind: type) -> list[Parameter]:
             own = [_as_keyword(it) if by_keyword else it for it in parameters]
             break
         by_keyword |= parameters[0].kind is _P.VAR_KEYWORD
+        own = own or [it for it in parameters if it.kind is _P.VAR_KEYWORD]
     names = {it.name for it in own}
     more = (it for it in _needed_through_kwargs(kind) if it.name not in names)
     return [*own, *{it.name: it for it in more}.values()]

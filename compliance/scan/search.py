@@ -1,5 +1,6 @@
 """A bounded search for a call that works."""
 
+import functools
 import itertools
 import random
 import time
@@ -11,6 +12,7 @@ from compliance.scan.frontier import Attempt, Frontier
 from compliance.scan.moves import Moves
 from compliance.scan.records import Call
 from compliance.scan.trials import TO_THE_END, Trials
+from compliance.scan.values import tensors_of
 
 _TURN = 8  # trials from one place, before the others get theirs
 _MOST_REPEATS = 200  # in a row, after which a place has nothing new to offer
@@ -28,9 +30,15 @@ class Search:
     def is_late(self) -> bool:
         return time.monotonic() > self._deadline
 
+    @functools.cached_property
+    def _is_meant_for_tensors(self) -> bool:
+        """By the first guesses. If it is, a call that runs without any says little."""
+        pairs = zip(self.signature.parameters, self.moves.start(), strict=True)
+        return any(tensors_of(it) for parameter, it in pairs if parameter.role == "calls")
+
     def attempt(self, arguments: Arguments) -> Attempt:
         outcome = self.trials(self.signature.call(arguments))
-        if outcome.lacks_tensors and not self.moves.may_take_tensor:
+        if outcome.lacks_tensors and not self._is_meant_for_tensors:
             outcome = replace(outcome, progress=TO_THE_END)
         return Attempt(arguments, outcome)
 

@@ -37,6 +37,12 @@ def _code_of(function: Callable[..., object]) -> str:
     return "\n".join(map(ast.unparse, body))
 
 
+@functools.lru_cache(maxsize=1024)
+def does_nothing(function: object) -> bool:
+    """Whether its body is only a docstring, `pass` or `...`."""
+    return bool(definition_of(function)) and code_of(function) in ("", "pass", "...")
+
+
 def is_stub(function: object) -> bool:
     """Whether all that it does is to raise NotImplementedError, or it is marked as abstract."""
     if inspect.isfunction(function) and getattr(function, "__isabstractmethod__", False):

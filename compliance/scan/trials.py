@@ -28,10 +28,10 @@ from compliance.numerics.gradients import pull_back
 from compliance.private import deterministic
 from compliance.scan.callee import Signature
 from compliance.scan.descriptors import sample_of
+from compliance.scan.frames import first_entries_in, words_known_to
 from compliance.scan.imports import Imports
 from compliance.scan.journal import Journal
 from compliance.scan.records import Call
-from compliance.scan.uses import words_known_to
 from compliance.scan.values import Shape
 from opinfo import SampleInput
 from opinfo.samples import Make
@@ -56,6 +56,7 @@ class CallOutcome:
     progress: tuple[int, ...] = ()  # of a call that raised. The greater one got further
     raised_in: tuple[CodeType, ...] = ()  # the package's functions, innermost first
     words: tuple[str, ...] = ()  # that the first of those knows
+    entries: tuple[tuple[str, float], ...] = ()  # the first of each of its instance's tables
     operators: frozenset[str] = frozenset()  # that its forward ran
     uses: frozenset[str] = frozenset()  # the same, each with its options
     builders: frozenset[CodeType] = frozenset()  # that ran as its arguments were made
@@ -186,6 +187,7 @@ class Trials:
             progress=(is_built, *lines),
             raised_in=tuple(it.f_code for it in reversed(frames)),
             words=words_known_to(frames[-1]) if frames else (),
+            entries=first_entries_in(frames[0]) if frames and is_built else (),
         )
 
     def _as_it_needs(self, call: Call, sample: SampleInput) -> Call:

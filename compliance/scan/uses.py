@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FrameType
 
 import numpy as np
 import torch
@@ -23,7 +22,6 @@ _TEXTS_OWN = frozenset(("startswith", "endswith", "lower", "upper", "strip"))
 _DICTS_OWN = frozenset(("keys", "items", "get", "setdefault"))
 _VAGUE = r"Module|Callable|[dD]ict|\bstr\b"  # annotations that leave much open
 _AS_A_FLAG = r"\bif (?:not )?{}(?::| else )"
-_MOST_KEYS = 3
 _COLLECTED = r"(?:[\w.]*(?:ModuleList|Sequential|list|tuple)\(\*?)?"
 
 
@@ -108,15 +106,6 @@ def is_a_time(parameter: Parameter) -> bool:
     signs = r"(?i)time|step|sigma|alpha|\bx\w*(: [\w.]+)?, t\b|\bt, [xy]\b"
     is_t = parameter.name == "t" and re.search(signs, source_of(parameter.function))
     return bool(is_t) or parameter.name in ("time", "times")
-
-
-def words_known_to(frame: FrameType) -> tuple[str, ...]:
-    """The short texts in its function's code, and the keys of the tables that it names."""
-    code = frame.f_code
-    tables = [*map(frame.f_globals.get, code.co_names), *code.co_consts]
-    rows = [list(it) for it in tables if isinstance(it, dict | tuple | list)]
-    found = [*code.co_consts, *(word for row in rows for word in row[:_MOST_KEYS])]
-    return tuple(it for it in found if type(it) is str and re.fullmatch(r"[a-zA-Z][\w-]{0,30}", it))
 
 
 def _is_given_several(name: str, text: str) -> bool:

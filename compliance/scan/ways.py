@@ -31,7 +31,8 @@ def first_call(search: Search, search_for: SearchFor) -> _Try:
         return search, search.best(starts_of(search), _TRIALS_FOR_AN_OPERATOR)
     tried: list[str] = []
     for stage, best in enumerate(search.in_stages(starts_of(search), _TRIALS)):
-        if best.outcome.progress == TO_THE_END or (stage and not best.outcome.error):
+        has_run = not best.outcome.error or best.outcome.progress == TO_THE_END
+        if has_run and (stage or (best.outcome.error and not search.moves.may_take_tensor)):
             break
         asked = _asked_for(search.signature, best, may_guess=stage > 0)
         ways = [_after_another_method(search.signature, asked, tried, search_for)]
