@@ -48,6 +48,11 @@ class Signature:
         """The function that the op runs."""
         return entry_of(self.value, self.callee.method) if self.is_class else body_of(self.body)
 
+    @property
+    def call_method(self) -> str:
+        """The method that runs when an instance is called."""
+        return "forward" if self.is_module_class else "__call__"
+
     def call(self, arguments: Arguments) -> Call:
         pairs = list(zip(self.parameters, arguments, strict=True))
 

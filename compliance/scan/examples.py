@@ -8,6 +8,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,11 @@ _BLOCK = re.compile(
     r"|^( *)\.\. (?:code-block|code|testcode)::.*\n((?:\2 .*\n?|\n)+)",
     re.MULTILINE,
 )
+
+
+class Recorded(NamedTuple):
+    calls: list[Arguments]
+    instances: list[Arguments]  # only the constructor's arguments, where no call was made
 
 
 class _Enough(BaseException):
@@ -48,8 +54,7 @@ def statements_of(signature: Signature) -> list[str]:
     return found
 
 
-def recorded(signature: Signature, statements: list[str]) -> list[Arguments]:
-    """Where they build an instance but never make the call, only the constructor's arguments."""
+def recorded(signature: Signature, statements: list[str]) -> Recorded:
     recorder = Recorder(signature)
 
     def through(function: Callable[..., object]) -> Callable[..., object]:
@@ -65,9 +70,11 @@ def recorded(signature: Signature, statements: list[str]) -> list[Arguments]:
             with contextlib.suppress(Exception, SystemExit):  # the next may not need it
                 tree = ast.fix_missing_locations(_Rewriter().visit(ast.parse(statement)))
                 exec(compile(tree, "<example>", "exec"), names)
-    for instance in [] if recorder.calls else recorder.instances:
+    if recorder.calls:
+        return Recorded(recorder.calls, [])
+    for instance in recorder.instances:
         recorder.record(instance, ((), {}))
-    return recorder.calls
+    return Recorded([], recorder.calls)
 
 
 class _Rewriter(ast.NodeTransformer):

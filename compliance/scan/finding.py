@@ -28,7 +28,7 @@ def find_calls(callee: Callee, search_for: SearchFor) -> Found:
         return Found(callee, problem=problem, skip_kind="abstract")
     if not _may_have_tensors(search):
         return Found(callee, problem=NO_TENSOR, skip_kind="no-tensor")
-    documented = starts.from_examples(search)
+    documented = starts.from_examples(search).calls
     confinement.refusals.clear()  # the examples' own
     search, first = first_call(search, search_for)
     if error := first.outcome.error:
@@ -52,7 +52,7 @@ def _why_abstract(signature: Signature) -> str | None:
     method, value = signature.callee.method, signature.value
     if signature.is_module_class and not (method or private.has_forward(value)):
         return "it has no `forward`"
-    own = method or ("forward" if signature.is_module_class else "__call__")
+    own = method or signature.call_method
     if inspect.isabstract(value) or _is_left_to_subclasses(signature, own):
         return _ABSTRACT
     return None

@@ -50,6 +50,8 @@ class Samples:
         remarks = list(dict.fromkeys([*self._remarks, *confinement.refusals]))
         if missing := [*self.left_out, *self._unkept]:
             remarks.append(f"not called with {', '.join(missing)}")
+        if heir := search.signature.heir:
+            remarks.append(f"called on an instance of {heir.path}, which inherits it")
         if search.is_late:
             remarks.append("the search for more calls ran out of time")
         return Found(

@@ -32,19 +32,20 @@ def starts_of(search: Search) -> list[Arguments]:
         for width in filter(None, map(configs.width_of, arguments))
         for leading in ((3, 5), (3,))
     )
-    documented = from_examples(search)
+    documented = [it for row in from_examples(search) for it in row]
     fitted = (it for base in (*documented[-1:], start) for it in _as_built(search, base))
     return [*documented, *wide, start, *filter(fits, fitted)]
 
 
 @functools.cache
-def from_examples(search: Search) -> list[Arguments]:
+def from_examples(search: Search) -> examples.Recorded:
     trials, statements = search.trials, examples.statements_of(search.signature)
     is_full_size = any(map(configs.takes_config, search.signature.parameters))
     if not statements or is_full_size or trials.is_fatal(EXAMPLES):
-        return []
+        return examples.Recorded([], [])
     with trials.watched(EXAMPLES):
-        return list(map(search.moves.start, examples.recorded(search.signature, statements)))
+        rows = examples.recorded(search.signature, statements)
+    return examples.Recorded(*(list(map(search.moves.start, row)) for row in rows))
 
 
 def _as_built(search: Search, start: Arguments) -> Iterator[Arguments]:

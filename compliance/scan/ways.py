@@ -91,6 +91,8 @@ def _asked_for(signature: Signature, best: Attempt, *, may_guess: bool) -> Itera
             if re.search(rf"(?<!self\.)\b{it}(\(|['`\"]| first)", text)
             or ("_" in it and re.search(rf"(?<!self\.)\b{it}\b", text))
         )
+    if signature.callee.method and members.is_op(signature.value):
+        methods.append(signature.call_method)
     for name in re.findall(r"self\.(\w+)|attribute '(\w+)'", error if may_guess else ""):
         sets = rf"self\.{''.join(name)} = (?!None)"
         yield from (

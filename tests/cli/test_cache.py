@@ -116,6 +116,21 @@ def test_only_the_ops_that_ran_an_edited_file_run_again_and_v_says_why(lib):
     assert f"reused {len(everything) - 1} of {len(everything)} results" in printed
 
 
+def test_a_class_that_only_a_search_of_the_files_finds_is_seen(project):
+    base = (
+        "import abc\nclass Noise(abc.ABC):\n    @abc.abstractmethod\n    def mix(self, x, y): ..."
+    )
+    project.write("lib/__init__.py", "")
+    project.write("lib/ops.py", f"{base}\ndef noised(x, y, noise: Noise): return noise.mix(x, y)")
+    project.write("lib/more/other.py", "")
+    far = "from lib.ops import Noise\nclass Plain(Noise):\n    def mix(self, x, y): return "
+    statuses = [scanned(project, "lib.ops", *QUICK)["noised"]["status"]]
+    for body in (SOUND, FAULTY):
+        project.write("lib/more/kinds.py", far + body)
+        statuses.append(scanned(project, "lib.ops", *QUICK)["noised"]["status"])
+    assert statuses == ["skipped", "passed", "failed"]
+
+
 def test_code_that_only_dynamo_traces_is_seen(project):
     project.write("traced.py", "def twice(x):\n    return x * 2")
     source = "def f(x):\n    return traced.twice(x) if torch.compiler.is_compiling() else x * 2"

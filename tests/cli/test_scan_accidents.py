@@ -12,7 +12,7 @@ from textwrap import dedent
 import pytest
 
 from compliance.running import kernel_guard
-from tests.versions import needs_torchscript
+from tests.versions import HAS_TORCHSCRIPT
 
 QUICK = ("--checks", "forward", "--under", "none")
 HEAD = "import ctypes, os, pathlib, shutil, socket, subprocess, sys, tempfile, time, torch\n"
@@ -163,7 +163,6 @@ def test_the_kernel_refuses_what_no_hook_sees(project):
     assert "Landlock" not in Path("report.json").read_text()
 
 
-@needs_torchscript
 def test_without_landlock_the_hooks_guard_and_the_report_says_so_once(project, monkeypatch):
     monkeypatch.setattr(kernel_guard, "is_available", lambda: False)
     project.write("kept.txt", "mine")
@@ -177,6 +176,8 @@ def test_without_landlock_the_hooks_guard_and_the_report_says_so_once(project, m
         """
     found = outcomes(project, source)
     assert found.pop("works") == "passed: None"
+    if not HAS_TORCHSCRIPT:
+        del found["scripts"]
     assert all("not called: the scan refused to let it" in it for it in found.values()), found
     assert Path("kept.txt").read_text() == "mine"
     assert project.scan("lib", "-k", "good or works", *QUICK).output.count("Landlock") == 1

@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 
-from tests.versions import needs_torchscript
+from tests.versions import HAS_TORCHSCRIPT
 
 pytestmark = pytest.mark.usefixtures("selected_only")
 
@@ -15,17 +15,17 @@ RIGHT = "y = (y + w.expand_as(y)).to(y.dtype)"
 IN_TWO_LINES = "wide = w.expand_as(y)\ny = (y + wide).to(y.dtype)"
 
 
-@needs_torchscript
 def test_it_says_why_what_was_compared_and_what_is_stale(project, plant):
     project.write(PLAIN, XW)
     plant("y += w", RIGHT)
     entry = 'op = "f"\ncheck = "vmap"\nrule = "mixed-inplace"\nreason = "old"\n'
     (project.root / "expected-failures.toml").write_text(f"format = 1\n[[expected]]\n{entry}")
-    assert re.sub(r"\d+ (calls|more)", r"N \1", project.fix().output).startswith("""\
+    scripted = ", TorchScript" if HAS_TORCHSCRIPT else ""
+    assert re.sub(r"\d+ (calls|more)", r"N \1", project.fix().output).startswith(f"""\
 repaired[mixed-inplace]: planted
   --> lib.py:8 in f
    = why: `f` failed vmap; now passing
-   = compared: values, dtypes, shapes, the arguments' contents, strides, aliasing, gradients, tangents, errors, TorchScript
+   = compared: values, dtypes, shapes, the arguments' contents, strides, aliasing, gradients, tangents, errors{scripted}
    = on: N calls of `f`, and N more that must raise
    = varied: values, extreme values, NaN and infinity, float64, float16, bfloat16, uint8, autocast, sizes, ranks, layouts, two calls before one backward
    = passes: vmap

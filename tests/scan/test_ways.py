@@ -124,12 +124,17 @@ class Rotten(nn.Module):
 class Sound(Rotten):
     def forward(self, x): return x.exp()
 
+class Estimator:
+    def __call__(self, times): self.times = times.sort().values
+    def predict(self, x): return x + self.times.mean()
+
 class Documented:
     """
     >>> Documented(7001)
     """
     def __init__(self, key): assert key == _key(torch.ones(1)) - 13
     def apply(self, x): return x.exp()
+    def shifted(self, x): return x.permute(4, 3, 2, 1, 0)
 '''
 BASES = """
 import abc, torch
@@ -208,6 +213,10 @@ def found(tmp_path_factory):
         ("Outer.part", "Outer(), make(3, 4), 28017"),
         ("Mixin.twice", "Mixed(), make(3, 4)"),
         ("Documented.apply", "Documented(7001), make(3, 4)"),
+        (
+            "Estimator.predict",
+            'prepared(Estimator(), "__call__", make(4, low=0.1, high=0.9, requires_grad=False)), make(3, 4)',
+        ),
         ("noised", "make(3, 4), Cosine()"),
         ("Tower", 'Tower(TowerConfig(d_model=16, gate="sigmoid")), make(3, 5, 16)'),
         ("filtered", 'make(3, 4), "coif2"'),
@@ -231,3 +240,12 @@ def test_the_first_call(found, name, text):
 )
 def test_why_there_is_no_call(found, name, kind):
     assert (found[name].skip_kind, bool(found[name].problem)) == (kind, True)
+
+
+def test_a_call_on_a_subclass_says_so(found):
+    assert found["Mixin.twice"].remarks == ("called on an instance of Mixed, which inherits it",)
+    assert found["Documented.apply"].remarks == ()
+
+
+def test_an_example_that_only_builds_the_instance_is_not_blamed_for_a_guess(found):
+    assert (found["Documented.shifted"].problem, found["Documented.shifted"].left_out) == (None, ())
