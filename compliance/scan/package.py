@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from compliance.project.importing import NOT_LIBRARY
+from compliance.running.cache import inputs
 from compliance.scan.sources import source_of
 
 _MOST_FILES = 400  # in a package that is searched whole
@@ -34,10 +35,13 @@ def words_given_for(name: str, module: str) -> list[str]:
 @functools.cache
 def _texts_of(top: str) -> dict[str, str]:
     """By their names, the source of a package's public modules. A large package gives none."""
-    folders = map(Path, getattr(sys.modules.get(top), "__path__", ()))
+    folders = [Path(it) for it in getattr(sys.modules.get(top), "__path__", ())]
     files = [(it, it.relative_to(folder)) for folder in folders for it in folder.rglob("*.py")]
+    if len(files) > _MOST_FILES:
+        return {}
+    inputs.note_read([it for it, _ in files], {*folders, *(it.parent for it, _ in files)})
     texts = {}
-    for file, within in sorted(files) if len(files) <= _MOST_FILES else ():
+    for file, within in sorted(files):
         parts = [it for it in within.with_suffix("").parts if it != "__init__"]
         if not any(fnmatchcase(it, other) for it in parts for other in NOT_LIBRARY):
             texts[".".join([top, *parts])] = file.read_text("utf-8", "replace")

@@ -12,6 +12,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 from unittest import mock
@@ -198,6 +199,13 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
         _recording[-1].obstacle = "it starts another process"
     elif event == "socket.connect":
         _recording[-1].obstacle = "it uses the network"
+
+
+def note_read(files: Iterable[Path], folders: Iterable[Path]) -> None:
+    """Makes a result depend on these, which it otherwise does not on what our own code reads."""
+    if _recording:
+        _recording[-1].opened.update(filter(None, map(_tracked_path, files)))
+        _recording[-1].listed.update(filter(None, map(_tracked_path, folders)))
 
 
 def _note_file(path: object, _: object = None) -> None:
