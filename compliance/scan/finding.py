@@ -20,6 +20,7 @@ from compliance.scan.ways import SearchFor, first_call
 
 _TRIALS_FOR_FINITE_RESULTS = 60
 _ABSTRACT = "it is abstract"
+_FOR_ARRAYS = "it returns no tensor, and its module speaks only of NumPy"
 
 
 def find_calls(callee: Callee, search_for: SearchFor) -> Found:
@@ -40,6 +41,9 @@ def find_calls(callee: Callee, search_for: SearchFor) -> Found:
             error += f": {line.strip()}"  # it has no message
         guess, problem = search.call_of(first), [*confinement.refusals, error][0]
         return Found(callee, (guess,), problem=problem, skip_kind=kind)
+    gives_tensors = first.outcome.has_outputs or first.outcome.written
+    if not gives_tensors and _is_numpy_code(search.signature):
+        return Found(callee, (search.call_of(first),), problem=_FOR_ARRAYS)
     first = polish.polished(search, _finite_if_possible(search, first), starts.starts_of(search))
     samples = Samples(search, first)
     examples_apply = documented and not (search.signature.first or search.signature.heir)
@@ -69,6 +73,13 @@ def _may_have_tensors(search: Search) -> bool:
     else:
         has_tensors = signature.is_class or isinstance(value, torch.nn.Module)
     return has_tensors or search.moves.may_take_tensor
+
+
+def _is_numpy_code(signature: Signature) -> bool:
+    """NumPy takes a tensor for an array, but what goes wrong then is no one's concern."""
+    source = source_of(inspect.getmodule(signature.entry))
+    for_tensors = re.search(r"(?i)torch|tensor|\.(numpy|detach|cpu)\(", source)
+    return bool(re.search(r"(?m)^(import|from) (numpy|scipy)\b", source)) and not for_tensors
 
 
 def _is_left_to_subclasses(signature: Signature, method: str) -> bool:

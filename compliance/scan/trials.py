@@ -61,6 +61,7 @@ class CallOutcome:
     uses: frozenset[str] = frozenset()  # the same, each with its options
     builders: frozenset[CodeType] = frozenset()  # that ran as its arguments were made
     is_sound: bool = False  # whether it gave values, and they and their gradients are finite
+    has_outputs: bool = False  # that are tensors
     has_finite_outputs: bool = False  # whatever their gradients are
     backward_error: Exception | None = None
     written: tuple[int | str, ...] = ()
@@ -240,6 +241,7 @@ class Trials:
         is_sound = all(map(_is_finite, dense)) and (not dense or any(map(torch.numel, dense)))
         return CallOutcome(
             is_sound=is_sound,
+            has_outputs=bool(outputs),
             has_finite_outputs=all(map(_is_finite, filter(layouts.is_ordinary, outputs))),
             backward_error=failure,
             code=self._raising_lines(failure) if failure else "",

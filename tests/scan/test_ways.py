@@ -171,7 +171,14 @@ class TowerConfig:
     gate: str | None = None
     def checked(self): return True
 '''
+ARRAYS = """
+import numpy as np
+def peak(signal): return np.asarray(signal).max()
+def turned(x): return x * np.pi
+"""
 FILES = {
+    "hardlib/arrays.py": ARRAYS,
+    "hardlib/exits.py": "import numpy as np\ndef as_array(x): return np.sort(x.detach().numpy())",
     "hardlib/__init__.py": "",
     "hardlib/errors.py": ERRORS,
     "hardlib/callers.py": CALLERS,
@@ -187,7 +194,8 @@ def found(tmp_path_factory):
     for name, text in FILES.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
-    with scanning(["hardlib.errors", "hardlib.callers", "hardlib.bases"], folder, 300) as session:
+    targets = [f"hardlib.{it}" for it in ("errors", "callers", "bases", "arrays", "exits")]
+    with scanning(targets, folder, 300) as session:
         return {it.callee.name.split(".", 2)[2]: it for it in session.find_all()}
 
 
@@ -217,6 +225,8 @@ def found(tmp_path_factory):
             "Estimator.predict",
             'prepared(Estimator(), "__call__", make(4, low=0.1, high=0.9, requires_grad=False)), make(3, 4)',
         ),
+        ("turned", "make(3, 4)"),
+        ("as_array", "make(3, 4)"),
         ("noised", "make(3, 4), Cosine()"),
         ("Tower", 'Tower(TowerConfig(d_model=16, gate="sigmoid")), make(3, 5, 16)'),
         ("filtered", 'make(3, 4), "coif2"'),
@@ -231,6 +241,7 @@ def test_the_first_call(found, name, text):
     ("name", "kind"),
     [
         ("lonely", "not-called"),
+        ("peak", "not-called"),
         ("Template", "abstract"),
         ("Rotten", "not-called"),  # though a subclass works
         ("Large.broken", "not-called"),  # it would compute from its parameters
