@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import torch
+
 from compliance.scan import collaborators, configs, docstrings, guesses, package
 from compliance.scan.callee import Arguments
 from compliance.scan.changes import put
@@ -94,8 +96,14 @@ def _with_attribute(parameter: Parameter, value: Value | None, error: str) -> It
     if isinstance(value, Built) and value.kind == configs.NAMESPACE:
         for field in (configs.field_for(found[2]), Constant(False), Constant(None)):
             yield value.with_keyword(found[2], field)
-    elif value or parameter.default is None:
+    elif (value or parameter.default is None) and _may_be_an_object(parameter, found[2]):
         yield from guesses.instances(collaborators.having(found[2], parameter), parameter)
+
+
+def _may_be_an_object(parameter: Parameter, attribute: str) -> bool:
+    """Not where a tensor or a number is meant, though some class may have that attribute too."""
+    others = set(guesses.kinds_of(parameter)) - {"layer", "callable", "none"}
+    return not (others or hasattr(torch.Tensor, attribute))
 
 
 def _layers(parameter: Parameter, value: Value | None, error: str) -> Iterator[Value]:

@@ -1,9 +1,9 @@
 """The names that a descriptor file gives to what it imports."""
 
 import builtins
+import importlib
 import itertools
 import os
-import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -76,7 +76,8 @@ class Imports:
 
 def _place_of(name: str, folder: Path, root: Path) -> tuple[str | None, bool]:
     """The folder to import a module from, if Python would not look there, or else its file."""
-    file = Path(getattr(sys.modules[name], "__file__", None) or "site-packages").resolve()
+    module = importlib.import_module(name)  # only a search may have needed it so far
+    file = Path(getattr(module, "__file__", None) or "site-packages").resolve()
     parts = file.parent.parts if file.stem == "__init__" else file.with_suffix("").parts
     depth = name.count(".") + 1
     base, tail = Path(*parts[:-depth]), parts[-depth:]

@@ -57,6 +57,12 @@ class Scheduler:
         return sample * (self.timesteps == timestep).nonzero()[0].item()
     def validate(self, sample: torch.Tensor): assert sample.ndim == 2
 
+class Sized:
+    def __init__(self): self.shape, self.extent = (4,), 4
+def like(x, other=None): return x.new_ones(other.shape) if "Sized" in str(type(other)) else other.shape.fail
+def _extent(thing): return thing.extent
+def stretched(x, by): return x * _extent(by)
+
 def layer(wide): return nn.Linear(wide, wide)
 
 def prefixed(x, key): return x * key.startswith("a")
@@ -189,11 +195,16 @@ FILES = {
 
 
 @pytest.fixture(scope="module")
-def found(tmp_path_factory):
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ways")
     for name, text in FILES.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def found(folder):
     targets = [f"hardlib.{it}" for it in ("errors", "callers", "bases", "arrays", "exits")]
     with scanning(targets, folder, 300) as session:
         return {it.callee.name.split(".", 2)[2]: it for it in session.find_all()}
@@ -227,6 +238,7 @@ def found(tmp_path_factory):
         ),
         ("turned", "make(3, 4)"),
         ("as_array", "make(3, 4)"),
+        ("stretched", "make(3, 4), Sized()"),
         ("noised", "make(3, 4), Cosine()"),
         ("Tower", 'Tower(TowerConfig(d_model=16, gate="sigmoid")), make(3, 5, 16)'),
         ("filtered", 'make(3, 4), "coif2"'),
@@ -242,6 +254,7 @@ def test_the_first_call(found, name, text):
     [
         ("lonely", "not-called"),
         ("peak", "not-called"),
+        ("like", "not-called"),  # what has a `shape` is a tensor
         ("Template", "abstract"),
         ("Rotten", "not-called"),  # though a subclass works
         ("Large.broken", "not-called"),  # it would compute from its parameters
@@ -260,3 +273,9 @@ def test_a_call_on_a_subclass_says_so(found):
 
 def test_an_example_that_only_builds_the_instance_is_not_blamed_for_a_guess(found):
     assert (found["Documented.shifted"].problem, found["Documented.shifted"].left_out) == (None, ())
+
+
+def test_emitted_descriptors_import_a_class_from_a_far_file(folder):
+    with scanning(["hardlib.bases:noised"], folder, 300) as session:
+        session.find_all()
+        assert "from hardlib.far.kinds import Cosine\n" in session.file_text("", folder)
